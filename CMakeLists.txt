@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(keyreduce VERSION ${version} LANGUAGES CXX)
+
+option(KEYREDUCE_TESTS "Build the C++ tests" OFF)
+option(KEYREDUCE_PYTHON "Install the Python package around the library" OFF)
+option(KEYREDUCE_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# What every target of the project is compiled with. The notes of -Wpsabi concern vectors passed
+# between functions, and ours are all inlined.
+add_library(keyreduce_options INTERFACE)
+target_include_directories(keyreduce_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_compile_options(keyreduce_options INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;$<$<BOOL:${KEYREDUCE_WERROR}>:-Werror>>")
+
+include(cmake/Libtorch.cmake)
+include(cmake/InstructionSets.cmake)
+
+add_subdirectory(reduce)
+add_subdirectory(torch_ops)
+if(KEYREDUCE_PYTHON)
+  add_subdirectory(python)
+endif()
+if(KEYREDUCE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

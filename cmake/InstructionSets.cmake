@@ -1,0 +1,24 @@
+# keyreduce_add_per_isa(<target> <source>) compiles a file of CPU kernels once per instruction set
+# and adds the objects to a static library. reduce/cpu/dispatch.cpp picks one at run time.
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" KEYREDUCE_X86_KERNELS)
+
+set(keyreduce_isas baseline)
+if(KEYREDUCE_X86_KERNELS)
+  list(APPEND keyreduce_isas avx2 avx512)
+  set(keyreduce_flags_avx2 -mavx2 -mfma -mf16c)
+  set(keyreduce_flags_avx512 ${keyreduce_flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+endif()
+
+function(keyreduce_add_per_isa target source)
+  foreach(isa IN LISTS keyreduce_isas)
+    add_library(${target}_${isa} OBJECT ${source})
+    target_link_libraries(${target}_${isa} PRIVATE keyreduce_options)
+    target_compile_definitions(${target}_${isa} PRIVATE
+      KEYREDUCE_ISA=${isa} KEYREDUCE_ISA_NAME="${isa}")
+    # Without contraction, a column's bits do not depend on which lane or loop computed it.
+    target_compile_options(${target}_${isa} PRIVATE ${keyreduce_flags_${isa}} -ffp-contract=off)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${isa}>)
+  endforeach()
+endfunction()

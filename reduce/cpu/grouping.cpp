@@ -1,0 +1,291 @@
+#include "reduce/cpu/grouping.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <compare>
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "reduce/cpu/counting_sort.hpp"
+#include "reduce/cpu/key_codes.hpp"
+#include "reduce/cpu/parallel.hpp"
+#include "reduce/cpu/runs.hpp"
+
+namespace keyreduce::detail::cpu {
+namespace {
+
+/// The most bits that one pass of the radix sort takes: its counters and the cache lines that it
+/// is filling then stay close to the core.
+constexpr int max_digit_bits = 11;
+
+/// `order` and `inverse` while they are being written. They double as the sorts' work space.
+struct Links {
+    std::int64_t* order;
+    std::int64_t* inverse;
+
+    Links(std::int64_t rows, const GroupingOptions& options)
+        : order(options.allocate(MappingPart::order, rows)),
+          inverse(options.allocate(MappingPart::inverse, rows)) {}
+};
+
+std::uint64_t* as_unsigned(std::int64_t* data) { return reinterpret_cast<std::uint64_t*>(data); }
+
+bool is_outside(std::int64_t index, std::int64_t bound) {
+    return static_cast<std::uint64_t>(index) >= static_cast<std::uint64_t>(bound);
+}
+
+template <class Key>
+std::strong_ordering compare_rows(std::span<const Column<Key>> columns, std::int64_t a,
+                                  std::int64_t b) {
+    for (const Column<Key>& column : columns) {
+        if (column[a] != column[b]) {
+            return column[a] <=> column[b];
+        }
+    }
+    return std::strong_ordering::equal;
+}
+
+template <class Key> Runs runs_of(const KeyTable<Key>& table, int threads) {
+    if (table.columns.size() == 1) {
+        return {table.rows, threads, [column = table.columns.front()](std::int64_t row) {
+                    return column[row] <=> column[row - 1];
+                }};
+    }
+    return {table.rows, threads, [columns = table.columns](std::int64_t row) {
+                return compare_rows(columns, row, row - 1);
+            }};
+}
+
+Mapping offsets_of(const Runs& runs, std::int64_t rows, const GroupingOptions& options) {
+    std::int64_t* const offsets = options.allocate(MappingPart::offsets, runs.count() + 1);
+    runs.write_offsets(offsets);
+    return {rows, runs.count(), offsets};
+}
+
+Mapping linked(Mapping mapping, const Links& links) {
+    mapping.order = links.order;
+    mapping.inverse = links.inverse;
+    return mapping;
+}
+
+/// Completes the mapping of rows that already stand in group order.
+template <class GroupOf>
+Mapping in_order(const Mapping& mapping, const Runs& runs, const GroupingOptions& options,
+                 GroupOf group_of) {
+    if (options.compact) {
+        return mapping;
+    }
+    const Links links(mapping.rows, options);
+    runs.each_item([links, group_of](std::int64_t row, std::int64_t run) {
+        links.order[row] = row;
+        links.inverse[row] = group_of(row, run);
+    });
+    return linked(mapping, links);
+}
+
+/// For codes of few bits: one counting sort, whose occupied buckets are the groups.
+template <class Key>
+Mapping group_by_counting(const KeyCodes<Key>& codes, std::int64_t rows,
+                          const GroupingOptions& options) {
+    const Links links(rows, options);
+    Chunks(rows, options.threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        codes.read(0, codes.bits(), begin, end, std::identity{}, as_unsigned(links.inverse));
+    });
+    const std::int64_t buckets = std::int64_t{1} << codes.bits();
+    CountingSort sort(rows, buckets, options.threads,
+                      [code = links.inverse](std::int64_t row) { return code[row]; });
+
+    // Until the rows move in, `order` holds where each group starts.
+    const auto group_of = std::make_unique_for_overwrite<std::int64_t[]>(buckets);
+    std::int64_t groups = 0;
+    sort.place([&](std::int64_t bucket, std::int64_t begin, std::int64_t end) {
+        group_of[bucket] = groups;
+        if (begin != end) {
+            links.order[groups++] = begin;
+        }
+    });
+    std::int64_t* const offsets = options.allocate(MappingPart::offsets, groups + 1);
+    std::copy_n(links.order, groups, offsets);
+    offsets[groups] = rows;
+
+    sort.scatter([links, group = group_of.get()](std::int64_t row, std::int64_t bucket,
+                                                 std::int64_t position) {
+        links.order[position] = row;
+        links.inverse[row] = group[bucket];
+    });
+    return linked({rows, groups, offsets}, links);
+}
+
+/// Sorts `items` stably by their bits `[low, low + count)`. The two buffers may trade places.
+void radix_sort(std::uint64_t*& items, std::uint64_t*& spare, std::int64_t size, int low, int count,
+                int threads) {
+    const int digit_bits = divide_up(count, divide_up(count, max_digit_bits));
+    const std::uint64_t mask = (std::uint64_t{1} << digit_bits) - 1;
+    for (int shift = low; shift < low + count; shift += digit_bits) {
+        CountingSort sort(
+            size, static_cast<std::int64_t>(mask + 1), threads,
+            [from = items, shift, mask](std::int64_t i) { return (from[i] >> shift) & mask; });
+        sort.place([](std::int64_t, std::int64_t, std::int64_t) {});
+        sort.scatter([from = items, to = spare](std::int64_t i, std::uint64_t,
+                                                std::int64_t position) { to[position] = from[i]; });
+        std::swap(items, spare);
+    }
+}
+
+/// For any codes. An item is a row number below as much of its code as fits beside it, and longer
+/// codes take several rounds, from the least significant word up.
+template <class Key>
+Mapping group_by_radix(const KeyTable<Key>& table, const KeyCodes<Key>& codes,
+                       const GroupingOptions& options) {
+    const Links links(table.rows, options);
+    const int row_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(table.rows)));
+    const int word_bits = 64 - row_bits;
+    const auto row_of = [row_bits](std::uint64_t item) {
+        return static_cast<std::int64_t>(item & ((std::uint64_t{1} << row_bits) - 1));
+    };
+    const Chunks chunks(table.rows, options.threads);
+    std::uint64_t* items = as_unsigned(links.order);
+    std::uint64_t* spare = as_unsigned(links.inverse);
+
+    for (int low = 0; low < codes.bits(); low += word_bits) {
+        const int count = std::min(word_bits, codes.bits() - low);
+        chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+            const auto row_at = [row_of, low, from = items](std::int64_t i) {
+                return low == 0 ? i : row_of(from[i]);
+            };
+            codes.read(low, count, begin, end, row_at, spare);
+            for (std::int64_t i = begin; i < end; ++i) {
+                spare[i] = (spare[i] << row_bits) | static_cast<std::uint64_t>(row_at(i));
+            }
+        });
+        std::swap(items, spare);
+        radix_sort(items, spare, table.rows, row_bits, count, options.threads);
+    }
+
+    const Runs runs(
+        table.rows, options.threads,
+        [=, whole = codes.bits() <= word_bits, columns = table.columns](std::int64_t i) {
+            const auto top = (items[i] >> row_bits) <=> (items[i - 1] >> row_bits);
+            return whole || std::is_neq(top)
+                       ? top
+                       : compare_rows(columns, row_of(items[i]), row_of(items[i - 1]));
+        });
+    // Two passes, because the items may lie where the inverse goes.
+    chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        std::transform(items + begin, items + end, links.order + begin, row_of);
+    });
+    runs.each_item([links](std::int64_t entry, std::int64_t group) {
+        links.inverse[links.order[entry]] = group;
+    });
+    return linked(offsets_of(runs, table.rows, options), links);
+}
+
+} // namespace
+
+template <class Key>
+Mapping group_keys(const KeyTable<Key>& table, const GroupingOptions& options) {
+    if (const Runs runs = runs_of(table, options.threads); runs.ascending()) {
+        return in_order(offsets_of(runs, table.rows, options), runs, options,
+                        [](std::int64_t, std::int64_t run) { return run; });
+    }
+    const KeyCodes<Key> codes(table, options.threads);
+    const auto row_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(table.rows)));
+    return codes.bits() <= row_bits ? group_by_counting(codes, table.rows, options)
+                                    : group_by_radix(table, codes, options);
+}
+
+template <class Key>
+std::optional<Mapping> group_index(Column<Key> index, std::int64_t rows, std::int64_t groups,
+                                   const GroupingOptions& options) {
+    std::int64_t* const offsets = options.allocate(MappingPart::offsets, groups + 1);
+    const Mapping mapping{rows, groups, offsets};
+
+    if (const Runs runs = runs_of<Key>({rows, {&index, 1}}, options.threads); runs.ascending()) {
+        if (rows > 0 && (index[0] < 0 || index[rows - 1] >= groups)) {
+            return std::nullopt;
+        }
+        // Spread the starts of the runs over the groups, from the back and in place: run `r`
+        // belongs to no group below `r`.
+        runs.write_offsets(offsets);
+        std::int64_t end = groups + 1;
+        for (std::int64_t run = runs.count(); run >= 0 && end > run + 1; --run) {
+            const std::int64_t start = offsets[run];
+            const std::int64_t begin = run == 0 ? 0 : std::int64_t{index[start - 1]} + 1;
+            std::fill(offsets + begin, offsets + end, start);
+            end = begin;
+        }
+        return in_order(mapping, runs, options,
+                        [index](std::int64_t row, std::int64_t) { return index[row]; });
+    }
+
+    const Links links(rows, options);
+    std::atomic<bool> valid = true;
+    Chunks(rows, options.threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        for (std::int64_t row = begin; row < end; ++row) {
+            const std::int64_t group = index[row];
+            if (is_outside(group, groups)) {
+                valid = false;
+                return;
+            }
+            links.inverse[row] = group;
+        }
+    });
+    if (!valid) {
+        return std::nullopt;
+    }
+    CountingSort sort(rows, groups, options.threads,
+                      [group = links.inverse](std::int64_t row) { return group[row]; });
+    sort.place(
+        [&](std::int64_t group, std::int64_t begin, std::int64_t) { offsets[group] = begin; });
+    offsets[groups] = rows;
+    sort.scatter([links](std::int64_t row, std::int64_t, std::int64_t position) {
+        links.order[position] = row;
+    });
+    return linked(mapping, links);
+}
+
+template <class Key>
+void gather_keys(const KeyTable<Key>& table, const Mapping& mapping, Key* out, int threads) {
+    Chunks(mapping.groups, threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        Key* next = out + (begin * std::ssize(table.columns));
+        for (std::int64_t group = begin; group < end; ++group) {
+            const std::int64_t row = mapping.row(mapping.offsets[group]);
+            for (const Column<Key>& column : table.columns) {
+                *next++ = column[row];
+            }
+        }
+    });
+}
+
+template <class Key>
+bool remap_rows(Column<Key> row_index, std::span<const std::int64_t> inverse, std::span<Key> out,
+                int threads) {
+    std::atomic<bool> valid = true;
+    Chunks(std::ssize(out), threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        for (std::int64_t i = begin; i < end; ++i) {
+            const std::int64_t row = row_index[i];
+            if (is_outside(row, std::ssize(inverse))) {
+                valid = false;
+                return;
+            }
+            out[i] = static_cast<Key>(inverse[row]);
+        }
+    });
+    return valid;
+}
+
+#define KEYREDUCE_INSTANTIATE(Key)                                                                 \
+    template Mapping group_keys(const KeyTable<Key>&, const GroupingOptions&);                     \
+    template std::optional<Mapping> group_index(Column<Key>, std::int64_t, std::int64_t,           \
+                                                const GroupingOptions&);                           \
+    template void gather_keys(const KeyTable<Key>&, const Mapping&, std::type_identity_t<Key>*,    \
+                              int);                                                                \
+    template bool remap_rows(Column<Key>, std::span<const std::int64_t>, std::span<Key>, int)
+
+KEYREDUCE_INSTANTIATE(std::int32_t);
+KEYREDUCE_INSTANTIATE(std::int64_t);
+
+} // namespace keyreduce::detail::cpu

@@ -1,0 +1,18 @@
+// Compiled once per instruction set, with KEYREDUCE_ISA naming it.
+
+#include "reduce/cpu/kernels.hpp"
+
+#include "reduce/cpu/engine.hpp"
+#include "reduce/operations.hpp"
+
+namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
+namespace {
+
+template <class Job> void run_job(const Job& job, int threads) { run(Engine{threads}, job); }
+
+} // namespace
+
+extern const Kernels table;
+constinit const Kernels table{KEYREDUCE_ISA_NAME, run_job<ReduceJob>, run_job<BroadcastJob>};
+
+} // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

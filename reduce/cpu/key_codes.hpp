@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "reduce/cpu/key_table.hpp"
+#include "reduce/cpu/parallel.hpp"
+
+namespace keyreduce::detail::cpu {
+
+/// Each row's keys as one unsigned number that sorts as the row does. A column takes only the bits
+/// that its range needs. The number can be longer than 64 bits, so it is read a word at a time.
+template <class Key> class KeyCodes {
+public:
+    KeyCodes(const KeyTable<Key>& table, int threads) {
+        const Chunks chunks(table.rows, threads);
+        for (auto column = table.columns.rbegin(); column != table.columns.rend(); ++column) {
+            const auto [least, most] = range_of(*column, chunks);
+            const int bits =
+                static_cast<int>(std::bit_width(unsigned_of(most) - unsigned_of(least)));
+            fields_.push_back({*column, unsigned_of(least), bits_, bits});
+            bits_ += bits;
+        }
+    }
+
+    int bits() const { return bits_; }
+
+    /// For `i` from `begin` to `end`, sets `out[i]` to bits `[low, low + count)` of the code of row
+    /// `row_at(i)`, where `0 < count < 64`.
+    template <class RowAt>
+    void read(int low, int count, std::int64_t begin, std::int64_t end, RowAt row_at,
+              std::uint64_t* out) const {
+        const std::uint64_t mask = (std::uint64_t{1} << count) - 1;
+        // In blocks, so that a table stored by rows is fetched once for all of its columns.
+        constexpr std::int64_t block = 1024;
+        for (; begin < end; begin += block) {
+            const std::int64_t stop = std::min(begin + block, end);
+            std::fill(out + begin, out + stop, 0);
+            for (const auto [column, least, position, bits] : fields_) {
+                if (bits == 0 || position >= low + count || position + bits <= low) {
+                    continue;
+                }
+                // One rotation moves the field either way, and the mask drops what wraps around.
+                const int shift = position - low;
+                const std::uint64_t all = ~std::uint64_t{0};
+                const std::uint64_t keep = mask & (shift >= 0 ? all << shift : all >> -shift);
+                for (std::int64_t i = begin; i < stop; ++i) {
+                    out[i] |= std::rotl(unsigned_of(column[row_at(i)]) - least, shift) & keep;
+                }
+            }
+        }
+    }
+
+private:
+    struct Field {
+        Column<Key> column;
+        std::uint64_t least;
+        int position;
+        int bits;
+    };
+
+    static std::uint64_t unsigned_of(std::int64_t key) { return static_cast<std::uint64_t>(key); }
+
+    static std::pair<Key, Key> range_of(Column<Key> column, const Chunks& chunks) {
+        std::vector<Key> least(chunks.count());
+        std::vector<Key> most(chunks.count());
+        chunks.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
+            Key low = std::numeric_limits<Key>::max();
+            Key high = std::numeric_limits<Key>::min();
+            for (std::int64_t row = begin; row < end; ++row) {
+                low = std::min(low, column[row]);
+                high = std::max(high, column[row]);
+            }
+            least[chunk] = low;
+            most[chunk] = high;
+        });
+        return {*std::ranges::min_element(least), *std::ranges::max_element(most)};
+    }
+
+    std::vector<Field> fields_;
+    int bits_ = 0;
+};
+
+} // namespace keyreduce::detail::cpu

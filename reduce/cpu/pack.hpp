@@ -1,0 +1,165 @@
+#pragma once
+
+// The CPU's short vector, on the vector extensions of GCC and Clang. Only for files that are
+// compiled once per instruction set, with KEYREDUCE_ISA naming it.
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
+
+#include "reduce/portability.hpp"
+#include "reduce/types.hpp"
+
+namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
+
+#ifdef __AVX512F__
+inline constexpr int register_bytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int register_bytes = 32;
+#else
+inline constexpr int register_bytes = 16;
+#endif
+
+template <class T, int lanes> struct VectorOf {
+    using type [[gnu::vector_size(sizeof(T) * lanes)]] = T;
+};
+template <class T> struct VectorOf<T, 1> {
+    using type = T;
+};
+template <class T, int lanes> using Vector = VectorOf<T, lanes>::type;
+
+template <class To, int lanes, class From> KEYREDUCE_INLINE Vector<To, lanes> convert(From from) {
+    if constexpr (lanes == 1) {
+        return static_cast<To>(from);
+    } else {
+        return __builtin_convertvector(from, Vector<To, lanes>);
+    }
+}
+
+/// Conversions between float and the bits of the 16-bit formats, rounding to nearest even.
+template <int lanes> struct Narrow {
+    using Bits = Vector<std::uint16_t, lanes>;
+    using Words = Vector<std::uint32_t, lanes>;
+    using Floats = Vector<float, lanes>;
+
+    static constexpr std::uint32_t infinity = 0x7F800000U;
+    static constexpr std::uint32_t magnitude = 0x7FFFFFFFU;
+    /// The difference between the exponent biases of float and float16, as a float's bits.
+    static constexpr std::uint32_t rebias = (127U - 15U) << 23U;
+
+    KEYREDUCE_INLINE static Words words(Floats x) { return __builtin_bit_cast(Words, x); }
+    KEYREDUCE_INLINE static Floats floats(Words x) { return __builtin_bit_cast(Floats, x); }
+
+    /// Drops the low `shift` bits.
+    KEYREDUCE_INLINE static Words rounded(Words x, unsigned shift) {
+        return (x + ((1U << (shift - 1)) - 1U) + ((x >> shift) & 1U)) >> shift;
+    }
+
+    KEYREDUCE_INLINE static Floats decode(Bits bits, BFloat16 /*format*/) {
+        return floats(convert<std::uint32_t, lanes>(bits) << 16U);
+    }
+
+    KEYREDUCE_INLINE static Bits encode(Floats value, BFloat16 /*format*/) {
+        const Words x = words(value);
+        return convert<std::uint16_t, lanes>((x & magnitude) > infinity ? Words{} + 0x7FC0U
+                                                                        : rounded(x, 16));
+    }
+
+    KEYREDUCE_INLINE static Floats decode(Bits bits, Float16 /*format*/) {
+#ifdef __AVX512F__
+        if constexpr (lanes == 16) {
+            return _mm512_maskz_cvtph_ps(0xFFFF, __builtin_bit_cast(__m256i, bits));
+        }
+#endif
+#ifdef __F16C__
+        if constexpr (lanes <= 8) {
+            __m128i padded{};
+            std::memcpy(&padded, &bits, sizeof(bits));
+            const __m256 all = _mm256_cvtph_ps(padded);
+            Floats result;
+            std::memcpy(&result, &all, sizeof(result));
+            return result;
+        }
+#endif
+        const Words half = convert<std::uint32_t, lanes>(bits);
+        const Words size = half & 0x7FFFU;
+        const Words normal = (size << 13U) + rebias;
+        // The floats from 0.5 up lie as far apart as subnormal float16 values do.
+        const Words subnormal = words(floats(size + 0x3F000000U) - 0.5F);
+        const Words result =
+            size < 0x0400U ? subnormal : (size < 0x7C00U ? normal : normal | infinity);
+        return floats(result | ((half & 0x8000U) << 16U));
+    }
+
+    KEYREDUCE_INLINE static Bits encode(Floats value, Float16 /*format*/) {
+#ifdef __AVX512F__
+        if constexpr (lanes == 16) {
+            return __builtin_bit_cast(
+                Bits, _mm512_maskz_cvtps_ph(0xFFFF, value, _MM_FROUND_TO_NEAREST_INT));
+        }
+#endif
+#ifdef __F16C__
+        if constexpr (lanes <= 8) {
+            __m256 padded{};
+            std::memcpy(&padded, &value, sizeof(value));
+            const __m128i all = _mm256_cvtps_ph(padded, _MM_FROUND_TO_NEAREST_INT);
+            Bits result;
+            std::memcpy(&result, &all, sizeof(result));
+            return result;
+        }
+#endif
+        constexpr std::uint32_t least_normal = (127U - 14U) << 23U;
+        constexpr std::uint32_t too_large = (127U + 16U) << 23U;
+        const Words size = words(value) & magnitude;
+        const Words subnormal = words(floats(size) + 0.5F) - 0x3F000000U;
+        const Words finite = size < least_normal ? subnormal : rounded(size - rebias, 13);
+        const Words special = size > infinity ? Words{} + 0x7E00U : Words{} + 0x7C00U;
+        const Words sign = (words(value) >> 16U) & 0x8000U;
+        return convert<std::uint16_t, lanes>((size < too_large ? finite : special) | sign);
+    }
+};
+
+/// `lanes` values of type `T`. Loads and stores convert, and need no alignment.
+template <class T, int lanes> struct Pack {
+    using Value = T;
+
+    Vector<T, lanes> vector;
+
+    KEYREDUCE_INLINE static Pack all(T value) {
+        // Subtracting zero keeps the sign of a zero, where adding would not.
+        return {static_cast<Vector<T, lanes>>(value - Vector<T, lanes>{})};
+    }
+
+    template <class Stored> KEYREDUCE_INLINE static Pack load(const Stored* source) {
+        if constexpr (is_16_bit_float<Stored>) {
+            const auto bits = Pack<std::uint16_t, lanes>::load(&source->bits).vector;
+            return {convert<T, lanes>(Narrow<lanes>::decode(bits, Stored{}))};
+        } else {
+            Vector<Stored, lanes> stored;
+            std::memcpy(&stored, source, sizeof(stored));
+            return {convert<T, lanes>(stored)};
+        }
+    }
+
+    template <class Stored> KEYREDUCE_INLINE void store(Stored* target) const {
+        if constexpr (is_16_bit_float<Stored>) {
+            const auto bits = Narrow<lanes>::encode(convert<float, lanes>(vector), Stored{});
+            std::memcpy(&target->bits, &bits, sizeof(bits));
+        } else {
+            const auto stored = convert<Stored, lanes>(vector);
+            std::memcpy(target, &stored, sizeof(stored));
+        }
+    }
+
+    template <class To> KEYREDUCE_INLINE Pack<To, lanes> as() const {
+        return {convert<To, lanes>(vector)};
+    }
+
+    KEYREDUCE_INLINE friend Pack operator+(Pack a, Pack b) { return {a.vector + b.vector}; }
+};
+
+} // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "reduce/function_ref.hpp"
+
+namespace keyreduce::detail::cpu {
+
+/// Runs `body(task)` for each task on a team of `threads`, which take the next task as they become
+/// free. A single task runs on the calling thread. If bodies throw, one exception is rethrown.
+void parallel_tasks(std::int64_t tasks, int threads, FunctionRef<void(std::int64_t)> body);
+
+/// The range `[0, size)` cut into at most one chunk per thread.
+///
+/// The cuts depend on the thread count, so this is for integer work, whose result does not.
+class Chunks {
+public:
+    /// Every chunk starts at a multiple of this, so chunks share no word of a bit set.
+    static constexpr std::int64_t alignment = 64;
+    /// Below this many items, waking a thread costs more than it saves.
+    static constexpr std::int64_t default_grain = 16384;
+
+    Chunks(std::int64_t size, int threads, std::int64_t grain = default_grain);
+
+    std::int64_t count() const { return count_; }
+
+    /// Runs `body(chunk, begin, end)` for every chunk, in parallel.
+    void each(FunctionRef<void(std::int64_t, std::int64_t, std::int64_t)> body) const;
+
+private:
+    std::int64_t size_;
+    std::int64_t length_;
+    std::int64_t count_;
+    int threads_;
+};
+
+} // namespace keyreduce::detail::cpu

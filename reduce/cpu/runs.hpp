@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <compare>
+#include <cstdint>
+#include <numeric>
+#include <vector>
+
+#include "reduce/cpu/parallel.hpp"
+
+namespace keyreduce::detail::cpu {
+
+/// The runs of equal items in an ascending sequence, at one bit per item.
+class Runs {
+public:
+    /// `compare(i)` orders item `i` against item `i - 1`. The scan stops soon after a descent.
+    template <class Compare>
+    Runs(std::int64_t size, int threads, Compare compare)
+        : size_(size), chunks_(size, threads), starts_(divide_up(size, word_bits)),
+          before_(chunks_.count() + 1) {
+        chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
+            const Compare order_at = compare;
+            std::int64_t count = begin == 0 ? 1 : 0;
+            for (; begin < end && ascending_.load(std::memory_order_relaxed); begin += word_bits) {
+                std::uint64_t word = begin == 0 ? 1 : 0;
+                const std::int64_t stop = std::min(begin + word_bits, end);
+                for (std::int64_t i = std::max<std::int64_t>(begin, 1); i < stop; ++i) {
+                    const std::strong_ordering order = order_at(i);
+                    if (std::is_neq(order)) [[unlikely]] {
+                        if (std::is_lt(order)) {
+                            ascending_ = false;
+                            return;
+                        }
+                        word |= std::uint64_t{1} << (i - begin);
+                        ++count;
+                    }
+                }
+                starts_[begin / word_bits] = word;
+            }
+            before_[chunk + 1] = count;
+        });
+        std::partial_sum(before_.begin(), before_.end(), before_.begin());
+    }
+
+    /// Whether the sequence never descends. If it does, there are no runs to ask for.
+    bool ascending() const { return ascending_; }
+
+    std::int64_t count() const { return before_.back(); }
+
+    /// Writes where each run starts, and then the size.
+    void write_offsets(std::int64_t* offsets) const {
+        chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
+            std::int64_t* next = offsets + before_[chunk];
+            for (; begin < end; begin += word_bits) {
+                for (auto word = starts_[begin / word_bits]; word != 0; word &= word - 1) {
+                    *next++ = begin + std::countr_zero(word);
+                }
+            }
+        });
+        offsets[count()] = size_;
+    }
+
+    /// Calls `visit(item, run)` for each item, in parallel.
+    template <class Visit> void each_item(Visit visit) const {
+        chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
+            const std::uint64_t* const starts = starts_.data();
+            std::int64_t run = before_[chunk] - 1;
+            for (std::int64_t item = begin; item < end; ++item) {
+                const auto bit = static_cast<std::uint64_t>(item);
+                run +=
+                    static_cast<std::int64_t>((starts[bit / word_bits] >> (bit % word_bits)) & 1U);
+                visit(item, run);
+            }
+        });
+    }
+
+private:
+    static constexpr std::int64_t word_bits = Chunks::alignment;
+
+    std::int64_t size_;
+    Chunks chunks_;
+    std::vector<std::uint64_t> starts_;
+    /// Per chunk: the number of runs that start before it.
+    std::vector<std::int64_t> before_;
+    std::atomic<bool> ascending_ = true;
+};
+
+} // namespace keyreduce::detail::cpu

@@ -1,0 +1,158 @@
+#include "reduce/cpu/schedule.hpp"
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "reduce/cpu/parallel.hpp"
+
+namespace keyreduce::detail::cpu {
+namespace {
+
+/// Enough tasks to balance a large machine, and few enough to bound the carries of the pieces.
+constexpr std::int64_t max_tasks = 256;
+/// A task of fewer elements does not repay its scheduling.
+constexpr std::int64_t min_task_elements = 32768;
+/// The fixed cost of visiting a row, in elements.
+constexpr std::int64_t row_overhead = 4;
+
+/// `[0, size)` cut into `count` ranges whose lengths differ by one at most.
+Range share(std::int64_t size, std::int64_t count, std::int64_t index) {
+    const auto start = [&](std::int64_t i) {
+        return (i * (size / count)) + std::min(i, size % count);
+    };
+    return {start(index), start(index + 1)};
+}
+
+/// The columns, cut into tiles of similar size that start on multiples of 64 columns.
+class Tiles {
+public:
+    explicit Tiles(std::int64_t width)
+        : width_(width), count_(divide_up(width, max_task_columns)) {}
+
+    std::int64_t count() const { return count_; }
+
+    Range operator[](std::int64_t tile) const {
+        constexpr std::int64_t step = 64;
+        const Range steps = share(divide_up(width_, step), count_, tile);
+        return {steps.begin * step, std::min(steps.end * step, width_)};
+    }
+
+private:
+    std::int64_t width_;
+    std::int64_t count_;
+};
+
+/// Into how many ranges to cut `rows` rows, given that each range is also cut into `tiles`.
+std::int64_t row_ranges(std::int64_t rows, std::int64_t width, const Tiles& tiles) {
+    const std::int64_t min_rows =
+        divide_up(min_task_elements, divide_up(width, tiles.count()) + row_overhead);
+    return std::clamp<std::int64_t>(rows / min_rows, 1, divide_up(max_tasks, tiles.count()));
+}
+
+struct Span {
+    Range groups;
+    Range entries;
+    /// The index among all pieces, or -1 for a run of whole groups.
+    std::int64_t piece;
+};
+
+struct LongGroup {
+    std::int64_t group;
+    Range pieces;
+};
+
+struct Partition {
+    std::vector<Span> spans;
+    std::vector<LongGroup> long_groups;
+    std::int64_t pieces = 0;
+};
+
+/// The end of the longest run of groups from `first` that costs at most `budget`. A group costs
+/// its rows, and one more for its output.
+std::int64_t end_of_run(const Mapping& mapping, std::int64_t first, std::int64_t budget) {
+    std::int64_t low = first;
+    std::int64_t high = std::min(mapping.groups, first + budget) + 1;
+    while (high - low > 1) {
+        const std::int64_t middle = low + ((high - low) / 2);
+        const std::int64_t cost = mapping.offsets[middle] - mapping.offsets[first] + middle - first;
+        (cost <= budget ? low : high) = middle;
+    }
+    return low;
+}
+
+Partition partition(const Mapping& mapping, std::int64_t budget) {
+    Partition result;
+    for (std::int64_t group = 0; group < mapping.groups;) {
+        const std::int64_t start = mapping.offsets[group];
+        const std::int64_t count = mapping.count(group);
+        if (count <= budget) {
+            const std::int64_t end = std::max(end_of_run(mapping, group, budget), group + 1);
+            result.spans.push_back({{group, end}, {start, mapping.offsets[end]}, -1});
+            group = end;
+            continue;
+        }
+        const std::int64_t pieces = divide_up(count, budget);
+        result.long_groups.push_back({group, {result.pieces, result.pieces + pieces}});
+        for (std::int64_t piece = 0; piece < pieces; ++piece) {
+            const Range part = share(count, pieces, piece);
+            result.spans.push_back(
+                {{group, group + 1}, {start + part.begin, start + part.end}, result.pieces++});
+        }
+        ++group;
+    }
+    return result;
+}
+
+} // namespace
+
+void schedule_reduce(const Mapping& mapping, std::int64_t width, int carry_bytes, int threads,
+                     FunctionRef<void(const ReduceTask&)> reduce,
+                     FunctionRef<void(const MergeTask&)> merge) {
+    if (mapping.groups == 0 || width == 0) {
+        return;
+    }
+    const Tiles tiles(width);
+    const std::int64_t cost = mapping.rows + mapping.groups;
+    const Partition work = partition(mapping, divide_up(cost, row_ranges(cost, width, tiles)));
+    const auto scratch = std::make_unique_for_overwrite<std::byte[]>(
+        static_cast<std::size_t>(work.pieces * width * carry_bytes));
+    const auto carries = [&](std::int64_t piece, Range columns) {
+        return scratch.get() + (((piece * width) + columns.begin) * carry_bytes);
+    };
+
+    parallel_tasks(std::ssize(work.spans) * tiles.count(), threads, [&](std::int64_t task) {
+        const Span& span = work.spans[task / tiles.count()];
+        const Range columns = tiles[task % tiles.count()];
+        reduce({span.groups, span.entries, columns,
+                span.piece < 0 ? nullptr : carries(span.piece, columns)});
+    });
+    const int merging_threads = work.pieces * width < min_task_elements ? 1 : threads;
+    parallel_tasks(std::ssize(work.long_groups) * tiles.count(), merging_threads,
+                   [&](std::int64_t task) {
+                       const auto& [group, pieces] = work.long_groups[task / tiles.count()];
+                       const Range columns = tiles[task % tiles.count()];
+                       merge({group, columns, pieces.size(), carries(pieces.begin, columns)});
+                   });
+}
+
+void schedule_map(std::int64_t rows, std::int64_t width, int threads,
+                  FunctionRef<void(Range, Range)> map) {
+    if (rows == 0 || width == 0) {
+        return;
+    }
+    // Whole rows where there are enough of them: two threads that first touch one huge page
+    // would both clear it.
+    const Tiles tiles(width);
+    const std::int64_t tasks = row_ranges(rows, width, tiles) * tiles.count();
+    if (rows >= tasks) {
+        parallel_tasks(tasks, threads,
+                       [&](std::int64_t task) { map(share(rows, tasks, task), {0, width}); });
+    } else {
+        parallel_tasks(tiles.count(), threads,
+                       [&](std::int64_t tile) { map({0, rows}, tiles[tile]); });
+    }
+}
+
+} // namespace keyreduce::detail::cpu

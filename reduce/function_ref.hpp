@@ -1,0 +1,25 @@
+#pragma once
+
+#include "reduce/portability.hpp"
+
+namespace keyreduce::detail {
+
+template <class Signature> class FunctionRef;
+
+/// A borrowed callable, for parameters only: it must not outlive what it was made from.
+template <class Result, class... Args> class FunctionRef<Result(Args...)> {
+public:
+    template <class Callable>
+    KEYREDUCE_INLINE FunctionRef(const Callable& callable)
+        : callable_(&callable), call_([](const void* target, Args... args) -> Result {
+              return (*static_cast<const Callable*>(target))(args...);
+          }) {}
+
+    KEYREDUCE_INLINE Result operator()(Args... args) const { return call_(callable_, args...); }
+
+private:
+    const void* callable_;
+    Result (*call_)(const void*, Args...);
+};
+
+} // namespace keyreduce::detail

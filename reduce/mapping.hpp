@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+#include "reduce/portability.hpp"
+
+namespace keyreduce::detail {
+
+/// Which rows form which group, in CSR form. A view: it owns nothing.
+///
+/// Group `g` consists of the *entries* `offsets[g]` to `offsets[g + 1]`, and entry `e` stands for
+/// row `order[e]`. Within a group, rows ascend. Kernels require a mapping that their back end has
+/// validated.
+struct Mapping {
+    std::int64_t rows = 0;
+    std::int64_t groups = 0;
+    /// `groups + 1` values that ascend from 0 to `rows`.
+    const std::int64_t* offsets = nullptr;
+    /// The row of each entry, or null if the rows already stand in group order.
+    const std::int64_t* order = nullptr;
+    /// The group of each row. Null exactly when `order` is.
+    const std::int64_t* inverse = nullptr;
+
+    KEYREDUCE_INLINE std::int64_t row(std::int64_t entry) const {
+        return order != nullptr ? order[entry] : entry;
+    }
+
+    KEYREDUCE_INLINE std::int64_t count(std::int64_t group) const {
+        return offsets[group + 1] - offsets[group];
+    }
+
+    /// The group that holds `entry`, by bisection. Requires `0 <= entry < rows`.
+    KEYREDUCE_INLINE std::int64_t group_of_entry(std::int64_t entry) const {
+        std::int64_t low = 0;
+        std::int64_t high = groups;
+        while (high - low > 1) {
+            const std::int64_t middle = low + ((high - low) / 2);
+            (offsets[middle] <= entry ? low : high) = middle;
+        }
+        return low;
+    }
+};
+
+} // namespace keyreduce::detail

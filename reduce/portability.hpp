@@ -1,0 +1,24 @@
+#pragma once
+
+/// Marks a function that the kernels of every back end call.
+///
+/// Forced inlining is also a matter of safety. CPU kernels are compiled once per instruction set,
+/// and the linker could hand an out-of-line AVX-512 copy of a shared function to every caller.
+#ifdef __CUDACC__
+#define KEYREDUCE_INLINE __host__ __device__ __forceinline__
+#else
+#define KEYREDUCE_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace keyreduce::detail {
+
+template <class T> KEYREDUCE_INLINE constexpr T lesser(T a, T b) { return b < a ? b : a; }
+
+template <class T> KEYREDUCE_INLINE constexpr T greater(T a, T b) { return a < b ? b : a; }
+
+/// The quotient rounded up, for `a >= 0` and `b > 0`.
+template <class T> KEYREDUCE_INLINE constexpr T divide_up(T a, T b) {
+    return (a / b) + (a % b != 0 ? 1 : 0);
+}
+
+} // namespace keyreduce::detail
