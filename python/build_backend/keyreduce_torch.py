@@ -1,0 +1,78 @@
+"""Finds the torch to build against, and pins the wheel to its minor version."""
+
+import importlib.metadata
+import json
+import subprocess
+import sys
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+OLDEST = (2, 10)
+ANY_SUPPORTED = "torch>={}.{}".format(*OLDEST)
+
+_PROBE = """
+import importlib.metadata, json
+torch = importlib.metadata.distribution("torch")
+print(json.dumps([str(torch.locate_file("torch")), torch.version]))
+"""
+
+
+class Torch(NamedTuple):
+    """An installed torch."""
+
+    root: str
+    version: str
+
+    @property
+    def minor_version(self) -> tuple[int, ...]:
+        """The first two numbers of the version."""
+        return tuple(int(part) for part in self.version.split(".")[:2])
+
+
+@cache
+def users_torch() -> Torch | None:
+    """Find the torch of the environment that pip installs into.
+
+    pip hides that environment from a build through environment variables, which `-E` ignores.
+    Front ends that build in a virtual environment of their own leave nothing to find.
+    """
+    probe = subprocess.run(
+        [sys.executable, "-E", "-c", _PROBE], capture_output=True, text=True, check=False
+    )
+    return Torch(*json.loads(probe.stdout.splitlines()[-1])) if probe.returncode == 0 else None
+
+
+def torch_to_build_against() -> Torch:
+    """Give the user's torch, or else the one that was installed for the build."""
+    torch = users_torch()
+    if torch is None:
+        try:
+            found = importlib.metadata.distribution("torch")
+        except importlib.metadata.PackageNotFoundError:
+            raise SystemExit(f"keyreduce needs {ANY_SUPPORTED} to build, and found none") from None
+        torch = Torch(str(found.locate_file("torch")), found.version)
+    if torch.minor_version < OLDEST:
+        raise SystemExit(f"keyreduce needs {ANY_SUPPORTED}, but {torch.version} is installed")
+    return torch
+
+
+class Requirement:
+    """The dynamic metadata that requires the torch of this build."""
+
+    def __init__(self) -> None:
+        self._is_sdist = False
+
+    def build_state(self, state: str) -> None:
+        """Note what is being built: a source distribution fits every supported torch."""
+        self._is_sdist = state == "sdist"
+
+    def dynamic_metadata(self, *_: Mapping[str, Any]) -> dict[str, list[str]]:
+        """Give the project's dependencies."""
+        if self._is_sdist:
+            return {"dependencies": [ANY_SUPPORTED]}
+        return {"dependencies": ["torch=={}.{}.*".format(*torch_to_build_against().minor_version)]}
+
+    def dynamic_wheel(self, _: Mapping[str, Any]) -> dict[str, bool]:
+        """Say that a wheel's dependencies differ from the source distribution's."""
+        return {"dependencies": True}

@@ -1,0 +1,65 @@
+"""The shapes and types that the primitives return, for `torch.compile` and `torch.export`.
+
+A traced program never asks for a compact mapping, so these describe the full form.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_Mapping = tuple[Tensor, Tensor, Tensor]
+_Grouping = tuple[Tensor, Tensor, Tensor, Tensor]
+
+
+def _mapping(keys: Tensor, groups: Any) -> _Mapping:
+    offsets, order, inverse = (
+        keys.new_empty(length, dtype=torch.int64)
+        for length in (groups + 1, keys.shape[0], keys.shape[0])
+    )
+    return offsets, order, inverse
+
+
+def _grouping(keys: Tensor, columns: int) -> _Grouping:
+    groups = torch.library.get_ctx().new_dynamic_size()
+    return keys.new_empty(groups, columns), *_mapping(keys, groups)
+
+
+def _group(keys: Tensor, columns: list[int], compact: bool) -> _Grouping:
+    return _grouping(keys, len(columns))
+
+
+def _group_gradient(gradient_keys: Tensor, inverse: Tensor, compact: bool, label: str) -> _Grouping:
+    return _grouping(gradient_keys, gradient_keys.shape[1])
+
+
+def _group_index(index: Tensor, groups: int, compact: bool, label: str) -> _Mapping:
+    return _mapping(index, groups)
+
+
+def _checked_offsets(offsets: Tensor, rows: int, label: str) -> Tensor:
+    return offsets.new_empty(offsets.shape, dtype=torch.int64)
+
+
+def _segment_reduce(
+    values: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor, op: str, empty: float
+) -> Tensor:
+    dtype = values.dtype if values.is_floating_point() else torch.int64
+    return values.new_empty((offsets.shape[0] - 1, *values.shape[1:]), dtype=dtype)
+
+
+def _broadcast(reduced: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    return reduced.new_empty((order.shape[0], *reduced.shape[1:]))
+
+
+def register() -> None:
+    """Register each kernel for the primitive of its name."""
+    for kernel in (
+        _group,
+        _group_gradient,
+        _group_index,
+        _checked_offsets,
+        _segment_reduce,
+        _broadcast,
+    ):
+        torch.library.register_fake(f"reduce::{kernel.__name__}", kernel)

@@ -1,0 +1,94 @@
+"""A grouping that is done once and serves many reductions."""
+
+import torch
+from torch import Tensor
+
+from ._arguments import Device, check_types
+from ._reductions import as_columns
+
+
+class Plan:
+    """The grouping of `by_key`, for many reductions with the same keys.
+
+    It takes the arguments of `by_key` and keeps no reference to them. It is a TorchScript class,
+    so a scripted `forward` can build one. To keep one in a module, use `Buffers(plan.tensors())`.
+    """
+
+    def __init__(
+        self,
+        keys: Tensor,
+        columns: int | list[int],
+        gradient_keys: list[Tensor] | None = None,
+        _stored: list[Tensor] | None = None,
+    ) -> None:
+        # TorchScript can make an object through __init__ alone, hence the private argument.
+        if _stored is None:
+            if not torch.jit.is_scripting():
+                check_types(
+                    "Plan", {"keys": keys, "columns": columns, "gradient_keys": gradient_keys}
+                )
+            tensors: list[Tensor] = torch.ops.reduce._plan(keys, as_columns(columns), gradient_keys)
+        else:
+            tensors = torch.ops.reduce._plan_load(_stored)
+        self._tensors = tensors
+
+    @staticmethod
+    def from_tensors(tensors: list[Tensor]) -> "Plan":
+        """Take back what `tensors()` gave, in this release or an earlier one."""
+        if not torch.jit.is_scripting():
+            check_types("Plan.from_tensors", {"tensors": tensors})
+        return Plan(torch.empty(0), 0, None, tensors)
+
+    def tensors(self) -> list[Tensor]:
+        """Give the stored form. Its layout is private, and versioned."""
+        return list(self._tensors)
+
+    def to(self, device: Device) -> "Plan":
+        """Give the same plan on `device`."""
+        # TorchScript cannot compile a class that calls its own static methods.
+        return Plan(torch.empty(0), 0, None, [tensor.to(device) for tensor in self._tensors])
+
+    def reduce(
+        self, values: Tensor, op: str = "sum", gradients: list[Tensor] | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Reduce `values`, and either no gradient blocks or one per gradient key table.
+
+        Returns `(values, gradients)`, whose keys are `keys` and `gradient_keys`.
+        """
+        if not torch.jit.is_scripting():
+            check_types("Plan.reduce", {"values": values, "op": op, "gradients": gradients})
+        result: tuple[Tensor, list[Tensor]] = torch.ops.reduce._plan_reduce(
+            self._tensors, values, op, gradients
+        )
+        return result
+
+    def broadcast(self, reduced: Tensor) -> Tensor:
+        """Go from one row per group, of any type, to one row per input row."""
+        if not torch.jit.is_scripting():
+            check_types("Plan.broadcast", {"reduced": reduced})
+        result: Tensor = torch.ops.reduce._plan_broadcast(self._tensors, reduced)
+        return result
+
+    @property
+    def keys(self) -> Tensor:
+        """`[groups, kept columns]`: the keys of the reduced values."""
+        result: Tensor = torch.ops.reduce._plan_keys(self._tensors)
+        return result
+
+    @property
+    def gradient_keys(self) -> list[Tensor]:
+        """The key tables of the reduced gradient blocks."""
+        result: list[Tensor] = torch.ops.reduce._plan_gradient_keys(self._tensors)
+        return result
+
+    @property
+    def counts(self) -> Tensor:
+        """`[groups]`, int64: the number of rows in each group."""
+        result: Tensor = torch.ops.reduce._plan_counts(self._tensors)
+        return result
+
+    @property
+    def inverse(self) -> Tensor:
+        """`[rows]`, int64: the group of each row."""
+        result: Tensor = torch.ops.reduce._plan_inverse(self._tensors)
+        return result

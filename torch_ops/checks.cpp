@@ -1,0 +1,162 @@
+#include "torch_ops/checks.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace keyreduce::detail {
+namespace {
+
+at::Tensor as_integers(const at::Tensor& tensor, const Argument& argument) {
+    check_rows(tensor, argument);
+    switch (tensor.scalar_type()) {
+    case at::kInt:
+    case at::kLong:
+        return tensor;
+    case at::kByte:
+    case at::kChar:
+    case at::kShort:
+    case at::kUInt16:
+        return tensor.to(at::kInt);
+    case at::kUInt32:
+        return tensor.to(at::kLong);
+    default:
+        TORCH_CHECK_TYPE(false, argument, " must be int32, int64 or a smaller integer type, got ",
+                         type_name(tensor.scalar_type()));
+    }
+}
+
+double largest_finite(at::ScalarType type) {
+    switch (type) {
+    case at::kHalf:
+        return std::numeric_limits<at::Half>::max();
+    case at::kBFloat16:
+        return std::numeric_limits<at::BFloat16>::max();
+    case at::kFloat:
+        return std::numeric_limits<float>::max();
+    default:
+        return std::numeric_limits<double>::max();
+    }
+}
+
+bool fits(const at::Scalar& number, at::ScalarType type) {
+    if (number.isComplex()) {
+        return false;
+    }
+    const double value = number.toDouble();
+    if (at::isFloatingType(type)) {
+        return !std::isfinite(value) || std::abs(value) <= largest_finite(type);
+    }
+    if (number.isIntegral(/*includeBool=*/true)) {
+        return number.type() != at::kUInt64;
+    }
+    return value == std::trunc(value) && value >= -0x1p63 && value < 0x1p63;
+}
+
+} // namespace
+
+std::string Argument::bare() const {
+    return index < 0 ? std::string(name) : std::string(name) + '[' + std::to_string(index) + ']';
+}
+
+std::string Argument::label() const {
+    return std::string("keyreduce.").append(function).append(": ").append(bare());
+}
+
+std::ostream& operator<<(std::ostream& out, const Argument& argument) {
+    return out << argument.label();
+}
+
+std::string type_name(at::ScalarType type) { return std::string(c10::getDtypeNames(type).first); }
+
+bool same_size(const c10::SymInt& a, const c10::SymInt& b) {
+    return a.sym_eq(b).expect_true(__FILE__, __LINE__);
+}
+
+void check_rows(const at::Tensor& tensor, const Argument& argument) {
+    TORCH_CHECK_TYPE(tensor.defined(), argument, " must be a tensor, got None");
+    TORCH_CHECK_TYPE(!tensor.is_nested() && !tensor.is_quantized(), argument,
+                     " must be a dense tensor, got a ", tensor.is_nested() ? "nested" : "quantized",
+                     " one");
+    TORCH_CHECK_TYPE(tensor.layout() == at::kStrided, argument,
+                     " must be a dense tensor, got layout ", tensor.layout());
+    TORCH_CHECK_VALUE(tensor.dim() >= 1, argument,
+                      " must have at least one dimension, got a scalar");
+}
+
+void check_row_count(const at::Tensor& tensor, const Argument& argument, const c10::SymInt& rows,
+                     std::string_view owner) {
+    TORCH_CHECK_VALUE(same_size(tensor.sym_size(0), rows), argument, " must have ", rows,
+                      " rows to match ", owner, ", got ", tensor.sym_size(0));
+}
+
+void check_values(const at::Tensor& values, const Argument& argument) {
+    check_rows(values, argument);
+    const at::ScalarType type = values.scalar_type();
+    TORCH_CHECK_TYPE(type == at::kFloat || type == at::kDouble || type == at::kHalf ||
+                         type == at::kBFloat16 || type == at::kInt || type == at::kLong,
+                     argument, " must be float16, bfloat16, float32, float64, int32 or int64, got ",
+                     type_name(type));
+}
+
+void check_gradient(const at::Tensor& gradient, const Argument& argument,
+                    const at::Tensor& values) {
+    check_values(gradient, argument);
+    TORCH_CHECK_VALUE(gradient.device() == values.device(), argument, " must be on ",
+                      values.device(), " like values, got ", gradient.device());
+    const auto trailing = values.sym_sizes().slice(1);
+    const auto shape = gradient.sym_sizes();
+    TORCH_CHECK_VALUE(shape.size() > trailing.size() &&
+                          std::equal(trailing.rbegin(), trailing.rend(), shape.rbegin(), same_size),
+                      argument, " must have the shape [gradient rows, *directions, *", trailing,
+                      "] to match values, got ", shape);
+}
+
+void check_key_device(const at::Tensor& keys, const Argument& argument, const at::Tensor& other,
+                      std::string_view other_name) {
+    TORCH_CHECK_VALUE(keys.is_cpu() || keys.device() == other.device(), argument, " must be on ",
+                      other.device(), " like ", other_name, other.is_cpu() ? "" : " or on the CPU",
+                      ", got ", keys.device());
+}
+
+void check_op(std::string_view op, std::string_view function) {
+    TORCH_CHECK_VALUE(op == "sum", Argument{function, "op"}, " must be one of 'sum', got '", op,
+                      "'");
+}
+
+void check_empty(const at::Scalar& empty, std::string_view function, const at::Tensor& values) {
+    const at::ScalarType type = values.is_floating_point() ? values.scalar_type() : at::kLong;
+    TORCH_CHECK_VALUE(empty.isSymbolic() || fits(empty, type), Argument{function, "empty"},
+                      " must be a number that ", type_name(type), " can hold, got ", empty);
+}
+
+at::Tensor as_key_table(const at::Tensor& keys, const Argument& argument) {
+    const at::Tensor table = as_integers(keys, argument);
+    TORCH_CHECK_VALUE(table.dim() <= 2, argument,
+                      " must have the shape [rows] or [rows, columns], got ", table.sym_sizes());
+    return table.dim() == 1 ? table.unsqueeze(1) : table;
+}
+
+at::Tensor as_index(const at::Tensor& index, const Argument& argument) {
+    at::Tensor vector = as_integers(index, argument);
+    TORCH_CHECK_VALUE(vector.dim() == 1, argument, " must have one dimension, got the shape ",
+                      vector.sym_sizes());
+    return vector;
+}
+
+std::vector<std::int64_t> as_columns(at::IntArrayRef columns, const Argument& argument,
+                                     const at::Tensor& table) {
+    const std::int64_t count = table.sym_size(1).guard_int(__FILE__, __LINE__);
+    std::vector<std::int64_t> result;
+    for (const std::int64_t given : columns) {
+        TORCH_CHECK_INDEX(given >= -count && given < count, argument, " must lie in [", -count,
+                          ", ", count, ") for keys with ", count, " columns, got ", given);
+        const std::int64_t column = given < 0 ? given + count : given;
+        TORCH_CHECK_VALUE(std::ranges::find(result, column) == result.end(), argument,
+                          " must not repeat a column, got column ", column, " twice in ", columns);
+        result.push_back(column);
+    }
+    return result;
+}
+
+} // namespace keyreduce::detail

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include "keyreduce/export.hpp"
+
+namespace keyreduce {
+
+/// What `Plan::reduce` returns. The keys that go with it are the plan's.
+struct PlanResult {
+    at::Tensor values;
+    std::vector<at::Tensor> gradients;
+};
+
+/// The grouping of `by_key`, done once for many reductions. Copies share their tensors.
+class KEYREDUCE_API Plan {
+public:
+    /// Takes the arguments of `by_key`, and keeps no reference to them.
+    Plan(const at::Tensor& keys, at::IntArrayRef columns, at::TensorList gradient_keys = {});
+
+    /// Takes back what `tensors()` gave, in this release or an earlier one.
+    static Plan from_tensors(std::vector<at::Tensor> tensors);
+
+    /// The stored form. Its layout is private, and versioned.
+    const std::vector<at::Tensor>& tensors() const { return tensors_; }
+
+    Plan to(at::Device device) const;
+
+    /// Reduces `values`, and either no gradient blocks or one per gradient key table of the plan.
+    PlanResult reduce(const at::Tensor& values, std::string_view op = "sum",
+                      at::TensorList gradients = {}) const;
+
+    /// From one row per group, of any type, to one row per input row.
+    at::Tensor broadcast(const at::Tensor& reduced) const;
+
+    /// `[groups, kept columns]`: the keys of the reduced values.
+    at::Tensor keys() const;
+    /// The key tables of the reduced gradient blocks.
+    std::vector<at::Tensor> gradient_keys() const;
+    /// `[groups]`, int64: the number of rows in each group.
+    at::Tensor counts() const;
+    /// `[rows]`, int64: the group of each row.
+    at::Tensor inverse() const;
+
+private:
+    explicit Plan(std::vector<at::Tensor> tensors) : tensors_(std::move(tensors)) {}
+
+    std::vector<at::Tensor> tensors_;
+};
+
+} // namespace keyreduce

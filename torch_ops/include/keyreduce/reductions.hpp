@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include "keyreduce/export.hpp"
+
+namespace keyreduce {
+
+/// What `by_key` returns.
+struct KeyedResult {
+    /// `[groups, ...]`: one row per distinct key.
+    at::Tensor values;
+    /// `[groups, kept columns]`, in ascending signed lexicographic order.
+    at::Tensor keys;
+    /// One reduced gradient block per input block.
+    std::vector<at::Tensor> gradients;
+    /// Their key tables, sorted and without duplicates. Column 0 is a row index into `values`.
+    std::vector<at::Tensor> gradient_keys;
+};
+
+/// Reduces the rows of `values [rows, ...]` that agree in the given `columns` of the integer table
+/// `keys [rows, columns]`, and the stored gradient blocks alongside.
+///
+/// `gradients[i]` is `[gradient rows, *directions, *values.shape[1:]]`. Column 0 of
+/// `gradient_keys[i]` is a row index into `values`, and a missing gradient row means zero.
+/// Negative columns count from the end, and no columns at all make one group of every row.
+KEYREDUCE_API KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys,
+                                 at::IntArrayRef columns, std::string_view op = "sum",
+                                 at::TensorList gradients = {}, at::TensorList gradient_keys = {});
+
+/// Reduces row `r` of `values` into row `index[r]` of a result with `num_groups` rows. A group
+/// without rows gets `empty`.
+KEYREDUCE_API at::Tensor by_index(const at::Tensor& values, const at::Tensor& index,
+                                  c10::SymInt num_groups, std::string_view op = "sum",
+                                  const at::Scalar& empty = 0);
+
+/// Reduces rows `offsets[g]` to `offsets[g + 1]` of `values` into row `g`. The offsets start at 0,
+/// never decrease and end at the number of rows. A group without rows gets `empty`.
+KEYREDUCE_API at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets,
+                                    std::string_view op = "sum", const at::Scalar& empty = 0);
+
+/// Values with their key table.
+struct KeyedTensor {
+    at::Tensor values;
+    at::Tensor keys;
+};
+
+/// What `reduce` returns. A gradient is present if it was given.
+struct ReduceResult {
+    KeyedTensor block;
+    std::optional<KeyedTensor> positions_grad;
+    std::optional<KeyedTensor> cell_grad;
+};
+
+/// `by_key` summing over the one key column `dim`, with the arguments of `torch.ops.reduce.reduce`.
+KEYREDUCE_API ReduceResult reduce(const at::Tensor& values, const at::Tensor& keys,
+                                  std::int64_t dim,
+                                  const std::optional<at::Tensor>& positions_grad = {},
+                                  const std::optional<at::Tensor>& positions_grad_keys = {},
+                                  const std::optional<at::Tensor>& cell_grad = {},
+                                  const std::optional<at::Tensor>& cell_grad_keys = {});
+
+} // namespace keyreduce

@@ -1,0 +1,33 @@
+#pragma once
+
+// The primitives of primitives.hpp on plain tensors, with the dispatcher's signatures. Anyone can
+// call an operator, so they trust neither the metadata nor the contents of their arguments.
+
+#include <string_view>
+#include <tuple>
+
+#include <ATen/core/Tensor.h>
+
+namespace keyreduce::detail::kernels {
+
+using MappingTuple = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
+using GroupingTuple = std::tuple<at::Tensor, at::Tensor, at::Tensor, at::Tensor>;
+
+GroupingTuple group(const at::Tensor& keys, at::IntArrayRef columns, bool compact);
+
+GroupingTuple group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
+                             bool compact, std::string_view label);
+
+MappingTuple group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
+                         std::string_view label);
+
+at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label);
+
+at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                          const at::Tensor& order, const at::Tensor& inverse, std::string_view op,
+                          const at::Scalar& empty);
+
+at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const at::Tensor& order,
+                     const at::Tensor& inverse);
+
+} // namespace keyreduce::detail::kernels

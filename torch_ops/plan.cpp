@@ -1,0 +1,90 @@
+#include "keyreduce/plan.hpp"
+
+#include <ATen/ops/arange.h>
+
+#include "torch_ops/checks.hpp"
+#include "torch_ops/keyed.hpp"
+#include "torch_ops/plan_format.hpp"
+#include "torch_ops/primitives.hpp"
+
+namespace keyreduce {
+namespace {
+
+using detail::Argument;
+
+/// Requires `data` to have `rows` rows, on a device that `mapping` can serve.
+void check_fits(const detail::Named& data, const detail::MappingTensors& mapping,
+                const c10::SymInt& rows, std::string_view owner) {
+    detail::check_row_count(data.tensor, data.argument, rows, owner);
+    detail::check_key_device(mapping.offsets, {data.argument.function, "the plan"}, data.tensor,
+                             data.argument.name);
+}
+
+} // namespace
+
+Plan::Plan(const at::Tensor& keys, at::IntArrayRef columns, at::TensorList gradient_keys)
+    : tensors_(detail::store_plan(
+          detail::group_block({keys, {"Plan", "keys"}}, columns, {"Plan", "columns"},
+                              detail::named(gradient_keys, {"Plan", "gradient_keys"})))) {}
+
+Plan Plan::from_tensors(std::vector<at::Tensor> tensors) {
+    detail::load_plan(tensors);
+    return Plan(std::move(tensors));
+}
+
+Plan Plan::to(at::Device device) const {
+    std::vector<at::Tensor> moved;
+    for (const at::Tensor& tensor : tensors_) {
+        moved.push_back(tensor.to(device));
+    }
+    return Plan(std::move(moved));
+}
+
+PlanResult Plan::reduce(const at::Tensor& values, std::string_view op,
+                        at::TensorList gradients) const {
+    constexpr std::string_view self = "Plan.reduce";
+    const detail::BlockGrouping grouping = detail::load_plan(tensors_);
+    TORCH_CHECK_VALUE(gradients.empty() || gradients.size() == grouping.gradients.size(),
+                      Argument{self, "gradients"}, " must have one block for each of the plan's ",
+                      grouping.gradients.size(), " gradient key tables, got ", gradients.size());
+    const detail::Named data{values, {self, "values"}};
+    const auto blocks = detail::named(gradients, {self, "gradients"});
+    const detail::BlockValues block(data, op, blocks);
+    check_fits(data, grouping.values.mapping, grouping.values.mapping.rows(), "the plan's keys");
+    for (std::size_t i = 0; i < blocks.size(); ++i) {
+        const detail::MappingTensors& mapping = grouping.gradients[i].mapping;
+        check_fits(blocks[i], mapping, mapping.rows(), "the plan's gradient keys");
+    }
+    return block.reduce(grouping);
+}
+
+at::Tensor Plan::broadcast(const at::Tensor& reduced) const {
+    const detail::Named data{reduced, {"Plan.broadcast", "reduced"}};
+    const detail::MappingTensors mapping = detail::load_plan(tensors_).values.mapping;
+    detail::check_rows(reduced, data.argument);
+    check_fits(data, mapping, mapping.groups(), "the plan's groups");
+    return detail::broadcast(reduced, mapping.to(reduced.device()));
+}
+
+at::Tensor Plan::keys() const { return detail::load_plan(tensors_).values.keys; }
+
+std::vector<at::Tensor> Plan::gradient_keys() const {
+    return detail::load_plan(tensors_).gradient_keys();
+}
+
+at::Tensor Plan::counts() const {
+    const detail::MappingTensors mapping = detail::load_plan(tensors_).values.mapping;
+    const c10::SymInt groups = mapping.groups();
+    return mapping.offsets.narrow_symint(0, 1, groups)
+        .sub(mapping.offsets.narrow_symint(0, 0, groups));
+}
+
+at::Tensor Plan::inverse() const {
+    const detail::MappingTensors mapping = detail::load_plan(tensors_).values.mapping;
+    if (!mapping.compact()) {
+        return mapping.inverse;
+    }
+    return detail::broadcast(at::arange(mapping.groups(), mapping.offsets.options()), mapping);
+}
+
+} // namespace keyreduce

@@ -1,0 +1,85 @@
+#include "torch_ops/primitives.hpp"
+
+#include <utility>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "torch_ops/kernels.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+/// Calls the operator `name`, whose kernel for plain tensors is `kernel`.
+template <auto& kernel, class... Args> auto call(const char* name, Args&&... args) {
+    static const auto handle = c10::Dispatcher::singleton()
+                                   .findSchemaOrThrow(name, "")
+                                   .typed<std::remove_reference_t<decltype(kernel)>>();
+    return handle.call(std::forward<Args>(args)...);
+}
+
+Grouping as_grouping(kernels::GroupingTuple parts) {
+    auto& [keys, offsets, order, inverse] = parts;
+    return {std::move(keys), {std::move(offsets), std::move(order), std::move(inverse)}};
+}
+
+} // namespace
+
+Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) {
+    return as_grouping(call<kernels::group>("reduce::_group", keys, columns, compact));
+}
+
+Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse, bool compact,
+                        std::string_view label) {
+    return as_grouping(call<kernels::group_gradient>("reduce::_group_gradient", gradient_keys,
+                                                     inverse, compact, label));
+}
+
+MappingTensors group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
+                           std::string_view label) {
+    auto [offsets, order, inverse] = call<kernels::group_index>("reduce::_group_index", index,
+                                                                std::move(groups), compact, label);
+    return {std::move(offsets), std::move(order), std::move(inverse)};
+}
+
+at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label) {
+    return call<kernels::checked_offsets>("reduce::_checked_offsets", offsets, std::move(rows),
+                                          label);
+}
+
+at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mapping,
+                          std::string_view op, const at::Scalar& empty) {
+    return call<kernels::segment_reduce>("reduce::_segment_reduce", values, mapping.offsets,
+                                         mapping.order, mapping.inverse, op, empty);
+}
+
+at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping) {
+    return call<kernels::broadcast>("reduce::_broadcast", reduced, mapping.offsets, mapping.order,
+                                    mapping.inverse);
+}
+
+// Exported programs name these operators, so their schemas are as lasting as the public ones.
+// They take no lists, for which torch has no batching fallback.
+TORCH_LIBRARY_FRAGMENT(reduce, library) {
+    const auto define = [&](const char* schema, auto* kernel) {
+        library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel),
+                    {at::Tag::pt2_compliant_tag});
+    };
+    define("_group(Tensor keys, int[] columns, bool compact) -> (Tensor, Tensor, Tensor, Tensor)",
+           kernels::group);
+    define("_group_gradient(Tensor gradient_keys, Tensor inverse, bool compact, str label)"
+           " -> (Tensor, Tensor, Tensor, Tensor)",
+           kernels::group_gradient);
+    define("_group_index(Tensor index, SymInt groups, bool compact, str label)"
+           " -> (Tensor, Tensor, Tensor)",
+           kernels::group_index);
+    define("_checked_offsets(Tensor offsets, SymInt rows, str label) -> Tensor",
+           kernels::checked_offsets);
+    define("_segment_reduce(Tensor values, Tensor offsets, Tensor order, Tensor inverse, str op,"
+           " Scalar empty) -> Tensor",
+           kernels::segment_reduce);
+    define("_broadcast(Tensor reduced, Tensor offsets, Tensor order, Tensor inverse) -> Tensor",
+           kernels::broadcast);
+}
+
+} // namespace keyreduce::detail

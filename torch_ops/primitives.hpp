@@ -1,0 +1,38 @@
+#pragma once
+
+// The flat operators from which every public function is composed. Each call goes through the
+// dispatcher, so derivatives, vmap, compile and export need rules for these alone.
+//
+// A `label` is the argument that an error about the tensor's contents should name. With `compact`,
+// a mapping may take its compact form, so the result's rank then depends on the data.
+
+#include <string_view>
+
+#include <ATen/core/Tensor.h>
+
+#include "torch_ops/mapping_tensors.hpp"
+
+namespace keyreduce::detail {
+
+/// Groups the rows of `keys` by `columns`.
+Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact);
+
+/// Groups the rows of `gradient_keys` by all columns, with `inverse` applied to column 0.
+Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse, bool compact,
+                        std::string_view label);
+
+/// The mapping that puts row `r` in group `index[r]`.
+MappingTensors group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
+                           std::string_view label);
+
+/// An int64 copy of `offsets`, which must ascend from 0 to `rows`.
+at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label);
+
+/// One row per group. The transpose of a sum is `broadcast`.
+at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mapping,
+                          std::string_view op = "sum", const at::Scalar& empty = 0);
+
+/// One row per input row: a copy of its group's.
+at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping);
+
+} // namespace keyreduce::detail

@@ -1,0 +1,122 @@
+#include "keyreduce/reductions.hpp"
+
+#include <utility>
+
+#include "torch_ops/checks.hpp"
+#include "torch_ops/keyed.hpp"
+#include "torch_ops/primitives.hpp"
+
+namespace keyreduce {
+namespace {
+
+using detail::Argument;
+using detail::Named;
+
+/// Requires one row of `keys` per row of `data`, on a device that can serve it.
+void check_keys_of(const Named& keys, const Named& data) {
+    detail::check_rows(keys.tensor, keys.argument);
+    const std::string owner = data.argument.bare();
+    detail::check_row_count(keys.tensor, keys.argument, data.tensor.sym_size(0), owner);
+    detail::check_key_device(keys.tensor, keys.argument, data.tensor, owner);
+}
+
+KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
+                         const Argument& columns_argument, std::string_view op,
+                         const std::vector<Named>& gradients,
+                         const std::vector<Named>& gradient_keys) {
+    const detail::BlockValues block(values, op, gradients);
+    check_keys_of(keys, values);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+        check_keys_of(gradient_keys[i], gradients[i]);
+    }
+    const auto grouping = detail::group_block(keys, columns, columns_argument, gradient_keys);
+    PlanResult reduced = block.reduce(grouping);
+    return {std::move(reduced.values), grouping.values.keys, std::move(reduced.gradients),
+            grouping.gradient_keys()};
+}
+
+void check_plain_reduction(const Named& values, std::string_view op, const at::Scalar& empty) {
+    detail::check_values(values.tensor, values.argument);
+    detail::check_op(op, values.argument.function);
+    detail::check_empty(empty, values.argument.function, values.tensor);
+}
+
+} // namespace
+
+KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRef columns,
+                   std::string_view op, at::TensorList gradients, at::TensorList gradient_keys) {
+    constexpr std::string_view self = "by_key";
+    TORCH_CHECK_VALUE(gradient_keys.size() == gradients.size(), Argument{self, "gradient_keys"},
+                      " must have one table for each of the ", gradients.size(), " gradients, got ",
+                      gradient_keys.size());
+    return reduce_block({values, {self, "values"}}, {keys, {self, "keys"}}, columns,
+                        {self, "columns"}, op, detail::named(gradients, {self, "gradients"}),
+                        detail::named(gradient_keys, {self, "gradient_keys"}));
+}
+
+at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
+                    std::string_view op, const at::Scalar& empty) {
+    const Named data{values, {"by_index", "values"}};
+    check_plain_reduction(data, op, empty);
+    const Argument argument{"by_index", "index"};
+    const at::Tensor vector = detail::as_index(index, argument);
+    check_keys_of({vector, argument}, data);
+    TORCH_CHECK_VALUE(num_groups.sym_ge(0).expect_true(__FILE__, __LINE__),
+                      Argument{"by_index", "num_groups"}, " must not be negative, got ",
+                      num_groups);
+    const auto mapping = detail::group_index(vector, std::move(num_groups),
+                                             detail::may_be_compact(vector), argument.label());
+    return detail::segment_reduce(values, mapping.to(values.device()), op, empty);
+}
+
+at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::string_view op,
+                      const at::Scalar& empty) {
+    check_plain_reduction({values, {"by_offsets", "values"}}, op, empty);
+    const Argument argument{"by_offsets", "offsets"};
+    const at::Tensor vector = detail::as_index(offsets, argument);
+    detail::check_key_device(vector, argument, values, "values");
+    const c10::SymInt rows = values.sym_size(0);
+    const at::Tensor checked = detail::checked_offsets(vector, rows, argument.label());
+    return detail::segment_reduce(
+        values, detail::MappingTensors::from_offsets(checked.to(values.device()), rows), op, empty);
+}
+
+ReduceResult reduce(const at::Tensor& values, const at::Tensor& keys, std::int64_t dim,
+                    const std::optional<at::Tensor>& positions_grad,
+                    const std::optional<at::Tensor>& positions_grad_keys,
+                    const std::optional<at::Tensor>& cell_grad,
+                    const std::optional<at::Tensor>& cell_grad_keys) {
+    constexpr std::string_view self = "reduce";
+    std::vector<Named> gradients;
+    std::vector<Named> gradient_keys;
+    const auto add = [&](const Named& gradient, const Named& table) {
+        const bool given = gradient.tensor.defined();
+        TORCH_CHECK_VALUE(given == table.tensor.defined(), gradient.argument, " and ",
+                          table.argument.name, " must be given together, got only ",
+                          (given ? gradient : table).argument.name);
+        if (given) {
+            gradients.push_back(gradient);
+            gradient_keys.push_back(table);
+        }
+        return given;
+    };
+    const at::Tensor none;
+    const bool has_positions =
+        add({positions_grad.value_or(none), {self, "positions_grad"}},
+            {positions_grad_keys.value_or(none), {self, "positions_grad_keys"}});
+    const bool has_cell = add({cell_grad.value_or(none), {self, "cell_grad"}},
+                              {cell_grad_keys.value_or(none), {self, "cell_grad_keys"}});
+
+    const KeyedResult sums = reduce_block({values, {self, "values"}}, {keys, {self, "keys"}}, dim,
+                                          {self, "dim"}, "sum", gradients, gradient_keys);
+    ReduceResult result{{sums.values, sums.keys}, {}, {}};
+    if (has_positions) {
+        result.positions_grad = {sums.gradients.front(), sums.gradient_keys.front()};
+    }
+    if (has_cell) {
+        result.cell_grad = {sums.gradients.back(), sums.gradient_keys.back()};
+    }
+    return result;
+}
+
+} // namespace keyreduce
