@@ -1,0 +1,123 @@
+"""Strided, expanded and huge tensors."""
+
+import pytest
+import torch
+from support import (
+    KEYED,
+    LAYOUTS,
+    assert_same,
+    each_operator,
+    each_sum,
+    map_block,
+    offsets_of,
+    random_block,
+    random_values,
+)
+
+each_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+each_expansion = pytest.mark.parametrize("stored", [(1, 3, 5), (6, 1, 5), (6, 3, 1), ()], ids=str)
+INDEX = [0, 0, 1, 1, 1, 2]
+
+
+def derivative(operator, values, upstream):
+    values = values.detach().requires_grad_()
+    return torch.autograd.grad(operator.grouped(values, INDEX), values, upstream)[0]
+
+
+@each_operator()
+@each_layout
+@pytest.mark.parametrize("shape", [(), (3, 5)], ids=str)
+def test_strided_values_and_upstream_gradients_act_as_contiguous(operator, layout, shape, device):
+    values, upstream = (random_values(rows, *shape, device=device) for rows in (6, 3))
+    operator.check_grouped(layout(values), INDEX)
+    assert_same(operator.grouped(layout(values), INDEX), operator.grouped(values, INDEX))
+    assert_same(
+        derivative(operator, layout(values), layout(upstream)),
+        derivative(operator, values, upstream),
+    )
+
+
+@each_operator()
+@each_expansion
+def test_expanded_values_and_upstream_gradients_act_as_contiguous(operator, stored, device):
+    values = random_values(*stored, device=device).expand(6, 3, 5)
+    operator.check_grouped(values, INDEX)
+    upstream = values[:3]
+    assert_same(
+        derivative(operator, values, upstream),
+        derivative(operator, values.contiguous(), upstream.contiguous()),
+    )
+
+
+@each_operator()
+def test_overlapping_rows(operator, device):
+    operator.check_grouped(random_values(10, device=device).unfold(0, 5, 1), INDEX)
+
+
+@each_operator()
+def test_lazily_negated_view(operator, device):
+    values = torch.randn(6, 2, dtype=torch.complex128).to(device).conj().imag
+    assert values.is_neg()
+    operator.check_grouped(values, INDEX)
+
+
+@each_operator(KEYED)
+@each_layout
+def test_strided_keys_and_gradient_blocks(operator, layout, device):
+    operator.check_keyed(map_block(random_block(shape=(2, 3), device=device), layout, layout), [1])
+
+
+@each_operator(KEYED)
+@pytest.mark.parametrize("kept", [(slice(1),), (..., slice(1))], ids=["rows", "columns"])
+def test_expanded_keys_and_gradient_blocks(operator, kept, device):
+    def expanded(tensor):
+        return tensor[kept].expand_as(tensor)
+
+    operator.check_keyed(map_block(random_block(device=device), expanded, expanded), [1])
+
+
+@each_operator(["by_index", "by_offsets"])
+@each_layout
+def test_strided_index_and_offsets(operator, layout, device):
+    values = random_values(6, 2, device=device)
+    index = torch.tensor([0, 0, 1, 1, 1, 1], device=device)
+    given = offsets_of(index, 2) if operator.name == "by_offsets" else index
+    assert_same(operator.unchecked(values, layout(given)), operator.grouped(values, index))
+
+
+@each_operator(["by_index"])
+def test_expanded_index(operator, device):
+    operator.check_grouped(
+        random_values(6, device=device), torch.tensor(1, device=device).expand(6)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.large
+@each_sum(["by_key", "by_offsets"])
+def test_input_above_two_to_the_31_elements(operator, device):
+    rows, width = 2**15 + 8, 2**16
+    values = torch.zeros(rows, width, dtype=torch.bfloat16, device=device)
+    # The last eight rows lie past element 2**31.
+    values[0], values[-2], values[-1], values[-1, -1] = 1, 2, 4, 8
+    index = torch.arange(rows, device=device)
+    index = index % 2 if operator.name == "by_key" else (index == rows - 1).long()
+
+    result = operator.grouped(values.requires_grad_(), index)
+    assert_same(result, torch.stack([values[0] + values[-2], values[-1]]))
+
+    upstream = random_values(2, width, dtype=values.dtype, device=device)
+    (derivative,) = torch.autograd.grad(result, values, upstream)
+    for part in (slice(16), slice(-16, None)):
+        assert_same(derivative[part], upstream[index[part]])
+
+
+@pytest.mark.slow
+@pytest.mark.large
+@each_sum(["by_index"])
+def test_output_above_two_to_the_31_elements(operator, device):
+    groups = 2**15 + 8
+    values = random_values(2, 2**16, dtype=torch.float16, device=device)
+    result = operator.grouped(values, [groups - 1, 0], groups, empty=3)
+    assert_same(result[[-1, 0]], values)
+    assert [bound.item() for bound in result[1:-1].aminmax()] == [3, 3]

@@ -1,0 +1,50 @@
+"""SOAP descriptors with position and strain gradients, against stored results."""
+
+import numpy as np
+import pytest
+import torch
+from reference import Block
+from support import MULTI_COLUMN, REDUCE_ALIASES, assert_block_close, call_reduce, each_operator
+
+
+def read_block(arrays, prefix, device):
+    def read(name):
+        return torch.from_numpy(arrays[prefix + name]).to(device)
+
+    names = [name for name in ("positions_grad", "cell_grad") if name in arrays]
+    return Block(
+        read("values"),
+        read("keys"),
+        [read(name) for name in names],
+        [read(f"{name}_keys") for name in names],
+    )
+
+
+def stored_reductions(data_dir, op, device):
+    """Each block of each file, with kept columns and the result for them."""
+    cases = []
+    for path in sorted((data_dir / "blocks").glob("*.npz")):
+        with np.load(path) as arrays:
+            block = read_block(arrays, "", device)
+            for kept in sorted({n.split(".")[1] for n in arrays if n.startswith(f"{op}.")}):
+                columns = [int(column) for column in kept.split("_")[1:]]
+                cases.append((block, columns, read_block(arrays, f"{op}.{kept}.", "cpu")))
+    return cases
+
+
+@each_operator(MULTI_COLUMN)
+def test_every_stored_reduction_matches(operator, data_dir, device):
+    cases = stored_reductions(data_dir, operator.op, device)
+    if not cases and operator.op != "sum":
+        pytest.skip(f"the data holds no results for {operator.op}")
+    assert cases
+    for block, columns, expected in cases:
+        assert_block_close(operator.keyed(block, columns), expected)
+
+
+@pytest.mark.parametrize("alias", REDUCE_ALIASES)
+def test_every_stored_sum_by_one_column_matches(alias, data_dir, device):
+    cases = [case for case in stored_reductions(data_dir, "sum", device) if len(case[1]) == 1]
+    assert cases
+    for block, (column,), expected in cases:
+        assert_block_close(call_reduce(REDUCE_ALIASES[alias], block, column), expected)
