@@ -133,6 +133,7 @@ def test_compiled_code_still_checks_the_index(backend):
 
 
 @each_operator(KEYED)
+@pytest.mark.slow
 def test_exported_keyed_reduction(operator, device):
     # torch cannot save a call that returns nested lists, but it can save the call's parts.
     decompose = operator.name == "reduce"

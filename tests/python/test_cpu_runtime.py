@@ -85,6 +85,7 @@ def test_python_threads_may_reduce_at_the_same_time():
     assert_same(results, [operator.grouped(*problem) for problem in problems])
 
 
+@pytest.mark.slow
 def test_baseline_instruction_set_gives_right_results():
     source = """
         import reference, torch

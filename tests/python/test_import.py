@@ -1,9 +1,11 @@
 """Importing the package under another torch, and without a compiler."""
 
+import pytest
 import torch
 from support import run_python
 
 
+@pytest.mark.slow
 def test_another_torch_names_both_versions_and_the_rebuild_command():
     source = """
         import torch
