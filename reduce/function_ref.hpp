@@ -10,6 +10,7 @@ template <class Signature> class FunctionRef;
 template <class Result, class... Args> class FunctionRef<Result(Args...)> {
 public:
     template <class Callable>
+    // NOLINTNEXTLINE(misc-explicit-constructor): callers pass lambdas
     KEYREDUCE_INLINE FunctionRef(const Callable& callable)
         : callable_(&callable), call_([](const void* target, Args... args) -> Result {
               return (*static_cast<const Callable*>(target))(args...);

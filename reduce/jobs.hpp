@@ -3,6 +3,7 @@
 // What a back end can be asked to do, with the types erased. Outputs are dense.
 
 #include <cstdint>
+#include <variant>
 
 #include "reduce/mapping.hpp"
 #include "reduce/types.hpp"
@@ -36,5 +37,7 @@ struct BroadcastJob {
     Input reduced;
     void* out = nullptr;
 };
+
+using Job = std::variant<ReduceJob, BroadcastJob>;
 
 } // namespace keyreduce::detail

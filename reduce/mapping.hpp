@@ -9,8 +9,7 @@ namespace keyreduce::detail {
 /// Which rows form which group, in CSR form. A view: it owns nothing.
 ///
 /// Group `g` consists of the *entries* `offsets[g]` to `offsets[g + 1]`, and entry `e` stands for
-/// row `order[e]`. Within a group, rows ascend. Kernels require a mapping that their back end has
-/// validated.
+/// row `order[e]`. Within a group, rows ascend.
 struct Mapping {
     std::int64_t rows = 0;
     std::int64_t groups = 0;

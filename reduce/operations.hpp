@@ -28,7 +28,7 @@ template <class Stored> KEYREDUCE_INLINE Output<Stored> output_of(const ReduceJo
     return output;
 }
 
-template <class Engine> void run(const Engine& engine, const ReduceJob& job) {
+template <class Engine> void run_one(const Engine& engine, const ReduceJob& job) {
     with_type(job.type, [&]<class T>() {
         // Unsigned lanes wrap around where signed ones would be undefined.
         using Lane = std::conditional_t<std::is_integral_v<T>, std::uint64_t, Arithmetic<T>>;
@@ -39,7 +39,7 @@ template <class Engine> void run(const Engine& engine, const ReduceJob& job) {
     });
 }
 
-template <class Engine> void run(const Engine& engine, const BroadcastJob& job) {
+template <class Engine> void run_one(const Engine& engine, const BroadcastJob& job) {
     const auto copy = [&]<class Bits>(Bits) {
         engine.map(job.mapping, job.width, load_from<Bits, Bits, Per::group>(job.reduced),
                    Rows<Bits>{static_cast<Bits*>(job.out), job.width});
@@ -54,6 +54,10 @@ template <class Engine> void run(const Engine& engine, const BroadcastJob& job) 
     default:
         return copy(std::uint64_t{});
     }
+}
+
+template <class Engine> void run(const Engine& engine, const Job& job) {
+    std::visit([&](const auto& chosen) { run_one(engine, chosen); }, job);
 }
 
 } // namespace keyreduce::detail

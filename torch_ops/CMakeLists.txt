@@ -18,8 +18,6 @@ target_include_directories(keyreduce PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SO
 target_compile_features(keyreduce PUBLIC cxx_std_20)
 target_link_libraries(keyreduce PUBLIC keyreduce::torch PRIVATE keyreduce_engine)
 
-# These files mostly parse the same torch headers, which takes far longer than their own code.
-option(KEYREDUCE_UNITY "Compile torch_ops/ in two pieces instead of file by file" ON)
 set_target_properties(keyreduce PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 8)
 
 if(KEYREDUCE_PYTHON)

@@ -34,12 +34,8 @@ public:
     virtual void check_offsets(const at::Tensor& offsets, std::int64_t rows,
                                std::string_view label) const = 0;
 
-    /// Requires dense int64 `indices` to lie in `[0, bound)`.
-    virtual void check_indices(const at::Tensor& indices, std::int64_t bound,
-                               std::string_view label) const = 0;
-
-    virtual void run(const ReduceJob& job) const = 0;
-    virtual void run(const BroadcastJob& job) const = 0;
+    /// Requires a mapping with valid offsets, and checks the other indices that it reads.
+    virtual void run(const Job& job, at::Device device) const = 0;
 };
 
 const Backend& cpu_backend();

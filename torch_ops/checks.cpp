@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include <ATen/core/Formatting.h>
+
 namespace keyreduce::detail {
 namespace {
 

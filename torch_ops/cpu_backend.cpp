@@ -1,4 +1,4 @@
-#include <vector>
+#include <stdexcept>
 
 #include <ATen/Dispatch.h>
 #include <ATen/EmptyTensor.h>
@@ -68,7 +68,7 @@ public:
 
     Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) const override {
         return AT_DISPATCH_INDEX_TYPES(keys.scalar_type(), "keyreduce", [&] {
-            std::vector<cpu::Column<index_t>> kept;
+            c10::SmallVector<cpu::Column<index_t>> kept;
             for (const std::int64_t column : columns) {
                 kept.push_back(column_of<index_t>(keys, column));
             }
@@ -86,7 +86,7 @@ public:
                                  threads())) {
                 throw_outside(gradient_keys.select(1, 0), inverse.numel(), label);
             }
-            std::vector<cpu::Column<index_t>> columns{{out.data(), 1}};
+            c10::SmallVector<cpu::Column<index_t>> columns{{out.data(), 1}};
             for (std::int64_t column = 1; column < gradient_keys.size(1); ++column) {
                 columns.push_back(column_of<index_t>(gradient_keys, column));
             }
@@ -116,15 +116,15 @@ public:
         }
     }
 
-    void check_indices(const at::Tensor& indices, std::int64_t bound,
-                       std::string_view label) const override {
-        if (cpu::find_outside(span_of(indices), bound, threads())) {
-            throw_outside(indices, bound, label);
+    void run(const Job& job, at::Device /*device*/) const override {
+        try {
+            cpu::kernels().run(job, threads());
+        } catch (const std::out_of_range& error) {
+            TORCH_CHECK_INDEX(false, "keyreduce.Plan: the plan is damaged: ", error.what());
+        } catch (const std::invalid_argument& error) {
+            TORCH_CHECK_VALUE(false, error.what());
         }
     }
-
-    void run(const ReduceJob& job) const override { cpu::kernels().reduce(job, threads()); }
-    void run(const BroadcastJob& job) const override { cpu::kernels().broadcast(job, threads()); }
 };
 
 } // namespace

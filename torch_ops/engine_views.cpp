@@ -31,7 +31,7 @@ Matrix::Matrix(const at::Tensor& tensor) : tensor_(tensor) {
     }
 }
 
-CheckedMapping::CheckedMapping(const MappingTensors& tensors, Reads reads, const at::Tensor& data,
+CheckedMapping::CheckedMapping(const MappingTensors& tensors, const at::Tensor& data,
                                const Backend& backend) {
     TORCH_CHECK_VALUE(tensors.well_formed() && tensors.offsets.device() == data.device(),
                       "keyreduce: a mapping must be int64 offsets, order and inverse on ",
@@ -41,15 +41,9 @@ CheckedMapping::CheckedMapping(const MappingTensors& tensors, Reads reads, const
     view_ = {dense_.order.size(0), dense_.offsets.size(0) - 1,
              dense_.offsets.const_data_ptr<std::int64_t>()};
     backend.check_offsets(dense_.offsets, view_.rows, "keyreduce.Plan: the stored offsets");
-    if (dense_.compact()) {
-        return;
-    }
-    view_.order = dense_.order.const_data_ptr<std::int64_t>();
-    view_.inverse = dense_.inverse.const_data_ptr<std::int64_t>();
-    if (reads == Reads::order) {
-        backend.check_indices(dense_.order, view_.rows, "keyreduce.Plan: the stored row order");
-    } else {
-        backend.check_indices(dense_.inverse, view_.groups, "keyreduce.Plan: the stored inverse");
+    if (!dense_.compact()) {
+        view_.order = dense_.order.const_data_ptr<std::int64_t>();
+        view_.inverse = dense_.inverse.const_data_ptr<std::int64_t>();
     }
 }
 

@@ -30,12 +30,8 @@ private:
 /// A mapping that is safe to hand to the engine.
 class CheckedMapping {
 public:
-    /// Which of the two per-row parts the engine is going to read.
-    enum class Reads : std::uint8_t { order, inverse };
-
     /// Throws unless `tensors` are a mapping on the device of `data`.
-    CheckedMapping(const MappingTensors& tensors, Reads reads, const at::Tensor& data,
-                   const Backend& backend);
+    CheckedMapping(const MappingTensors& tensors, const at::Tensor& data, const Backend& backend);
 
     const Mapping& view() const { return view_; }
 

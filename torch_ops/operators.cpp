@@ -44,15 +44,17 @@ by_key_operator(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRe
             std::move(result.gradient_keys)};
 }
 
+/// The dispatcher reads no keys from a `Tensor[]?`, so a batch of gradient blocks alone would not
+/// reach vmap's key. With this key, which is on throughout `torch.func`, every call goes inside.
+constexpr auto function_transforms = c10::DispatchKey::FuncTorchDynamicLayerFrontMode;
+
 Plan plan_of(at::TensorList tensors) { return Plan::from_tensors(tensors.vec()); }
 
 template <class Function>
 void define_composite(torch::Library& library, const std::string& schema, Function function) {
     library.def(schema.c_str(), function, {at::Tag::pt2_compliant_tag});
-    // Without this, vmap would not look inside.
-    library.impl(
-        schema.substr(0, schema.find('(')).c_str(),
-        torch::dispatch(c10::DispatchKey::FuncTorchBatchedDecomposition, Function(function)));
+    library.impl(schema.substr(0, schema.find('(')).c_str(),
+                 torch::dispatch(function_transforms, Function(function)));
 }
 
 void define_reduce(torch::Library& library) {

@@ -34,8 +34,7 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
     check_op(op, argument.function);
     const c10::DeviceGuard guard(values.device());
     const Backend& backend = backend_for(values);
-    const CheckedMapping mapping({offsets, order, inverse}, CheckedMapping::Reads::order, values,
-                                 backend);
+    const CheckedMapping mapping({offsets, order, inverse}, values, backend);
     check_row_count(values, argument, mapping.view().rows, "the mapping");
 
     const at::ScalarType type = values.is_floating_point() ? values.scalar_type() : at::kLong;
@@ -48,7 +47,8 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                           .type = engine_type(values.scalar_type()),
                           .values = matrix.input(),
                           .out = out.mutable_data_ptr(),
-                          .empty = &empty_element});
+                          .empty = &empty_element},
+                out.device());
     return out;
 }
 
@@ -58,8 +58,7 @@ at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const
     check_rows(reduced, argument);
     const c10::DeviceGuard guard(reduced.device());
     const Backend& backend = backend_for(reduced);
-    const CheckedMapping mapping({offsets, order, inverse}, CheckedMapping::Reads::inverse, reduced,
-                                 backend);
+    const CheckedMapping mapping({offsets, order, inverse}, reduced, backend);
     check_row_count(reduced, argument, mapping.view().groups, "the groups");
 
     at::Tensor out = backend.allocate(with_rows(reduced, mapping.view().rows), reduced.options());
@@ -71,7 +70,8 @@ at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const
                              .width = matrix.width() * words,
                              .element_bytes = static_cast<int>(bytes),
                              .reduced = {matrix.input().data, matrix.input().stride * words},
-                             .out = out.mutable_data_ptr()});
+                             .out = out.mutable_data_ptr()},
+                out.device());
     return out;
 }
 

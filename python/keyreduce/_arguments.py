@@ -3,8 +3,9 @@
 TorchScript checks types itself and skips these. All other checks are in C++.
 """
 
+from collections.abc import Callable
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 
@@ -15,6 +16,7 @@ else:
     Device = torch.device
 
 _INTEGER = (int, torch.SymInt, Integral)
+_NUMBER = (int, float, torch.SymInt, torch.SymFloat, Real)
 
 
 def _is_integer(value: Any) -> bool:
@@ -24,33 +26,49 @@ def _is_integer(value: Any) -> bool:
 
 
 def _is_list_of(kind: Any, value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and all(isinstance(item, kind) for item in value)
+    if not isinstance(value, (list, tuple)):
+        return False
+    for item in value:  # A loop is several times faster than all() on the short lists here.
+        if not isinstance(item, kind):
+            return False
+    return True
 
 
-def _expected(name: str, value: Any) -> str | None:
-    """Say what the argument of this name must be, if `value` is not that."""
-    if name == "op":
-        return None if isinstance(value, str) else "a string"
-    if name == "num_groups":
-        return None if _is_integer(value) else "an integer"
-    if name == "empty":
-        is_number = isinstance(value, (int, float, torch.SymInt, torch.SymFloat, Real))
-        return None if is_number else "a real number"
-    if name == "columns":
-        fits = isinstance(value, _INTEGER) or _is_list_of(_INTEGER, value)
-        return None if fits else "an integer or a list of integers"
-    if name in ("gradients", "gradient_keys", "tensors"):
-        fits = (value is None and name != "tensors") or _is_list_of(torch.Tensor, value)
-        return None if fits else "a list of tensors"
-    return None if isinstance(value, torch.Tensor) else "a tensor"
+_OPTIONAL_TENSORS = ("a list of tensors", lambda x: x is None or _is_list_of(torch.Tensor, x))
+_TENSOR = ("a tensor", torch.is_tensor)
+# What the argument of each name must be. Any other name stands for a tensor.
+_EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "op": ("a string", lambda x: isinstance(x, str)),
+    "num_groups": ("an integer", _is_integer),
+    "empty": ("a real number", lambda x: isinstance(x, _NUMBER)),
+    "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
+    "columns": (
+        "an integer or a list of integers",
+        lambda x: _is_list_of(_INTEGER, x) or isinstance(x, _INTEGER),
+    ),
+    "tensors": ("a list of tensors", lambda x: _is_list_of(torch.Tensor, x)),
+    "gradients": _OPTIONAL_TENSORS,
+    "gradient_keys": _OPTIONAL_TENSORS,
+}
 
 
 def check_types(function: str, arguments: dict[str, Any]) -> None:
-    """Raise `TypeError` for the first argument whose type does not fit its name."""
+    """Raise for the first argument whose type does not fit its name, or which exceeds int64."""
     for name, value in arguments.items():
-        expected = _expected(name, value)
-        if expected is not None:
+        expected, fits = _EXPECTED.get(name, _TENSOR)
+        if not fits(value):
             got = type(value).__name__
             if isinstance(value, (list, tuple)):
                 got += f" of {', '.join(sorted({type(item).__name__ for item in value}))}"
             raise TypeError(f"keyreduce.{function}: {name} must be {expected}, got {got}")
+        if name in ("columns", "num_groups", "empty") and not torch.compiler.is_compiling():
+            for item in value if isinstance(value, (list, tuple)) else [value]:
+                if isinstance(item, int) and not -(2**63) <= item < 2**63:
+                    raise ValueError(f"keyreduce.{function}: {name} must fit in int64, got {item}")
+
+
+def as_scalar(number: Any) -> int | float:
+    """Turn a number of NumPy or the like into one that the dispatcher takes."""
+    if isinstance(number, (int, float, torch.SymInt, torch.SymFloat)):
+        return cast("int | float", number)
+    return int(number) if isinstance(number, Integral) else float(number)

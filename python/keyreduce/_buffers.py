@@ -32,7 +32,7 @@ class Buffers(torch.nn.Module):
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
-        saved = []
+        saved: list[Tensor] = []
         while isinstance(tensor := state_dict.get(f"{prefix}{len(saved)}"), Tensor):
             saved.append(tensor)
         # A shorter list stays an error: it cannot be told from a file that lost its end.

@@ -45,6 +45,8 @@ class Plan:
 
     def to(self, device: Device) -> "Plan":
         """Give the same plan on `device`."""
+        if not torch.jit.is_scripting():
+            check_types("Plan.to", {"device": device})
         # TorchScript cannot compile a class that calls its own static methods.
         return Plan(torch.empty(0), 0, None, [tensor.to(device) for tensor in self._tensors])
 

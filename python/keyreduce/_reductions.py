@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._arguments import check_types
+from ._arguments import as_scalar, check_types
 
 
 def as_columns(columns: int | list[int]) -> list[int]:
@@ -67,6 +67,7 @@ def by_index(
             "by_index",
             {"values": values, "index": index, "num_groups": num_groups, "op": op, "empty": empty},
         )
+        empty = as_scalar(empty)
     result: Tensor = torch.ops.reduce.by_index(values, index, num_groups, op, empty=empty)
     return result
 
@@ -79,5 +80,6 @@ def by_offsets(values: Tensor, offsets: Tensor, op: str = "sum", empty: int | fl
     """
     if not torch.jit.is_scripting():
         check_types("by_offsets", {"values": values, "offsets": offsets, "op": op, "empty": empty})
+        empty = as_scalar(empty)
     result: Tensor = torch.ops.reduce.by_offsets(values, offsets, op, empty=empty)
     return result

@@ -14,8 +14,8 @@ template <class BucketOf> class CountingSort {
 public:
     /// Counts. A chunk gets no fewer items than half its counters, which bounds their memory.
     CountingSort(std::int64_t size, std::int64_t buckets, int threads, BucketOf bucket_of)
-        : chunks_(size, threads, std::max(Chunks::default_grain, buckets / 2)), buckets_(buckets),
-          bucket_of_(bucket_of), next_(chunks_.count()) {
+        : chunks_(size, threads, std::max(Chunks::default_grain, buckets / 2)), size_(size),
+          buckets_(buckets), bucket_of_(bucket_of), next_(chunks_.count()) {
         chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
             next_[chunk].resize(buckets);
             std::int64_t* const counts = next_[chunk].data();
@@ -39,21 +39,28 @@ public:
         }
     }
 
-    /// Calls `move(item, bucket, position)` for each item, in parallel.
-    template <class Move> void scatter(Move move) {
+    /// Sets the position of each item in `out` to `value_of(item, bucket)`, in parallel.
+    template <class T, class ValueOf> void scatter(T* out, ValueOf value_of) {
         chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
             std::int64_t* const next = next_[chunk].data();
             const BucketOf bucket_of = bucket_of_;
-            const Move local_move = move;
+            const ValueOf value = value_of;
+            // A store that misses the cache holds up those behind it, where a prefetch does not.
+            const std::int64_t ahead = 16;
+            const std::int64_t prefetched = size_ < Chunks::default_grain ? 0 : end - ahead;
             for (std::int64_t item = begin; item < end; ++item) {
+                if (item < prefetched) {
+                    __builtin_prefetch(out + next[bucket_of(item + ahead)], 1);
+                }
                 const auto bucket = bucket_of(item);
-                local_move(item, bucket, next[bucket]++);
+                out[next[bucket]++] = value(item, bucket);
             }
         });
     }
 
 private:
     Chunks chunks_;
+    std::int64_t size_;
     std::int64_t buckets_;
     BucketOf bucket_of_;
     /// Per chunk and bucket: first a count, then the position of the next item.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <compare>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -11,6 +10,7 @@
 
 #include "reduce/cpu/counting_sort.hpp"
 #include "reduce/cpu/key_codes.hpp"
+#include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/runs.hpp"
 
@@ -33,30 +33,56 @@ struct Links {
 
 std::uint64_t* as_unsigned(std::int64_t* data) { return reinterpret_cast<std::uint64_t*>(data); }
 
+int bits_of(std::int64_t count) {
+    return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count)));
+}
+
 bool is_outside(std::int64_t index, std::int64_t bound) {
     return static_cast<std::uint64_t>(index) >= static_cast<std::uint64_t>(bound);
 }
 
 template <class Key>
-std::strong_ordering compare_rows(std::span<const Column<Key>> columns, std::int64_t a,
-                                  std::int64_t b) {
+Step step_between(std::span<const Column<Key>> columns, std::int64_t before, std::int64_t row) {
     for (const Column<Key>& column : columns) {
-        if (column[a] != column[b]) {
-            return column[a] <=> column[b];
+        if (column[before] != column[row]) {
+            return Step::between(column[before], column[row]);
         }
     }
-    return std::strong_ordering::equal;
+    return {};
+}
+
+/// Has a bit set unless the `Runs::stretch` keys from `row` on all equal the one before them.
+template <class Key> Key changes_from(Column<Key> column, std::int64_t row, std::int64_t rows) {
+    constexpr std::int64_t ahead = 512;
+    const Key* const later =
+        column.data + (lesser(row + ahead, rows - Runs::stretch) * column.stride);
+    Key changes = 0;
+    for (std::int64_t i = 0; i < Runs::stretch; ++i) {
+        if (i % 4 == 0) {
+            prefetch_line(later + (i * column.stride));
+        }
+        changes |= column[row + i] ^ column[row - 1];
+    }
+    return changes;
 }
 
 template <class Key> Runs runs_of(const KeyTable<Key>& table, int threads) {
+    const auto flat = [table](std::int64_t row) {
+        return std::ranges::all_of(table.columns, [&](Column<Key> column) {
+            return changes_from(column, row, table.rows) == 0;
+        });
+    };
     if (table.columns.size() == 1) {
-        return {table.rows, threads, [column = table.columns.front()](std::int64_t row) {
-                    return column[row] <=> column[row - 1];
-                }};
+        return {table.rows, threads,
+                [column = table.columns.front()](std::int64_t row) {
+                    return Step::between(column[row - 1], column[row]);
+                },
+                flat};
     }
-    return {table.rows, threads, [columns = table.columns](std::int64_t row) {
-                return compare_rows(columns, row, row - 1);
-            }};
+    return {
+        table.rows, threads,
+        [columns = table.columns](std::int64_t row) { return step_between(columns, row - 1, row); },
+        flat};
 }
 
 Mapping offsets_of(const Runs& runs, std::int64_t rows, const GroupingOptions& options) {
@@ -111,10 +137,10 @@ Mapping group_by_counting(const KeyCodes<Key>& codes, std::int64_t rows,
     std::copy_n(links.order, groups, offsets);
     offsets[groups] = rows;
 
-    sort.scatter([links, group = group_of.get()](std::int64_t row, std::int64_t bucket,
-                                                 std::int64_t position) {
-        links.order[position] = row;
-        links.inverse[row] = group[bucket];
+    sort.scatter(links.order, [inverse = links.inverse,
+                               group = group_of.get()](std::int64_t row, std::int64_t bucket) {
+        inverse[row] = group[bucket];
+        return row;
     });
     return linked({rows, groups, offsets}, links);
 }
@@ -129,8 +155,7 @@ void radix_sort(std::uint64_t*& items, std::uint64_t*& spare, std::int64_t size,
             size, static_cast<std::int64_t>(mask + 1), threads,
             [from = items, shift, mask](std::int64_t i) { return (from[i] >> shift) & mask; });
         sort.place([](std::int64_t, std::int64_t, std::int64_t) {});
-        sort.scatter([from = items, to = spare](std::int64_t i, std::uint64_t,
-                                                std::int64_t position) { to[position] = from[i]; });
+        sort.scatter(spare, [from = items](std::int64_t i, std::uint64_t) { return from[i]; });
         std::swap(items, spare);
     }
 }
@@ -141,7 +166,7 @@ template <class Key>
 Mapping group_by_radix(const KeyTable<Key>& table, const KeyCodes<Key>& codes,
                        const GroupingOptions& options) {
     const Links links(table.rows, options);
-    const int row_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(table.rows)));
+    const int row_bits = bits_of(table.rows);
     const int word_bits = 64 - row_bits;
     const auto row_of = [row_bits](std::uint64_t item) {
         return static_cast<std::int64_t>(item & ((std::uint64_t{1} << row_bits) - 1));
@@ -168,10 +193,10 @@ Mapping group_by_radix(const KeyTable<Key>& table, const KeyCodes<Key>& codes,
     const Runs runs(
         table.rows, options.threads,
         [=, whole = codes.bits() <= word_bits, columns = table.columns](std::int64_t i) {
-            const auto top = (items[i] >> row_bits) <=> (items[i - 1] >> row_bits);
-            return whole || std::is_neq(top)
+            const Step top = Step::between(items[i - 1] >> row_bits, items[i] >> row_bits);
+            return whole || top.differs
                        ? top
-                       : compare_rows(columns, row_of(items[i]), row_of(items[i - 1]));
+                       : step_between(columns, row_of(items[i - 1]), row_of(items[i]));
         });
     // Two passes, because the items may lie where the inverse goes.
     chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
@@ -192,9 +217,25 @@ Mapping group_keys(const KeyTable<Key>& table, const GroupingOptions& options) {
                         [](std::int64_t, std::int64_t run) { return run; });
     }
     const KeyCodes<Key> codes(table, options.threads);
-    const auto row_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(table.rows)));
-    return codes.bits() <= row_bits ? group_by_counting(codes, table.rows, options)
-                                    : group_by_radix(table, codes, options);
+    if (codes.bits() <= bits_of(table.rows)) {
+        return group_by_counting(codes, table.rows, options);
+    }
+    // Gradient keys are mostly sorted by all but their last column, and those few runs need far
+    // fewer bits than the columns do.
+    if (const std::size_t count = table.columns.size();
+        count > 2 && std::in_range<Key>(table.rows)) {
+        const Runs runs =
+            runs_of<Key>({table.rows, table.columns.first(count - 1)}, options.threads);
+        if (runs.ascending()) {
+            const auto run_of = std::make_unique_for_overwrite<Key[]>(table.rows);
+            runs.each_item([out = run_of.get()](std::int64_t row, std::int64_t run) {
+                out[row] = static_cast<Key>(run);
+            });
+            const Column<Key> columns[] = {{run_of.get(), 1}, table.columns.back()};
+            return group_keys<Key>({table.rows, columns}, options);
+        }
+    }
+    return group_by_radix(table, codes, options);
 }
 
 template <class Key>
@@ -241,15 +282,15 @@ std::optional<Mapping> group_index(Column<Key> index, std::int64_t rows, std::in
     sort.place(
         [&](std::int64_t group, std::int64_t begin, std::int64_t) { offsets[group] = begin; });
     offsets[groups] = rows;
-    sort.scatter([links](std::int64_t row, std::int64_t, std::int64_t position) {
-        links.order[position] = row;
-    });
+    sort.scatter(links.order, [](std::int64_t row, std::int64_t) { return row; });
     return linked(mapping, links);
 }
 
 template <class Key>
 void gather_keys(const KeyTable<Key>& table, const Mapping& mapping, Key* out, int threads) {
-    Chunks(mapping.groups, threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+    // Each group is likely to miss the cache, so few are enough for a thread.
+    const Chunks chunks(mapping.groups, threads, /*grain=*/2048);
+    chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
         Key* next = out + (begin * std::ssize(table.columns));
         for (std::int64_t group = begin; group < end; ++group) {
             const std::int64_t row = mapping.row(mapping.offsets[group]);

@@ -8,11 +8,11 @@
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 namespace {
 
-template <class Job> void run_job(const Job& job, int threads) { run(Engine{threads}, job); }
+void run_job(const Job& job, int threads) { run(Engine{threads}, job); }
 
 } // namespace
 
 extern const Kernels table;
-constinit const Kernels table{KEYREDUCE_ISA_NAME, run_job<ReduceJob>, run_job<BroadcastJob>};
+constinit const Kernels table{KEYREDUCE_ISA_NAME, run_job};
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

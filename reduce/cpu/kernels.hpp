@@ -6,12 +6,12 @@
 
 namespace keyreduce::detail::cpu {
 
-/// The jobs, compiled for one instruction set. Each takes the number of threads to use, on which
-/// its result does not depend.
+/// The jobs, compiled for one instruction set.
 struct Kernels {
     const char* name;
-    void (*reduce)(const ReduceJob&, int threads);
-    void (*broadcast)(const BroadcastJob&, int threads);
+    /// The result does not depend on `threads`. The mapping's offsets must be valid; an entry of
+    /// its order or inverse that is out of range throws `std::out_of_range`.
+    void (*run)(const Job& job, int threads);
 };
 
 /// The instruction sets of this build that this processor runs, the widest last.

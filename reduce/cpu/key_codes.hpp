@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <limits>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -16,7 +16,9 @@ namespace keyreduce::detail::cpu {
 /// that its range needs. The number can be longer than 64 bits, so it is read a word at a time.
 template <class Key> class KeyCodes {
 public:
+    /// Requires at least one row.
     KeyCodes(const KeyTable<Key>& table, int threads) {
+        fields_.reserve(table.columns.size());
         const Chunks chunks(table.rows, threads);
         for (auto column = table.columns.rbegin(); column != table.columns.rend(); ++column) {
             const auto [least, most] = range_of(*column, chunks);
@@ -66,19 +68,24 @@ private:
     static std::uint64_t unsigned_of(std::int64_t key) { return static_cast<std::uint64_t>(key); }
 
     static std::pair<Key, Key> range_of(Column<Key> column, const Chunks& chunks) {
-        std::vector<Key> least(chunks.count());
-        std::vector<Key> most(chunks.count());
-        chunks.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
-            Key low = std::numeric_limits<Key>::max();
-            Key high = std::numeric_limits<Key>::min();
-            for (std::int64_t row = begin; row < end; ++row) {
-                low = std::min(low, column[row]);
-                high = std::max(high, column[row]);
+        std::pair range{column[0], column[0]};
+        std::mutex mutex;
+        chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+            // From both ends at once, which halves the chains of dependent comparisons.
+            Key low[2] = {column[begin], column[begin]};
+            Key high[2] = {column[begin], column[begin]};
+            for (std::int64_t last = end - 1; begin <= last; ++begin, --last) {
+                const Key keys[2] = {column[begin], column[last]};
+                for (int side = 0; side < 2; ++side) {
+                    low[side] = lesser(low[side], keys[side]);
+                    high[side] = greater(high[side], keys[side]);
+                }
             }
-            least[chunk] = low;
-            most[chunk] = high;
+            const std::scoped_lock lock(mutex);
+            range = {std::min({range.first, low[0], low[1]}),
+                     std::max({range.second, high[0], high[1]})};
         });
-        return {*std::ranges::min_element(least), *std::ranges::max_element(most)};
+        return range;
     }
 
     std::vector<Field> fields_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <vector>
 
 #ifndef _OPENMP
 #error "keyreduce needs OpenMP: without it every kernel would silently run on one thread"
@@ -17,13 +18,29 @@ void parallel_tasks(std::int64_t tasks, int threads, FunctionRef<void(std::int64
         }
         return;
     }
+    // Each thread starts on a range of its own, and then helps with the others. That keeps threads
+    // far apart, which matters when two that first touch one huge page would both clear it.
+    struct alignas(64) Share {
+        std::atomic<std::int64_t> taken = 0;
+    };
+    std::vector<Share> shares(threads);
     std::atomic_flag failed;
     std::exception_ptr error;
     // The team keeps its size even for few tasks: libgomp ends the threads that a team leaves out.
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-    for (std::int64_t task = 0; task < tasks; ++task) {
+#pragma omp parallel for schedule(static, 1) num_threads(threads)
+    for (int thread = 0; thread < threads; ++thread) {
         try {
-            body(task);
+            for (int turn = 0; turn < threads; ++turn) {
+                const int share = (thread + turn) % threads;
+                const std::int64_t begin = tasks * share / threads;
+                const std::int64_t size = (tasks * (share + 1) / threads) - begin;
+                std::atomic<std::int64_t>& taken = shares[share].taken;
+                while (taken < size) {
+                    if (const std::int64_t next = taken++; next < size) {
+                        body(begin + next);
+                    }
+                }
+            }
         } catch (...) {
             if (!failed.test_and_set()) {
                 error = std::current_exception();

@@ -6,7 +6,7 @@
 
 namespace keyreduce::detail::cpu {
 
-/// Runs `body(task)` for each task on a team of `threads`, which take the next task as they become
+/// Runs `body(task)` for each task on a team of `threads`, which take further tasks as they become
 /// free. A single task runs on the calling thread. If bodies throw, one exception is rethrown.
 void parallel_tasks(std::int64_t tasks, int threads, FunctionRef<void(std::int64_t)> body);
 

@@ -6,9 +6,11 @@
 #include <cstdint>
 
 #include "reduce/combiners.hpp"
+#include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
 #include "reduce/cpu/schedule.hpp"
 #include "reduce/cpu/tiles.hpp"
+#include "reduce/cpu/validation.hpp"
 #include "reduce/mapping.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
@@ -21,14 +23,7 @@ template <class Tile, class Combiner, class Loader, class Output> class ReduceLo
 public:
     KEYREDUCE_INLINE ReduceLoop(const Mapping& mapping, const Loader& loader, const Output& output,
                                 const ReduceTask& task)
-        : mapping_(mapping), loader_(loader), output_(output), task_(task) {
-        if (task.columns.size() > Tile::columns) {
-            // Each row of a block is then a stream of its own, and a core follows only a few.
-            const bool wide = task.columns.size() * sizeof(Value) > 1024;
-            block_rows_ = wide ? 8 : 16;
-            prefetch_rows_ = block_rows_;
-        }
-    }
+        : mapping_(mapping), loader_(loader), output_(output), task_(task) {}
 
     KEYREDUCE_INLINE void run() const {
         Carries carries[divide_up(max_task_columns, Tile::columns) * Tile::packs];
@@ -38,7 +33,7 @@ public:
                                       : Range{mapping_.offsets[group], mapping_.offsets[group + 1]};
             if (entries.size() == 0) {
                 fill_empty(group);
-            } else if (entries.size() <= block_rows_ && task_.carries == nullptr) {
+            } else if (entries.size() <= block_rows() && task_.carries == nullptr) {
                 reduce_short(group, entries);
             } else {
                 reduce_long(group, entries, carries);
@@ -52,14 +47,22 @@ private:
     using Values = Pack<Value, Tile::lanes>;
     using Carries = Pack<Carry, Tile::lanes>;
 
+    /// How many rows a core can stream at once.
+    static constexpr std::int64_t streams = 8;
+
     struct Block {
         Values packs[Tile::packs];
     };
 
-    /// Only the largest tile can need a second turn.
-    KEYREDUCE_INLINE std::int64_t tiles() const {
-        return Tile::packs < 4 ? 1 : divide_up(task_.columns.size(), Tile::columns);
+    KEYREDUCE_INLINE std::int64_t tiles() const { return Tile::count(task_.columns.size()); }
+
+    /// Where a row takes several tiles, each row of a block is a stream of its own.
+    KEYREDUCE_INLINE std::int64_t block_rows() const {
+        return tiles() > 1 ? streams : max_block_rows;
     }
+
+    /// How many entries ahead to prefetch: streams fetch the same tile of the next block.
+    KEYREDUCE_INLINE std::int64_t distance() const { return tiles() > 1 ? streams : 3 * streams; }
 
     KEYREDUCE_INLINE Tile tile(std::int64_t index) const {
         return Tile(task_.columns.begin + (index * Tile::columns), task_.columns.end);
@@ -74,7 +77,7 @@ private:
     KEYREDUCE_INLINE void reduce_short(std::int64_t group, Range entries) const {
         for (std::int64_t index = 0; index < tiles(); ++index) {
             const Tile at = tile(index);
-            const Block block = combine_block(group, entries, at);
+            const Block block = combine_block(group, entries, index);
             for (int pack = 0; pack < Tile::packs; ++pack) {
                 output_.store(group, at.column[pack], block.packs[pack], entries.size());
             }
@@ -85,10 +88,10 @@ private:
         for (std::int64_t slot = 0; slot < tiles() * Tile::packs; ++slot) {
             carries[slot] = Carries::all(Combiner::template identity<Carry>);
         }
-        for (std::int64_t begin = entries.begin; begin < entries.end; begin += block_rows_) {
-            const Range rows{begin, lesser(begin + block_rows_, entries.end)};
+        for (std::int64_t begin = entries.begin; begin < entries.end; begin += block_rows()) {
+            const Range rows{begin, lesser(begin + block_rows(), entries.end)};
             for (std::int64_t index = 0; index < tiles(); ++index) {
-                const Block block = combine_block(group, rows, tile(index));
+                const Block block = combine_block(group, rows, index);
                 for (int pack = 0; pack < Tile::packs; ++pack) {
                     Carries& carry = carries[(index * Tile::packs) + pack];
                     carry = Combiner::combine(carry, block.packs[pack].template as<Carry>());
@@ -109,7 +112,16 @@ private:
         }
     }
 
-    KEYREDUCE_INLINE Block combine_block(std::int64_t group, Range entries, const Tile& at) const {
+    KEYREDUCE_INLINE Block combine_block(std::int64_t group, Range entries,
+                                         std::int64_t index) const {
+        // Narrow rows in order share their cache lines, and need no help.
+        const bool scattered = Tile::columns * sizeof(Value) >= 32 || mapping_.order != nullptr;
+        return scattered && task_.prefetch ? combine_rows<true>(group, entries, tile(index))
+                                           : combine_rows<false>(group, entries, tile(index));
+    }
+
+    template <bool ahead>
+    KEYREDUCE_INLINE Block combine_rows(std::int64_t group, Range entries, const Tile& at) const {
         Block block = identity();
         std::int64_t entry = entries.begin;
         if constexpr (Tile::columns == 1) {
@@ -117,10 +129,10 @@ private:
             if (entries.size() >= 8) {
                 Block others[3] = {block, block, block};
                 for (; entry + 4 <= entries.end; entry += 4) {
-                    take(block, group, entry, at);
-                    take(others[0], group, entry + 1, at);
-                    take(others[1], group, entry + 2, at);
-                    take(others[2], group, entry + 3, at);
+                    take<ahead>(block, group, entry, at);
+                    take<ahead>(others[0], group, entry + 1, at);
+                    take<ahead>(others[1], group, entry + 2, at);
+                    take<ahead>(others[2], group, entry + 3, at);
                 }
                 block.packs[0] =
                     Combiner::combine(Combiner::combine(block.packs[0], others[0].packs[0]),
@@ -128,9 +140,15 @@ private:
             }
         }
         for (; entry < entries.end; ++entry) {
-            take(block, group, entry, at);
+            take<ahead>(block, group, entry, at);
         }
         return block;
+    }
+
+    KEYREDUCE_INLINE auto cursor_at(std::int64_t group, std::int64_t entry) const {
+        return loader_.at(mapping_.order != nullptr ? checked(mapping_.order[entry], mapping_.rows)
+                                                    : entry,
+                          group);
     }
 
     KEYREDUCE_INLINE static Block identity() {
@@ -141,12 +159,13 @@ private:
         return block;
     }
 
+    template <bool ahead>
     KEYREDUCE_INLINE void take(Block& block, std::int64_t group, std::int64_t entry,
                                const Tile& at) const {
-        if (Tile::columns * sizeof(Value) >= 32 || mapping_.order != nullptr) {
-            prefetch(group, lesser(entry + prefetch_rows_, mapping_.rows - 1), at);
+        if constexpr (ahead) {
+            prefetch(group, lesser(entry + distance(), mapping_.rows - 1), at);
         }
-        const auto cursor = loader_.at(mapping_.row(entry), group);
+        const auto cursor = cursor_at(group, entry);
         for (int pack = 0; pack < Tile::packs; ++pack) {
             const auto loaded = loader_.template load<Values>(cursor, at.column[pack]);
             block.packs[pack] = Combiner::combine(block.packs[pack], loaded);
@@ -154,16 +173,16 @@ private:
     }
 
     KEYREDUCE_INLINE void prefetch(std::int64_t group, std::int64_t entry, const Tile& at) const {
-        const auto cursor = loader_.at(mapping_.row(entry), group);
+        const auto cursor = cursor_at(group, entry);
         constexpr int lane_bytes = sizeof(*loader_.address(cursor, 0));
         constexpr int packs_per_line = greater(1, 64 / (Tile::lanes * lane_bytes));
         for (int pack = 0; pack < Tile::packs; pack += packs_per_line) {
-            __builtin_prefetch(loader_.address(cursor, at.column[pack]), 0, 2);
+            prefetch_line(loader_.address(cursor, at.column[pack]));
         }
         if constexpr (Tile::columns > 1) {
             // A row that starts within a cache line reaches into one more.
             const std::int64_t last = at.column[Tile::packs - 1] + Tile::lanes - 1;
-            __builtin_prefetch(loader_.address(cursor, last), 0, 2);
+            prefetch_line(loader_.address(cursor, last));
         }
     }
 
@@ -172,8 +191,6 @@ private:
     Loader loader_;
     Output output_;
     ReduceTask task_;
-    std::int64_t block_rows_ = max_block_rows;
-    std::int64_t prefetch_rows_ = 16;
 };
 
 /// Combines the pieces of a long group in order, and stores the result.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <compare>
 #include <cstdint>
 #include <numeric>
 #include <vector>
@@ -12,32 +11,55 @@
 
 namespace keyreduce::detail::cpu {
 
+/// How an item compares with the one before it. Flags, so that a scan needs no branch.
+struct Step {
+    bool differs = false;
+    bool descends = false;
+
+    template <class T> static Step between(T before, T item) {
+        return {item != before, item < before};
+    }
+};
+
 /// The runs of equal items in an ascending sequence, at one bit per item.
 class Runs {
 public:
-    /// `compare(i)` orders item `i` against item `i - 1`. The scan stops soon after a descent.
-    template <class Compare>
-    Runs(std::int64_t size, int threads, Compare compare)
+    /// How many items the scan tries to pass over at once.
+    static constexpr std::int64_t stretch = 16;
+
+    struct NeverFlat {
+        bool operator()(std::int64_t /*item*/) const { return false; }
+    };
+
+    /// `compare(i)` gives the step to item `i` from item `i - 1`. `flat(i)` is a short cut: it may
+    /// say that the `stretch` items from `i` on all equal item `i - 1`. The scan stops soon after a
+    /// descent.
+    template <class Compare, class Flat = NeverFlat>
+    Runs(std::int64_t size, int threads, Compare compare, Flat flat = {})
         : size_(size), chunks_(size, threads), starts_(divide_up(size, word_bits)),
           before_(chunks_.count() + 1) {
         chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
-            const Compare order_at = compare;
-            std::int64_t count = begin == 0 ? 1 : 0;
-            for (; begin < end && ascending_.load(std::memory_order_relaxed); begin += word_bits) {
-                std::uint64_t word = begin == 0 ? 1 : 0;
-                const std::int64_t stop = std::min(begin + word_bits, end);
-                for (std::int64_t i = std::max<std::int64_t>(begin, 1); i < stop; ++i) {
-                    const std::strong_ordering order = order_at(i);
-                    if (std::is_neq(order)) [[unlikely]] {
-                        if (std::is_lt(order)) {
-                            ascending_ = false;
-                            return;
-                        }
-                        word |= std::uint64_t{1} << (i - begin);
-                        ++count;
-                    }
+            const Compare step_to = compare;
+            const Flat is_flat = flat;
+            std::uint64_t* const starts = starts_.data();
+            std::int64_t count = 0;
+            for (; begin < end && ascending_.load(std::memory_order_relaxed); begin += stretch) {
+                const std::int64_t stop = std::min(begin + stretch, end);
+                if (begin > 0 && stop - begin == stretch && is_flat(begin)) {
+                    continue;
                 }
-                starts_[begin / word_bits] = word;
+                std::uint64_t word = 0;
+                bool descends = false;
+                for (std::int64_t i = stop - 1; i >= begin; --i) {
+                    const Step step = i == 0 ? Step{.differs = true} : step_to(i);
+                    word = (2 * word) + std::uint64_t{step.differs};
+                    count += std::int64_t{step.differs};
+                    descends |= step.descends;
+                }
+                if (descends) {
+                    ascending_ = false;
+                }
+                starts[begin / word_bits] |= word << (begin % word_bits);
             }
             before_[chunk + 1] = count;
         });

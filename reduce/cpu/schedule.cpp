@@ -13,7 +13,11 @@ namespace {
 /// Enough tasks to balance a large machine, and few enough to bound the carries of the pieces.
 constexpr std::int64_t max_tasks = 256;
 /// A task of fewer elements does not repay its scheduling.
-constexpr std::int64_t min_task_elements = 32768;
+constexpr std::int64_t min_task_elements = 16384;
+/// An input of up to this many elements is likely to be in the cores' own caches.
+constexpr std::int64_t cached_elements = 1 << 17;
+/// The columns of a tile, where a row is cut as finely as it may be.
+constexpr std::int64_t fine_columns = 1024;
 /// The fixed cost of visiting a row, in elements.
 constexpr std::int64_t row_overhead = 4;
 
@@ -28,8 +32,10 @@ Range share(std::int64_t size, std::int64_t count, std::int64_t index) {
 /// The columns, cut into tiles of similar size that start on multiples of 64 columns.
 class Tiles {
 public:
-    explicit Tiles(std::int64_t width)
-        : width_(width), count_(divide_up(width, max_task_columns)) {}
+    /// As near to `wanted` tiles as their least and greatest size allow.
+    explicit Tiles(std::int64_t width, std::int64_t wanted = INT64_MAX)
+        : width_(width), count_(std::clamp(wanted, divide_up(width, max_task_columns),
+                                           divide_up(width, fine_columns))) {}
 
     std::int64_t count() const { return count_; }
 
@@ -113,9 +119,12 @@ void schedule_reduce(const Mapping& mapping, std::int64_t width, int carry_bytes
     if (mapping.groups == 0 || width == 0) {
         return;
     }
-    const Tiles tiles(width);
     const std::int64_t cost = mapping.rows + mapping.groups;
-    const Partition work = partition(mapping, divide_up(cost, row_ranges(cost, width, tiles)));
+    const Partition work =
+        partition(mapping, divide_up(cost, row_ranges(cost, width, Tiles(width))));
+    // Memory is fastest in long runs, so rows are cut only as far as the threads need it.
+    const Tiles tiles(width,
+                      divide_up<std::int64_t>(8 * std::int64_t{threads}, std::ssize(work.spans)));
     const auto scratch = std::make_unique_for_overwrite<std::byte[]>(
         static_cast<std::size_t>(work.pieces * width * carry_bytes));
     const auto carries = [&](std::int64_t piece, Range columns) {
@@ -126,7 +135,8 @@ void schedule_reduce(const Mapping& mapping, std::int64_t width, int carry_bytes
         const Span& span = work.spans[task / tiles.count()];
         const Range columns = tiles[task % tiles.count()];
         reduce({span.groups, span.entries, columns,
-                span.piece < 0 ? nullptr : carries(span.piece, columns)});
+                span.piece < 0 ? nullptr : carries(span.piece, columns),
+                mapping.rows > cached_elements / width});
     });
     const int merging_threads = work.pieces * width < min_task_elements ? 1 : threads;
     parallel_tasks(std::ssize(work.long_groups) * tiles.count(), merging_threads,
@@ -142,8 +152,7 @@ void schedule_map(std::int64_t rows, std::int64_t width, int threads,
     if (rows == 0 || width == 0) {
         return;
     }
-    // Whole rows where there are enough of them: two threads that first touch one huge page
-    // would both clear it.
+    // Whole rows where there are enough of them, so that each task writes one range of memory.
     const Tiles tiles(width);
     const std::int64_t tasks = row_ranges(rows, width, tiles) * tiles.count();
     if (rows >= tasks) {

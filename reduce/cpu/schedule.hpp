@@ -1,7 +1,7 @@
 #pragma once
 
-// How the work of an engine is cut into tasks. The cuts depend on the mapping and the width alone,
-// never on the thread count, so neither does the order of floating-point operations.
+// How the work of an engine is cut into tasks. The cuts between rows depend on the mapping and the
+// width alone, never on the thread count, so neither does the order of floating-point operations.
 
 #include <cstdint>
 
@@ -10,8 +10,8 @@
 
 namespace keyreduce::detail::cpu {
 
-/// The most columns that one task covers: their carries stay in the first-level cache.
-inline constexpr std::int64_t max_task_columns = 1024;
+/// The most columns that one task covers. Their carries lie on the stack.
+inline constexpr std::int64_t max_task_columns = 8192;
 
 /// A half-open range.
 struct Range {
@@ -28,6 +28,8 @@ struct ReduceTask {
     Range columns;
     /// For a piece: room for its carries, one per column of the task. Otherwise null.
     void* carries;
+    /// Whether the input is too large for the caches. Prefetching what they hold only costs time.
+    bool prefetch;
 };
 
 /// The carries that the pieces of one long group left, to be combined in order and stored.

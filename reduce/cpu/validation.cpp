@@ -1,6 +1,8 @@
 #include "reduce/cpu/validation.hpp"
 
 #include <atomic>
+#include <stdexcept>
+#include <string>
 
 #include "reduce/cpu/parallel.hpp"
 
@@ -14,34 +16,13 @@ std::uint64_t violation(std::int64_t value, std::int64_t most) {
     return bits | (static_cast<std::uint64_t>(most) - bits);
 }
 
-template <class Violation>
-std::optional<std::int64_t> find_first(std::int64_t size, int threads, Violation violation_at) {
-    const auto is_set = [](std::uint64_t flags) { return (flags >> 63U) != 0; };
-    std::atomic<bool> found = false;
-    Chunks(size, threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
-        std::uint64_t flags = 0;
-        for (std::int64_t i = begin; i < end; ++i) {
-            flags |= violation_at(i);
-        }
-        if (is_set(flags)) {
-            found = true;
-        }
-    });
-    for (std::int64_t i = 0; found && i < size; ++i) {
-        if (is_set(violation_at(i))) {
-            return i;
-        }
-    }
-    return std::nullopt;
-}
+bool is_violation(std::uint64_t flags) { return (flags >> 63U) != 0; }
 
 } // namespace
 
-std::optional<std::int64_t> find_outside(std::span<const std::int64_t> indices, std::int64_t bound,
-                                         int threads) {
-    return find_first(std::ssize(indices), threads, [data = indices.data(), bound](std::int64_t i) {
-        return violation(data[i], bound - 1);
-    });
+void throw_out_of_range(std::int64_t index, std::int64_t bound) {
+    throw std::out_of_range("a stored index must lie in [0, " + std::to_string(bound) + "), got " +
+                            std::to_string(index));
 }
 
 std::optional<std::int64_t> find_bad_offset(std::span<const std::int64_t> offsets,
@@ -50,11 +31,23 @@ std::optional<std::int64_t> find_bad_offset(std::span<const std::int64_t> offset
         return 0;
     }
     const std::int64_t groups = std::ssize(offsets) - 1;
-    const auto group = find_first(groups, threads, [data = offsets.data(), rows](std::int64_t i) {
-        return violation(data[i + 1], rows) | violation(data[i], data[i + 1]);
+    const auto end_of = [data = offsets.data(), rows](std::int64_t group) {
+        return violation(data[group + 1], rows) | violation(data[group], data[group + 1]);
+    };
+    std::atomic<bool> found = false;
+    Chunks(groups, threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        std::uint64_t flags = 0;
+        for (std::int64_t group = begin; group < end; ++group) {
+            flags |= end_of(group);
+        }
+        if (is_violation(flags)) {
+            found = true;
+        }
     });
-    if (group) {
-        return *group + 1;
+    for (std::int64_t group = 0; found && group < groups; ++group) {
+        if (is_violation(end_of(group))) {
+            return group + 1;
+        }
     }
     return offsets.back() == rows ? std::nullopt : std::optional(groups);
 }
