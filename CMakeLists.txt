@@ -6,6 +6,8 @@ project(keyreduce VERSION ${version} LANGUAGES CXX)
 
 option(KEYREDUCE_TESTS "Build the C++ tests" OFF)
 option(KEYREDUCE_PYTHON "Install the Python package around the library" OFF)
+# Parsing torch's headers takes far longer than compiling our own code.
+option(KEYREDUCE_UNITY "Compile several files at a time where they share large headers" ON)
 option(KEYREDUCE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -1,0 +1,31 @@
+#include <keyreduce/buffers.hpp>
+#include <keyreduce/keyreduce.hpp>
+
+#include "tests/api/support.hpp"
+
+namespace keyreduce::testing {
+
+TEST_CASE("a plan groups once, and reduces and broadcasts") {
+    const Plan plan(longs({9, 4, 9}), {0}, {longs({2, 0})});
+    CHECK(plan.keys().equal(longs({4, 9}).view({2, 1})));
+    CHECK(plan.gradient_keys().at(0).equal(longs({1}).view({1, 1})));
+    CHECK(plan.counts().equal(longs({1, 2})));
+    CHECK(plan.inverse().equal(longs({1, 0, 1})));
+    const PlanResult result = plan.reduce(doubles({1, 2, 4}), "sum", {doubles({8, 16})});
+    CHECK(result.values.equal(doubles({2, 5})));
+    CHECK(result.gradients.at(0).equal(doubles({24})));
+    CHECK(plan.broadcast(result.values).equal(doubles({5, 2, 5})));
+}
+
+TEST_CASE("a plan comes back from a module's buffers") {
+    const Buffers buffers(Plan(longs({1, 1, 3}), {0}).to(at::kCPU).tensors());
+    const Plan plan = Plan::from_tensors(buffers.forward());
+    CHECK(plan.reduce(doubles({1, 2, 4})).values.equal(doubles({3, 4})));
+    CHECK(plan.inverse().equal(longs({0, 0, 1})));
+}
+
+TEST_CASE("a list that is no plan is refused") {
+    CHECK_THROWS_AS(Plan::from_tensors({longs({1})}), c10::ValueError);
+}
+
+} // namespace keyreduce::testing

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "reduce/jobs.hpp"
+
+namespace keyreduce::detail::testing {
+
+using Integers = std::vector<std::int64_t>;
+
+/// One way to run jobs on host memory.
+struct TestEngine {
+    std::string name;
+    std::function<void(const Job&)> run;
+};
+
+/// The engines that this test program checks.
+std::vector<TestEngine> engines();
+
+/// A mapping that is built naively from the group of each row.
+struct OwnedMapping {
+    Integers offsets;
+    Integers order;
+    Integers inverse;
+
+    OwnedMapping(Integers index, std::int64_t groups)
+        : offsets(groups + 1), order(index.size()), inverse(std::move(index)) {
+        for (const std::int64_t group : inverse) {
+            ++offsets[group + 1];
+        }
+        std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::stable_sort(order, {}, [&](std::int64_t row) { return inverse[row]; });
+    }
+
+    /// Compact if the rows are sorted.
+    Mapping view() const {
+        const bool sorted = std::ranges::is_sorted(inverse);
+        return {std::ssize(order), std::ssize(offsets) - 1, offsets.data(),
+                sorted ? nullptr : order.data(), sorted ? nullptr : inverse.data()};
+    }
+};
+
+class Random {
+public:
+    explicit Random(std::uint64_t seed) : engine_(seed) {}
+
+    std::int64_t between(std::int64_t least, std::int64_t most) {
+        return std::uniform_int_distribution(least, most)(engine_);
+    }
+
+    template <class T = std::int64_t>
+    std::vector<T> many(std::int64_t count, std::int64_t least, std::int64_t most) {
+        std::vector<T> result(count);
+        std::ranges::generate(result, [&] { return static_cast<T>(between(least, most)); });
+        return result;
+    }
+
+private:
+    std::mt19937_64 engine_;
+};
+
+/// Runs a reduction of dense rows.
+template <class Out, class In>
+std::vector<Out> reduced(const TestEngine& engine, const Mapping& mapping, Type type,
+                         const std::vector<In>& values, std::int64_t width, Out empty = {}) {
+    std::vector<Out> out(mapping.groups * width);
+    engine.run(ReduceJob{.mapping = mapping,
+                         .width = width,
+                         .type = type,
+                         .values = {values.data(), width},
+                         .out = out.data(),
+                         .empty = &empty});
+    return out;
+}
+
+} // namespace keyreduce::detail::testing
