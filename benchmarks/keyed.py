@@ -1,0 +1,147 @@
+"""The keyed reductions on the CPU, each beside its peers and the memory limit."""
+
+import argparse
+import importlib.util
+import platform
+from collections.abc import Callable
+
+import contenders as who
+import metatensor_peer
+import torch
+import workloads
+from measure import extra_bytes, race
+from report import OURS, Target, compare, verdict
+from workloads import Workload
+
+
+def _forward(title: str, load: Workload, targets: list[Target], seconds: float) -> None:
+    contenders = {
+        OURS: who.ours(load),
+        "torch": who.by_hand(load),
+        "torch_scatter": who.torch_scatter(load),
+        "metatensor": metatensor_peer.sum_over_atoms(load) if load.gradients else [],
+    }
+    compare(f"{title}, forward", contenders, targets, seconds, {"limit": who.limit(load)})
+
+
+def _backward(title: str, load: Workload, targets: list[Target], seconds: float) -> None:
+    contenders = {
+        OURS: who.with_backward(who.ours, load),
+        "torch": who.with_backward(who.by_hand, load),
+    }
+    compare(f"{title}, with backward", contenders, targets, seconds)
+
+
+def wide(scale: float, seconds: float) -> None:
+    load = workloads.wide(scale)
+    _forward("wide", load, [Target("limit", at_most=1.2)], seconds)
+    _backward("wide", load, [Target("torch", at_least=3)], seconds)
+
+
+def energies(scale: float, seconds: float) -> None:
+    _forward("energies", workloads.energies(scale), [Target("torch", at_least=4)], seconds)
+
+
+def soap(scale: float, seconds: float) -> None:
+    load = workloads.soap(scale)
+    _forward(
+        "soap", load, [Target("limit", at_most=1.5), Target("metatensor", at_least=5)], seconds
+    )
+    _backward("soap", load, [Target("torch", at_least=3)], seconds)
+
+
+def md_step(scale: float, seconds: float) -> None:
+    targets = [Target("torch", at_least=4), Target("metatensor", at_least=20)]
+    _forward("md-step", workloads.md_step(scale), targets, seconds)
+
+
+def messages(scale: float, seconds: float) -> None:
+    load = workloads.messages(scale)
+    _forward("messages", load, [Target("torch", at_least=4)], seconds)
+    contenders = {OURS: who.planned(load), "embedding_bag": who.embedding_bag(load)}
+    compare("messages, with a plan", contenders, [Target("embedding_bag", at_least=1)], seconds)
+
+
+def balance(scale: float, seconds: float) -> None:
+    """Show that a second thread helps, whatever the sizes of the groups."""
+    print("balance: ms with a plan on 1 and 2 threads; by_key and torch on 2")
+
+    def on_one_thread(call: who.Reducer) -> Callable[[], None]:
+        def run() -> None:
+            threads = torch.get_num_threads()
+            torch.set_num_threads(1)
+            call()
+            torch.set_num_threads(threads)
+
+        return run
+
+    for shape in ("huge", "tiny", "giant"):
+        for width in (1, 3, 100, 7000):
+            load = workloads.shaped(shape, width, round(32_000_000 * scale))
+            plan = who.planned(load)
+            one, two, whole, peer = race(
+                {
+                    "one": [on_one_thread(plan[0])],
+                    "two": plan,
+                    "whole": who.ours(load),
+                    "torch": who.by_hand(load),
+                },
+                seconds / 10,
+            ).values()
+            print(
+                f"  {shape:<6} width {width:<5}{one:7.1f}{two:7.1f}  ({one / two:.2f}x)"
+                f"{whole:8.1f}{peer:8.1f}  ({peer / whole:.1f}x)",
+                flush=True,
+            )
+
+
+def scaling(scale: float, seconds: float) -> None:
+    """Time ten times the rows, and measure the memory beyond inputs and outputs."""
+    print("scaling: ms at the usual size and at ten times the rows; extra memory at the latter")
+    for make in (
+        workloads.wide,
+        workloads.energies,
+        workloads.soap,
+        workloads.md_step,
+        workloads.messages,
+    ):
+        small, large = make(scale), make(10 * scale)
+        usual, tenfold = race({"1": who.ours(small), "10": who.ours(large)}, seconds).values()
+        extra = extra_bytes(who.ours(large)[0])
+        print(
+            f"  {make.__name__:<10}{usual:9.2f}{tenfold:9.2f}  {tenfold / usual:5.1f}x; "
+            f"target <= 12x: {verdict(tenfold <= 12 * usual):<6}"
+            f"{extra / 1e6:8.1f} MB, {extra / large.rows:.1f} bytes a row",
+            flush=True,
+        )
+        del small, large
+
+
+SUITES = {
+    suite.__name__.replace("_", "-"): suite
+    for suite in (wide, energies, soap, md_step, messages, balance, scaling)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=4, help="per comparison, at least")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suites {sorted(unknown)}; choose from {', '.join(SUITES)}")
+
+    torch.set_num_threads(options.threads)
+    print(f"torch {torch.__version__}, {options.threads} threads, {platform.machine()}")
+    if importlib.util.find_spec("torch_scatter") is None:
+        print("torch_scatter is not installed, and is left out")
+    for name in options.suites or SUITES:
+        torch.manual_seed(options.seed)
+        SUITES[name](options.scale, options.seconds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""metatensor's own reduction as a contender."""
+
+from typing import Any
+
+import metatensor
+import metatensor.operations
+import numpy as np
+import torch
+from contenders import Reducer
+from torch import Tensor
+from workloads import Workload
+
+GRADIENTS = {"positions": ["sample", "system", "atom"], "strain": ["sample"]}
+
+
+def _block(data: Tensor, keys: Tensor, names: list[str]) -> Any:
+    return metatensor.TensorBlock(
+        data,
+        metatensor.Labels(names, keys.numpy()),
+        [metatensor.Labels.range(f"xyz_{axis}", 3) for axis in range(data.dim() - 2)],
+        metatensor.Labels.range("property", data.shape[-1]),
+    )
+
+
+def as_block(load: Workload) -> Any:
+    """Wrap a workload of descriptors in a TensorBlock, without copying its values."""
+    block = _block(load.values, load.keys, ["system", "atom"])
+    for (name, names), data, keys in zip(
+        GRADIENTS.items(), load.gradients, load.gradient_keys, strict=True
+    ):
+        block.add_gradient(name, _block(data, keys, names))
+    return block
+
+
+def unpacked(block: Any) -> list[Tensor]:
+    """Give a reduced TensorBlock in the form that contenders return."""
+    parts = [block, *(block.gradient(name) for name in GRADIENTS)]
+    keys = [torch.from_numpy(np.array(part.samples.values)) for part in parts]
+    return [part.values for part in parts] + keys
+
+
+def sum_over_atoms(load: Workload) -> list[Reducer]:
+    """`sum_over_samples_block`, on a block that is built beforehand."""
+    block = as_block(load)
+    return [lambda: unpacked(metatensor.operations.sum_over_samples_block(block, "atom"))]

@@ -1,0 +1,63 @@
+"""Runs a comparison, and prints it beside its targets."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from contenders import Reducer
+from measure import Contenders, race
+
+OURS = "keyreduce"
+
+
+class Target(NamedTuple):
+    """A bound on our time as a multiple of a peer's, or on our speed as a multiple of its."""
+
+    peer: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+
+def _check_answers(title: str, contenders: Mapping[str, Sequence[Reducer]]) -> None:
+    expected = contenders[OURS][0]()
+    for name, calls in contenders.items():
+        for call in calls if name != OURS else []:
+            for got, want in zip(call(), expected, strict=True):
+                # The peers add float32 one row at a time, and drift in long groups.
+                tolerance = 2e-3 if want.is_floating_point() else 0
+                if not torch.allclose(
+                    got.to(want.dtype), want, rtol=tolerance, atol=tolerance / 100
+                ):
+                    raise SystemExit(f"{title}: {name} and {OURS} give different answers")
+
+
+def verdict(met: bool) -> str:
+    """Name the outcome of a target."""
+    return "met" if met else "MISSED"
+
+
+def compare(
+    title: str,
+    contenders: Mapping[str, Sequence[Reducer]],
+    targets: Sequence[Target],
+    seconds: float,
+    references: Contenders | None = None,
+) -> None:
+    """Check that the contenders agree, then time them together with the `references`."""
+    _check_answers(title, contenders)
+    everyone = {**contenders, **(references or {})}
+    times = race({name: calls for name, calls in everyone.items() if calls}, seconds)
+    ours = times.pop(OURS)
+    print(f"{title}\n  {OURS:<14}{ours:10.3f} ms")
+    by_peer = {target.peer: target for target in targets}
+    for name, time in times.items():
+        target = by_peer.get(name, Target(name))
+        if name in (references or {}):
+            ratio = f"we take {ours / time:.2f}x its time"
+        else:
+            ratio = f"we are {time / ours:.2f}x as fast"
+        if target.at_most is not None:
+            ratio += f"; target <= {target.at_most}x: {verdict(ours / time <= target.at_most)}"
+        if target.at_least is not None:
+            ratio += f"; target >= {target.at_least}x: {verdict(time / ours >= target.at_least)}"
+        print(f"  {name:<14}{time:10.3f} ms   {ratio}", flush=True)
