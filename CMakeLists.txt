@@ -31,6 +31,7 @@ target_compile_options(keyreduce_options INTERFACE
 
 include(cmake/Libtorch.cmake)
 include(cmake/InstructionSets.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(reduce)
 add_subdirectory(torch_ops)

@@ -45,12 +45,12 @@ message(STATUS "Building against libtorch ${KEYREDUCE_TORCH_VERSION} at ${torch_
 # conda keeps the libraries in the environment's lib/, four folders above the package.
 function(keyreduce_torch_library result name)
   find_library(found ${name} PATHS "${torch_root}/lib" "${torch_root}/../../.."
-    NO_DEFAULT_PATH NO_CACHE REQUIRED)
+    NO_DEFAULT_PATH NO_CACHE ${ARGN})
   set(${result} "${found}" PARENT_SCOPE)
 endfunction()
 
-keyreduce_torch_library(torch_cpu_library torch_cpu)
-keyreduce_torch_library(c10_library c10)
+keyreduce_torch_library(torch_cpu_library torch_cpu REQUIRED)
+keyreduce_torch_library(c10_library c10 REQUIRED)
 add_library(keyreduce::torch INTERFACE IMPORTED)
 target_include_directories(keyreduce::torch INTERFACE
   "${torch_root}/include" "${torch_root}/include/torch/csrc/api/include")

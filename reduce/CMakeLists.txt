@@ -9,3 +9,14 @@ target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduc
 target_compile_definitions(keyreduce_engine PRIVATE
   $<$<BOOL:${KEYREDUCE_X86_KERNELS}>:KEYREDUCE_X86_KERNELS>)
 keyreduce_add_per_isa(keyreduce_engine cpu/kernels.cpp)
+
+if(KEYREDUCE_WITH_CUDA)
+  add_library(keyreduce_cuda STATIC cuda/kernels.cu cuda/validation.cu)
+  target_link_libraries(keyreduce_cuda PUBLIC keyreduce_options)
+  # Without contraction, a message has the same bits in every kernel that recomputes it.
+  target_compile_options(keyreduce_cuda PRIVATE -std=c++20 --fmad=false -UNDEBUG --threads=0
+    -Xptxas=--warn-on-spills "$<$<BOOL:${KEYREDUCE_WERROR}>:-Werror=all-warnings;-Xptxas=-Werror>")
+else()
+  add_custom_target(keyreduce_cuda
+    COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA back end to compile")
+endif()

@@ -3,7 +3,7 @@
 // A combiner tells an engine how to merge two partial results. It has
 //
 //   Carry<Value>      the type in which blocks of at most `max_block_rows` rows are merged
-//   identity<Value>   the result of no rows
+//   identity<Value>() the result of no rows
 //   combine(a, b)     on packs of either type
 
 #include <cstdint>
@@ -21,7 +21,7 @@ struct Sum {
     template <class Value>
     using Carry = std::conditional_t<std::is_floating_point_v<Value>, double, Value>;
 
-    template <class Value> static constexpr Value identity = 0;
+    template <class Value> KEYREDUCE_INLINE static Value identity() { return 0; }
 
     template <class Pack> KEYREDUCE_INLINE static Pack combine(Pack a, Pack b) { return a + b; }
 };

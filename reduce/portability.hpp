@@ -10,6 +10,14 @@
 #define KEYREDUCE_INLINE inline __attribute__((always_inline))
 #endif
 
+/// Unrolls the next loop that many times on a GPU.
+#ifdef __CUDA_ARCH__
+#define KEYREDUCE_PRAGMA(text) _Pragma(#text)
+#define KEYREDUCE_UNROLL(count) KEYREDUCE_PRAGMA(unroll(count))
+#else
+#define KEYREDUCE_UNROLL(count)
+#endif
+
 namespace keyreduce::detail {
 
 template <class T> KEYREDUCE_INLINE constexpr T lesser(T a, T b) { return b < a ? b : a; }

@@ -1,5 +1,7 @@
-add_library(keyreduce SHARED
+# Everything but the choice of devices, so that the tests can link it to emulated ones.
+add_library(keyreduce_ops OBJECT
   backend.cpp
+  build_info.cpp
   checks.cpp
   cpu_backend.cpp
   derivatives.cpp
@@ -13,12 +15,27 @@ add_library(keyreduce SHARED
   primitives.cpp
   reductions.cpp
   segment_kernels.cpp)
+target_include_directories(keyreduce_ops PUBLIC include)
+target_compile_definitions(keyreduce_ops PRIVATE KEYREDUCE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_engine)
+
+add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL cuda_backend.cpp device_grouping.cpp)
+target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
+
+set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
+  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+
+add_library(keyreduce SHARED devices.cpp)
 add_library(keyreduce::keyreduce ALIAS keyreduce)
 target_include_directories(keyreduce PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(keyreduce PUBLIC cxx_std_20)
-target_link_libraries(keyreduce PUBLIC keyreduce::torch PRIVATE keyreduce_engine)
-
-set_target_properties(keyreduce PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+target_link_libraries(keyreduce PUBLIC keyreduce::torch PRIVATE keyreduce_ops)
+if(KEYREDUCE_WITH_CUDA)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  target_compile_definitions(keyreduce PRIVATE KEYREDUCE_CUDA_ARCHITECTURES="${architectures}")
+  target_include_directories(keyreduce SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(keyreduce PRIVATE keyreduce_cuda_backend keyreduce_cuda ${KEYREDUCE_C10_CUDA})
+endif()
 
 if(KEYREDUCE_PYTHON)
   set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")

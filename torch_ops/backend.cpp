@@ -2,12 +2,6 @@
 
 namespace keyreduce::detail {
 
-const Backend& backend_for(const at::Tensor& tensor) {
-    TORCH_CHECK_VALUE(tensor.is_cpu(), "keyreduce: tensors must be on the CPU, got one on ",
-                      tensor.device());
-    return cpu_backend();
-}
-
 void throw_outside(const at::Tensor& indices, std::int64_t bound, std::string_view label) {
     const at::Tensor wide = indices.to(at::kLong);
     const auto position =

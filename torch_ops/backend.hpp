@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
 
 #include "reduce/jobs.hpp"
 #include "torch_ops/mapping_tensors.hpp"
@@ -22,6 +23,10 @@ public:
     /// A dense tensor that is about to be written whole.
     virtual at::Tensor allocate(at::IntArrayRef shape, const at::TensorOptions& options) const = 0;
 
+    /// The bytes to which the start and the stride of input rows should be aligned, if their length
+    /// is. A back end whose order of additions depends on that asks for more than 1.
+    virtual std::int64_t row_alignment() const = 0;
+
     virtual Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) const = 0;
 
     virtual Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
@@ -39,9 +44,24 @@ public:
 };
 
 const Backend& cpu_backend();
+/// Only in a build with CUDA.
+const Backend& cuda_backend();
 
-/// The back end for the device of `tensor`. Throws if this build has none.
-const Backend& backend_for(const at::Tensor& tensor);
+/// Throws if this build has no back end for `device`.
+const Backend& backend_for(at::Device device);
+
+/// The back end of a device, which is the current one for as long as this lives.
+class OnDevice {
+public:
+    explicit OnDevice(at::Device device) : backend_(&backend_for(device)), guard_(device) {}
+
+    const Backend& operator*() const { return *backend_; }
+    const Backend* operator->() const { return backend_; }
+
+private:
+    const Backend* backend_;
+    c10::DeviceGuard guard_;
+};
 
 /// Throws the `IndexError` for the first of `indices` that is outside `[0, bound)`. There must be
 /// one.

@@ -66,6 +66,8 @@ public:
         return allocate_dense(shape, options.dtype().toScalarType());
     }
 
+    std::int64_t row_alignment() const override { return 1; }
+
     Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) const override {
         return AT_DISPATCH_INDEX_TYPES(keys.scalar_type(), "keyreduce", [&] {
             c10::SmallVector<cpu::Column<index_t>> kept;

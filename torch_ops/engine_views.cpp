@@ -26,8 +26,15 @@ Matrix::Matrix(const at::Tensor& tensor) : tensor_(tensor) {
         dense = dense && (tensor.size(dim) == 1 || tensor.stride(dim) == width_);
         width_ *= tensor.size(dim);
     }
-    if (!dense) {
-        tensor_ = backend_for(tensor).allocate(tensor.sizes(), tensor.options()).copy_(tensor);
+    const Backend& backend = backend_for(tensor.device());
+    const auto is_aligned = [&](std::int64_t elements) {
+        return elements * tensor.element_size() % backend.row_alignment() == 0;
+    };
+    const auto start = reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
+    const bool misaligned = is_aligned(width_) &&
+                            !(is_aligned(tensor.stride(0)) && start % backend.row_alignment() == 0);
+    if (!dense || misaligned) {
+        tensor_ = backend.allocate(tensor.sizes(), tensor.options()).copy_(tensor);
     }
 }
 

@@ -14,7 +14,8 @@ namespace keyreduce::detail {
 
 Type engine_type(at::ScalarType type);
 
-/// A tensor as a matrix with dense rows. It is copied only if its rows are not dense.
+/// A tensor as a matrix with dense rows. It is copied only if its rows are not dense, or not
+/// aligned as its back end asks.
 class Matrix {
 public:
     explicit Matrix(const at::Tensor& tensor);

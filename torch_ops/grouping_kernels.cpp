@@ -3,8 +3,6 @@
 #include <limits>
 #include <utility>
 
-#include <c10/core/DeviceGuard.h>
-
 #include "torch_ops/backend.hpp"
 #include "torch_ops/checks.hpp"
 #include "torch_ops/kernels.hpp"
@@ -21,9 +19,9 @@ GroupingTuple as_tuple(Grouping grouping) {
 
 GroupingTuple group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) {
     const at::Tensor table = as_key_table(keys, {"_group", "keys"});
-    const c10::DeviceGuard guard(table.device());
-    return as_tuple(backend_for(table).group(
-        table, as_columns(columns, {"_group", "columns"}, table), compact));
+    const OnDevice backend(table.device());
+    return as_tuple(
+        backend->group(table, as_columns(columns, {"_group", "columns"}, table), compact));
 }
 
 GroupingTuple group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
@@ -36,8 +34,8 @@ GroupingTuple group_gradient(const at::Tensor& gradient_keys, const at::Tensor& 
     constexpr std::int64_t int32_max = std::numeric_limits<std::int32_t>::max();
     TORCH_CHECK_TYPE(table.scalar_type() == at::kLong || groups.numel() <= int32_max, label,
                      " must be int64 to index ", groups.numel(), " rows, got int32");
-    const c10::DeviceGuard guard(table.device());
-    return as_tuple(backend_for(table).group_gradient(table, groups, compact, label));
+    const OnDevice backend(table.device());
+    return as_tuple(backend->group_gradient(table, groups, compact, label));
 }
 
 MappingTuple group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
@@ -48,18 +46,17 @@ MappingTuple group_index(const at::Tensor& index, c10::SymInt groups, bool compa
     const std::int64_t count = groups.expect_int();
     TORCH_CHECK_VALUE(count >= 0 && count <= max_groups, label,
                       " must have a num_groups from 0 to 2**48, got ", count);
-    const c10::DeviceGuard guard(vector.device());
-    auto [offsets, order, inverse] = backend_for(vector).group_index(vector, count, compact, label);
+    const OnDevice backend(vector.device());
+    auto [offsets, order, inverse] = backend->group_index(vector, count, compact, label);
     return {std::move(offsets), std::move(order), std::move(inverse)};
 }
 
 at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label) {
     const at::Tensor vector = as_index(offsets, {"_checked_offsets", "offsets"});
     TORCH_CHECK_VALUE(vector.numel() >= 1, label, " must start at 0, got an empty tensor");
-    const c10::DeviceGuard guard(vector.device());
-    const Backend& backend = backend_for(vector);
-    at::Tensor copy = backend.allocate(vector.sizes(), vector.options().dtype(at::kLong));
-    backend.check_offsets(copy.copy_(vector), rows.expect_int(), label);
+    const OnDevice backend(vector.device());
+    at::Tensor copy = backend->allocate(vector.sizes(), vector.options().dtype(at::kLong));
+    backend->check_offsets(copy.copy_(vector), rows.expect_int(), label);
     return copy;
 }
 

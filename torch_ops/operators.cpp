@@ -115,6 +115,11 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                      " -> Tensor",
                      by_offsets);
     define_plan(library);
+    library.def("_build_info() -> (str, str, str[], str, int)", [] {
+        const BuildInfo info = build_info();
+        return std::tuple(info.version, info.torch_version, info.cuda_architectures,
+                          info.cpu_instruction_set, info.threads);
+    });
 }
 
 // The namespace of the research prototype that this library replaces.

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include <ATen/Dispatch.h>
-#include <c10/core/DeviceGuard.h>
 
 #include "torch_ops/backend.hpp"
 #include "torch_ops/checks.hpp"
@@ -32,23 +31,22 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
     const Argument argument{"_segment_reduce", "values"};
     check_values(values, argument);
     check_op(op, argument.function);
-    const c10::DeviceGuard guard(values.device());
-    const Backend& backend = backend_for(values);
-    const CheckedMapping mapping({offsets, order, inverse}, values, backend);
+    const OnDevice backend(values.device());
+    const CheckedMapping mapping({offsets, order, inverse}, values, *backend);
     check_row_count(values, argument, mapping.view().rows, "the mapping");
 
     const at::ScalarType type = values.is_floating_point() ? values.scalar_type() : at::kLong;
     at::Tensor out =
-        backend.allocate(with_rows(values, mapping.view().groups), values.options().dtype(type));
+        backend->allocate(with_rows(values, mapping.view().groups), values.options().dtype(type));
     const Matrix matrix(values);
     const std::uint64_t empty_element = element_of(empty, type);
-    backend.run(ReduceJob{.mapping = mapping.view(),
-                          .width = matrix.width(),
-                          .type = engine_type(values.scalar_type()),
-                          .values = matrix.input(),
-                          .out = out.mutable_data_ptr(),
-                          .empty = &empty_element},
-                out.device());
+    backend->run(ReduceJob{.mapping = mapping.view(),
+                           .width = matrix.width(),
+                           .type = engine_type(values.scalar_type()),
+                           .values = matrix.input(),
+                           .out = out.mutable_data_ptr(),
+                           .empty = &empty_element},
+                 out.device());
     return out;
 }
 
@@ -56,22 +54,21 @@ at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const
                      const at::Tensor& inverse) {
     const Argument argument{"_broadcast", "reduced"};
     check_rows(reduced, argument);
-    const c10::DeviceGuard guard(reduced.device());
-    const Backend& backend = backend_for(reduced);
-    const CheckedMapping mapping({offsets, order, inverse}, reduced, backend);
+    const OnDevice backend(reduced.device());
+    const CheckedMapping mapping({offsets, order, inverse}, reduced, *backend);
     check_row_count(reduced, argument, mapping.view().groups, "the groups");
 
-    at::Tensor out = backend.allocate(with_rows(reduced, mapping.view().rows), reduced.options());
+    at::Tensor out = backend->allocate(with_rows(reduced, mapping.view().rows), reduced.options());
     const Matrix matrix(reduced);
     // A complex128 moves as two words.
     const std::int64_t bytes = std::min<std::int64_t>(reduced.element_size(), 8);
     const std::int64_t words = reduced.element_size() / bytes;
-    backend.run(BroadcastJob{.mapping = mapping.view(),
-                             .width = matrix.width() * words,
-                             .element_bytes = static_cast<int>(bytes),
-                             .reduced = {matrix.input().data, matrix.input().stride * words},
-                             .out = out.mutable_data_ptr()},
-                out.device());
+    backend->run(BroadcastJob{.mapping = mapping.view(),
+                              .width = matrix.width() * words,
+                              .element_bytes = static_cast<int>(bytes),
+                              .reduced = {matrix.input().data, matrix.input().stride * words},
+                              .out = out.mutable_data_ptr()},
+                 out.device());
     return out;
 }
 

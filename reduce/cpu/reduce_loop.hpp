@@ -86,7 +86,7 @@ private:
 
     KEYREDUCE_INLINE void reduce_long(std::int64_t group, Range entries, Carries* carries) const {
         for (std::int64_t slot = 0; slot < tiles() * Tile::packs; ++slot) {
-            carries[slot] = Carries::all(Combiner::template identity<Carry>);
+            carries[slot] = Carries::all(Combiner::template identity<Carry>());
         }
         for (std::int64_t begin = entries.begin; begin < entries.end; begin += block_rows()) {
             const Range rows{begin, lesser(begin + block_rows(), entries.end)};
@@ -154,7 +154,7 @@ private:
     KEYREDUCE_INLINE static Block identity() {
         Block block;
         for (Values& pack : block.packs) {
-            pack = Values::all(Combiner::template identity<Value>);
+            pack = Values::all(Combiner::template identity<Value>());
         }
         return block;
     }

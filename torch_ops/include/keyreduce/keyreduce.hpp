@@ -7,5 +7,6 @@
 /// bits on every run and at every thread count. Bad input throws `c10::ValueError`,
 /// `c10::TypeError` or `c10::IndexError`.
 
+#include "keyreduce/build_info.hpp"
 #include "keyreduce/plan.hpp"
 #include "keyreduce/reductions.hpp"

@@ -1,0 +1,88 @@
+#pragma once
+
+// How work is spread over warps. It follows from the sizes alone, which the host knows without
+// waiting for the device, and so does the order of floating-point operations.
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "reduce/portability.hpp"
+
+namespace keyreduce::detail::cuda {
+
+inline constexpr int warp_threads = 32;
+inline constexpr int block_threads = 128;
+inline constexpr int block_warps = block_threads / warp_threads;
+
+#ifndef KEYREDUCE_MAX_GRID_BLOCKS
+// The emulation lowers this, so that small tests make kernels stride.
+#define KEYREDUCE_MAX_GRID_BLOCKS (1 << 24)
+#endif
+inline constexpr std::int64_t max_grid_blocks = KEYREDUCE_MAX_GRID_BLOCKS;
+
+/// The least power of two that reaches `wanted`, but no more than the power of two `most`.
+inline int threads_for(std::int64_t wanted, int most) {
+    return static_cast<int>(
+        std::bit_ceil(static_cast<unsigned>(std::clamp<std::int64_t>(wanted, 1, most))));
+}
+
+/// A row is `packs` vectors, covered by `tiles` tiles of `across` neighbouring threads.
+struct RowLayout {
+    std::int64_t packs;
+    int across;
+    std::int64_t tiles;
+
+    /// Each thread of a tile takes `packs_per_thread` vectors.
+    explicit RowLayout(std::int64_t row_packs, int packs_per_thread = 1)
+        : packs(row_packs), across(threads_for(packs, warp_threads)),
+          tiles(divide_up(packs, std::int64_t{across} * packs_per_thread)) {}
+};
+
+/// The work of a map: a warp takes one tile of one wide row, or of several narrow ones.
+struct MapLayout {
+    static constexpr int packs_per_thread = 4;
+
+    RowLayout row;
+    std::int64_t warps;
+
+    MapLayout(std::int64_t rows, std::int64_t packs)
+        : row(packs, packs_per_thread),
+          warps(divide_up<std::int64_t>(rows, warp_threads / row.across) * row.tiles) {}
+};
+
+/// The work of a reduction.
+///
+/// The entries are cut into `chunks` of `chunk_rows`. A group no longer than a chunk is *short*:
+/// a team of `across * down` threads reduces it and stores the result. A *long* group is reduced a
+/// chunk at a time, by a whole warp each, and a second kernel merges those pieces. A chunk holds at
+/// most two pieces: of a long group that reaches into it, and of one that starts in it.
+struct ReduceLayout {
+    RowLayout row;
+    int down;
+    std::int64_t chunk_rows;
+    /// Zero if no group can be long.
+    std::int64_t chunks;
+    /// The warps that work on chunks come first, those for short groups after them.
+    std::int64_t chunk_warps;
+    std::int64_t warps;
+
+    ReduceLayout(std::int64_t rows, std::int64_t groups, std::int64_t packs)
+        : row(packs), down(threads_for(rows / groups / 4, warp_threads / row.across)),
+          chunk_rows(std::max(min_thread_rows * down,
+                              divide_up(rows, divide_up(max_chunk_warps, row.tiles)))),
+          chunks(rows > chunk_rows ? divide_up(rows, chunk_rows) : 0),
+          chunk_warps(chunks * row.tiles),
+          warps(chunk_warps + (divide_up<std::int64_t>(groups, teams()) * row.tiles)) {}
+
+    /// How many short groups one warp takes.
+    KEYREDUCE_INLINE int teams() const { return warp_threads / (row.across * down); }
+
+private:
+    /// A thread takes this many rows before its group is worth cutting.
+    static constexpr std::int64_t min_thread_rows = 64;
+    /// About twice what the largest GPUs hold at once. It also bounds the scratch memory.
+    static constexpr std::int64_t max_chunk_warps = 16384;
+};
+
+} // namespace keyreduce::detail::cuda

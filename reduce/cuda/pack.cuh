@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include "reduce/portability.hpp"
+#include "reduce/types.hpp"
+
+namespace keyreduce::detail::cuda {
+
+template <class To, class From> KEYREDUCE_INLINE To convert(From value) {
+    if constexpr (std::is_same_v<From, Float16>) {
+        return static_cast<To>(__half2float(__ushort_as_half(value.bits)));
+    } else if constexpr (std::is_same_v<From, BFloat16>) {
+        return static_cast<To>(__bfloat162float(__ushort_as_bfloat16(value.bits)));
+    } else if constexpr (std::is_same_v<To, Float16>) {
+        return {__half_as_ushort(__float2half_rn(static_cast<float>(value)))};
+    } else if constexpr (std::is_same_v<To, BFloat16>) {
+        return {__bfloat16_as_ushort(__float2bfloat16_rn(static_cast<float>(value)))};
+    } else {
+        return static_cast<To>(value);
+    }
+}
+
+/// Elements in memory, aligned so that they move in accesses of up to 16 bytes.
+template <class Stored, int lanes>
+struct alignas(sizeof(Stored) * lanes < 16 ? sizeof(Stored) * lanes : 16) Aligned {
+    Stored lane[lanes];
+};
+
+/// The `lanes` neighbouring columns that one thread holds. Loads and stores convert, and need
+/// addresses that are multiples of the whole pack's size, or of 16.
+template <class T, int lanes> struct Pack {
+    using Value = T;
+
+    T lane[lanes];
+
+    /// The pack whose lane `i` is `make(i)`.
+    template <class Make> KEYREDUCE_INLINE static Pack from(Make make) {
+        Pack result;
+        KEYREDUCE_UNROLL(lanes)
+        for (int i = 0; i < lanes; ++i) {
+            result.lane[i] = make(i);
+        }
+        return result;
+    }
+
+    KEYREDUCE_INLINE static Pack all(T value) {
+        return from([&](int) { return value; });
+    }
+
+    template <class Stored> KEYREDUCE_INLINE static Pack load(const Stored* source) {
+        const auto stored = *reinterpret_cast<const Aligned<Stored, lanes>*>(source);
+        return from([&](int i) { return convert<T>(stored.lane[i]); });
+    }
+
+    template <class Stored> KEYREDUCE_INLINE void store(Stored* target) const {
+        Aligned<Stored, lanes> stored;
+        KEYREDUCE_UNROLL(lanes)
+        for (int i = 0; i < lanes; ++i) {
+            stored.lane[i] = convert<Stored>(lane[i]);
+        }
+        *reinterpret_cast<Aligned<Stored, lanes>*>(target) = stored;
+    }
+
+    template <class To> KEYREDUCE_INLINE Pack<To, lanes> as() const {
+        return Pack<To, lanes>::from([&](int i) { return static_cast<To>(lane[i]); });
+    }
+
+    KEYREDUCE_INLINE friend Pack operator+(Pack a, Pack b) {
+        return from([&](int i) { return a.lane[i] + b.lane[i]; });
+    }
+};
+
+} // namespace keyreduce::detail::cuda

@@ -1,0 +1,44 @@
+// These assertions guard memory accesses, so every build compiles this file without NDEBUG.
+#ifdef NDEBUG
+#error "the device-side assertions would be compiled away"
+#endif
+
+#include <cassert>
+
+#include "reduce/cuda/kernels.hpp"
+#include "reduce/cuda/launch.cuh"
+
+namespace keyreduce::detail::cuda {
+namespace {
+
+__global__ void check_indices(const std::int64_t* indices, std::int64_t count, std::int64_t bound) {
+    for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
+        assert(indices[i] >= 0 && indices[i] < bound && "keyreduce: an index is out of range");
+    }
+}
+
+__global__ void check_offsets(const std::int64_t* offsets, std::int64_t groups, std::int64_t rows) {
+    for (std::int64_t i = thread_index(); i <= groups; i += thread_count()) {
+        const bool valid = (i == 0 ? offsets[i] == 0 : offsets[i] >= offsets[i - 1]) &&
+                           (i < groups || offsets[i] == rows);
+        assert(valid && "keyreduce: offsets must ascend from 0 to the number of rows");
+    }
+}
+
+} // namespace
+
+void assert_indices(const std::int64_t* indices, std::int64_t count, std::int64_t bound,
+                    Stream stream) {
+    if (indices != nullptr) {
+        launch(check_indices, divide_up<std::int64_t>(count, block_threads), stream, indices, count,
+               bound);
+    }
+}
+
+void assert_offsets(const std::int64_t* offsets, std::int64_t groups, std::int64_t rows,
+                    Stream stream) {
+    launch(check_offsets, divide_up<std::int64_t>(groups + 1, block_threads), stream, offsets,
+           groups, rows);
+}
+
+} // namespace keyreduce::detail::cuda
