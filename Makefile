@@ -7,25 +7,36 @@ BUILD ?= build/dev
 PACKAGES ?=
 # Passed on to the example, the benchmark or pytest.
 ARGS ?=
+# Which tests pytest runs.
+MARKS ?= not slow
 
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
+# Code that no GPU here can run is compiled for one architecture only.
+ifeq ($(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),)
+export TORCH_CUDA_ARCH_LIST ?= 9.0
+endif
 SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce torch_ops -type f -not -name '*.pyc')
 
-.PHONY: example test test-full test-oldest-torch bench lint format install clean
+.PHONY: example test test-cpp test-python test-emulated test-full test-architectures \
+	test-oldest-torch bench lint format install clean
 .NOTPARALLEL:
 .SECONDARY:
 
 example: install $(VENV)/.group-example
 	$(BIN)/python examples/linear_potential/fit.py $(ARGS)
 
-test: MARKS = not slow
-test-slow: MARKS = slow
-.PHONY: test-cpp test-slow
-test: test-cpp
-test test-slow: install $(VENV)/.group-test
+test: test-cpp test-python test-emulated
+
+test-python: install $(VENV)/.group-test
 	$(BIN)/python -m pytest -m '$(MARKS)' $(ARGS)
+
+# The operator tests again, with a library that sends CPU tensors down the CUDA route.
+test-emulated: test-cpp $(VENV)/.group-test
+	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce >/dev/null
+	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce --component emulated
+	PYTHONPATH=$(abspath $(BUILD))/emulated $(BIN)/python -m pytest --emulated -m '$(MARKS)' $(ARGS)
 
 test-cpp: install
 	scripts/get-catch2
@@ -33,7 +44,16 @@ test-cpp: install
 	$(BIN)/cmake --build $(BUILD)
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 
-test-full: test test-slow test-oldest-torch
+test-full:
+	$(MAKE) test MARKS=
+	$(MAKE) test-architectures test-oldest-torch
+
+# No register may spill on any generation of GPU that nvcc knows.
+test-architectures: $(VENV)/.group-build
+	env -u TORCH_CUDA_ARCH_LIST $(BIN)/cmake -S . -B build/architectures -G Ninja --log-level=WARNING \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python -DKEYREDUCE_WERROR=ON \
+		-DCMAKE_CUDA_ARCHITECTURES=all-major
+	$(BIN)/cmake --build build/architectures --target keyreduce_cuda
 
 test-oldest-torch:
 	$(MAKE) test VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.*'

@@ -31,3 +31,5 @@ foreach(isa IN LISTS keyreduce_isas)
             "-DOBJECTS=$<TARGET_OBJECTS:keyreduce_engine_${isa}>"
             -P ${CMAKE_CURRENT_SOURCE_DIR}/engine/isa_symbols.cmake)
 endforeach()
+
+add_subdirectory(emulation)

@@ -1,18 +1,44 @@
 import os
 from pathlib import Path
 
+import keyreduce
 import pytest
 import torch
 
 pytest.register_assert_rewrite("reference", "support")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--emulated",
+        action="store_true",
+        help="test the library that sends CPU tensors down the CUDA route",
+    )
+
+
 def pytest_configure(config):
     for marker in (
         "host_errors: expects an exception for bad index contents, where a GPU asserts instead",
         "large: uses more than about 50,000 elements, or concerns CPU threads or instruction sets",
+        "gpu: needs a real GPU; set by itself on every test that uses one",
+        "no_kernels: adds nothing when it runs again on emulated kernels",
     ):
         config.addinivalue_line("markers", marker)
+    if config.getoption("emulated") != (keyreduce.build_info().cuda_architectures == ["emulated"]):
+        raise pytest.UsageError("--emulated goes with the emulated library: make test-emulated")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+        if "gpu" in item.fixturenames or "cuda" in [p for p in parameters if isinstance(p, str)]:
+            item.add_marker("gpu")
+    if config.getoption("emulated"):
+        unfit = {"host_errors", "large", "gpu", "no_kernels"}
+        kept = {item: unfit.isdisjoint(m.name for m in item.iter_markers()) for item in items}
+        config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
+        items[:] = [item for item in items if kept[item]]
 
 
 @pytest.fixture(scope="session")
@@ -27,12 +53,24 @@ def data_dir():
 def gpu():
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+    if not keyreduce.build_info().cuda_architectures:
+        pytest.skip("keyreduce was built without CUDA")
     return torch.device("cuda", torch.cuda.current_device())
 
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     return request.getfixturevalue("gpu") if request.param == "cuda" else torch.device("cpu")
+
+
+@pytest.fixture(params=["emulated", "cuda"])
+def cuda_route(request):
+    """A device whose tensors reach the CUDA kernels."""
+    if request.param == "cuda":
+        return request.getfixturevalue("gpu")
+    if not request.config.getoption("emulated"):
+        pytest.skip("needs the emulated library, which `make test` runs separately")
+    return torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)

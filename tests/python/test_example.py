@@ -20,6 +20,8 @@ from labels import emt_labels, file_labels, label_keys
 from model import sum_by_system
 from structures import bundled_structures, read_structures
 
+pytestmark = pytest.mark.no_kernels
+
 STEP = 1e-5
 
 

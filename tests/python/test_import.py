@@ -4,6 +4,8 @@ import pytest
 import torch
 from support import run_python
 
+pytestmark = pytest.mark.no_kernels
+
 
 @pytest.mark.slow
 def test_another_torch_names_both_versions_and_the_rebuild_command():

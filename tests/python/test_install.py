@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from support import run_python
 
+pytestmark = pytest.mark.no_kernels
 ROOT = Path(__file__).parents[2]
 
 
@@ -24,7 +26,13 @@ def test_pip_builds_against_the_installed_torch(tmp_path):
         tmp_path,
         ROOT,
     ]
-    build = subprocess.run(command, capture_output=True, text=True, check=False)
+    build = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        check=False,
+        env=os.environ | {"KEYREDUCE_CUDA": "OFF"},
+    )
     log = build.stdout + build.stderr
     assert build.returncode == 0, log
     assert f"at {Path(torch.__file__).parent}" in log
@@ -43,3 +51,21 @@ def test_pip_builds_against_the_installed_torch(tmp_path):
         [sys.executable, "-c", code], env={**os.environ, "PYTHONPATH": str(tmp_path)}, text=True
     )
     assert printed.split() == [str(tmp_path / "keyreduce/__init__.py"), "tensor([2.])"]
+
+    # A tensor that only claims to be on a GPU is enough to reach the refusal.
+    code = """
+        import keyreduce, torch
+        from torch._subclasses.fake_tensor import FakeTensorMode
+        from torch.utils._mode_utils import no_dispatch
+
+        with FakeTensorMode():
+            offsets = torch.empty(2, dtype=torch.int64, device="cuda")
+        try:
+            with no_dispatch():
+                torch.ops.reduce._checked_offsets(offsets, 0, "offsets")
+        except ValueError as error:
+            print(keyreduce.build_info().cuda_architectures, error)
+    """
+    refusal = run_python(code, PYTHONPATH=str(tmp_path))
+    assert refusal.startswith("[] keyreduce: this build has no CUDA support")
+    assert "KEYREDUCE_CUDA=ON pip install" in refusal

@@ -1,0 +1,16 @@
+// Replaces torch_ops/devices.cpp in the test-only library: CPU tensors take the CUDA route.
+
+#include "torch_ops/devices.hpp"
+
+namespace keyreduce::detail {
+
+const Backend& backend_for(at::Device device) {
+    TORCH_CHECK_VALUE(device.is_cpu(), "keyreduce: the emulation takes CPU tensors only");
+    return cuda_backend();
+}
+
+cuda::Stream current_cuda_stream() { return nullptr; }
+
+std::string_view cuda_architectures() { return "emulated"; }
+
+} // namespace keyreduce::detail

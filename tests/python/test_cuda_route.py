@@ -1,0 +1,86 @@
+"""What only the CUDA route does, on a GPU or emulated."""
+
+import keyreduce
+import pytest
+import torch
+from support import (
+    INT64_MIN,
+    KEYED,
+    LAYOUTS,
+    assert_same,
+    each_operator,
+    raises,
+    random_block,
+    random_index,
+    random_values,
+    run_python,
+)
+
+EDITED_PLAN = """
+plan = keyreduce.Plan(tensor([1, 0, 1]), 0)
+plan.tensors()[{}][1] = {}
+"""
+BAD_CALLS = {
+    "index_too_large": "keyreduce.by_index(ones, tensor([0, 2, 1]), 2)",
+    "negative_index": "keyreduce.by_index(ones, tensor([0, -1, 1]), 2)",
+    "index_that_int32_would_wrap": "keyreduce.by_index(ones, tensor([0, 2**32, 1]), 2)",
+    "offsets_end_early": "keyreduce.by_offsets(ones, tensor([0, 2]))",
+    "offsets_decrease": "keyreduce.by_offsets(ones, tensor([0, 2, 1, 3]))",
+    "edited_offsets": EDITED_PLAN.format(2, 99) + "plan.reduce(ones)",
+    "edited_order": EDITED_PLAN.format(3, 3) + "plan.reduce(ones)",
+    "edited_inverse": EDITED_PLAN.format(4, 2) + "plan.broadcast(ones[:2])",
+}
+
+
+@pytest.mark.parametrize("name", BAD_CALLS)
+def test_bad_index_raises_a_device_side_assertion(name, cuda_route):
+    source = f"""
+import functools, keyreduce, torch
+tensor = functools.partial(torch.tensor, device="{cuda_route}")
+ones = tensor([1.0, 1.0, 1.0])
+try:
+    exec({BAD_CALLS[name]!r})
+    ones.cpu()
+    message = "no error"
+except RuntimeError as error:
+    message = str(error)
+"""
+    if cuda_route.type == "cuda":
+        # An assertion ends the GPU's context, and with it the process's use of it.
+        message = run_python(source + "import os; print(message, flush=True); os._exit(0)")
+    else:
+        exec(source, names := {})
+        message = names["message"]
+    assert "device-side assert" in message
+
+
+@each_operator(KEYED, ["sum"])
+@pytest.mark.parametrize("row", [-1, 12, 2**32, INT64_MIN])
+def test_bad_gradient_row_is_an_ordinary_error(operator, row, cuda_route):
+    block = random_block(key_type=torch.int64, device=cuda_route)
+    block.gradient_keys[0][3, 0] = row
+    with raises(IndexError, operator.name, "row index", row, "[0, 12)"):
+        operator.keyed(block, [0])
+    operator.check_keyed(random_block(device=cuda_route), [0])
+
+
+def test_gradient_rows_without_value_rows(cuda_route):
+    values, keys = torch.ones(0, device=cuda_route), torch.tensor([0], device=cuda_route)
+    with raises(IndexError, "row index", "[0, 0)"):
+        keyreduce.by_key(values, keys[:0], 0, "sum", [values.new_ones(1)], [keys])
+
+
+@each_operator(["by_index"])
+@pytest.mark.parametrize("layout", ["misaligned", "padded"])
+def test_bits_do_not_depend_on_alignment(operator, layout, cuda_route):
+    values = random_values(700, 16, dtype=torch.float32, device=cuda_route)
+    index = random_index(700, 3, cuda_route)
+    assert_same(operator.grouped(LAYOUTS[layout](values), index), operator.grouped(values, index))
+
+
+@each_operator(["by_index"])
+@pytest.mark.parametrize("width", [1, 3, 8, 132])
+def test_long_groups_among_short_and_empty_ones(operator, width, cuda_route):
+    index = torch.cat([torch.full((2500,), 4), torch.full((300,), 5), torch.randint(90, (100,))])
+    values = random_values(len(index), width, dtype=torch.float32, device=cuda_route)
+    operator.check_grouped(values, index[torch.randperm(len(index))].to(cuda_route), 95, empty=3)

@@ -1,0 +1,108 @@
+"""Streams, synchronisation, graph capture and devices. Only a real GPU can show these."""
+
+import contextlib
+import warnings
+
+import keyreduce
+import pytest
+import torch
+from support import (
+    KEYED,
+    assert_same,
+    each_op,
+    each_operator,
+    offsets_of,
+    random_block,
+    random_index,
+    random_values,
+)
+
+ROWS, GROUPS = 20_000, 7
+each_unsynchronised = pytest.mark.parametrize("name", ["by_index", "by_offsets", "Plan"])
+
+
+def step_of(name, op, device):
+    """A forward and backward pass as a function of the values, with its keys made beforehand."""
+    index = random_index(ROWS, GROUPS, device)
+    offsets, plan = offsets_of(index, GROUPS), keyreduce.Plan(index, 0)
+    forward = {
+        "by_index": lambda values: keyreduce.by_index(values, index, GROUPS, op),
+        "by_offsets": lambda values: keyreduce.by_offsets(values, offsets, op),
+        "Plan": lambda values: plan.reduce(values, op)[0],
+    }[name]
+
+    def step(values):
+        leaf = values.detach().requires_grad_()
+        result = forward(leaf)
+        return [result.detach(), *torch.autograd.grad(result.square().sum(), leaf)]
+
+    return step
+
+
+@contextlib.contextmanager
+def on_synchronisation(mode):
+    torch.cuda.set_sync_debug_mode(mode)
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@each_op
+@each_unsynchronised
+def test_never_synchronises(name, op, gpu):
+    step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
+    expected = step(values)
+    with on_synchronisation("error"):
+        result = step(values)
+    assert_same(result, expected)
+
+
+@each_operator(KEYED)
+def test_grouping_synchronises_once_per_key_table(operator, gpu):
+    block = random_block(device=gpu)
+    with warnings.catch_warnings(record=True) as caught, on_synchronisation("warn"):
+        warnings.simplefilter("always")
+        operator.keyed(block, [0])
+    assert sum("synchronizing CUDA operation" in str(w.message) for w in caught) == 3
+
+
+@each_op
+@each_unsynchronised
+def test_captured_graph_replays_on_new_values(name, op, gpu):
+    step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step(values)
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step(values)
+    for _ in range(2):
+        values.normal_()
+        graph.replay()
+        assert_same(captured, step(values))
+
+
+@each_op
+@each_unsynchronised
+def test_work_goes_to_the_current_stream(name, op, gpu):
+    step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
+    expected, late = step(values), torch.zeros_like(values)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # A kernel on any other stream would read the zeros.
+        torch.cuda._sleep(50_000_000)
+        result = step(late.copy_(values))
+    torch.cuda.synchronize()
+    assert_same(result, expected)
+
+
+@each_operator()
+def test_tensors_on_a_gpu_that_is_not_the_current_one(operator, gpu):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    other = torch.device("cuda", 1 - min(gpu.index, 1))
+    operator.check_grouped(random_values(90, 4, device=other), random_index(90, 4, other))
+    assert torch.cuda.current_device() == gpu.index
