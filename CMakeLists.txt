@@ -34,6 +34,7 @@ include(cmake/InstructionSets.cmake)
 include(cmake/Cuda.cmake)
 
 add_subdirectory(reduce)
+add_subdirectory(spmm)
 add_subdirectory(torch_ops)
 if(KEYREDUCE_PYTHON)
   add_subdirectory(python)

@@ -17,7 +17,7 @@ ifeq ($(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),)
 export TORCH_CUDA_ARCH_LIST ?= 9.0
 endif
 SOURCES := CMakeLists.txt pyproject.toml \
-	$(shell find cmake python reduce torch_ops -type f -not -name '*.pyc')
+	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
 .PHONY: example test test-cpp test-python test-emulated test-full test-architectures \
 	test-oldest-torch bench lint format install clean
@@ -55,8 +55,9 @@ test-architectures: $(VENV)/.group-build
 		-DCMAKE_CUDA_ARCHITECTURES=all-major
 	$(BIN)/cmake --build build/architectures --target keyreduce_cuda
 
+# metatensor-torch is tested here, since it lags behind the newest torch.
 test-oldest-torch:
-	$(MAKE) test VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.*'
+	$(MAKE) test VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.* metatensor-torch'
 
 bench: install $(VENV)/.group-bench
 	$(BIN)/python benchmarks/keyed.py $(ARGS)

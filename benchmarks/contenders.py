@@ -16,12 +16,12 @@ Reducer = Callable[[], list[Tensor]]
 Scatter = Callable[[Tensor, Tensor, int], Tensor]
 
 
-def ours(load: Workload) -> list[Reducer]:
+def ours(load: Workload, op: str = "sum") -> list[Reducer]:
     """`by_key`, grouping included."""
 
     def run() -> list[Tensor]:
         values, keys, gradients, gradient_keys = keyreduce.by_key(
-            load.values, load.keys, 0, "sum", load.gradients, load.gradient_keys
+            load.values, load.keys, 0, op, load.gradients, load.gradient_keys
         )
         return [values, *gradients, keys, *gradient_keys]
 

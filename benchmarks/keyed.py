@@ -62,6 +62,31 @@ def messages(scale: float, seconds: float) -> None:
     compare("messages, with a plan", contenders, [Target("embedding_bag", at_least=1)], seconds)
 
 
+def statistics(scale: float, seconds: float) -> None:
+    load = workloads.soap(scale)
+    times = race({op: who.ours(load, op) for op in ("sum", "mean", "std", "max")}, 2 * seconds)
+    total = times.pop("sum")
+    print(f"statistics: soap, forward\n  {'sum':<14}{total:10.3f} ms")
+    for op, time in times.items():
+        print(
+            f"  {op:<14}{time:10.3f} ms   {time / total:.2f}x the sum; "
+            f"target <= 1.5x: {verdict(time <= 1.5 * total)}",
+            flush=True,
+        )
+
+
+def adapter(scale: float, seconds: float) -> None:
+    """Compare `keyreduce.metatensor` with metatensor, and with a plain `by_key`."""
+    for title, make, ratio in (("soap", workloads.soap, 5), ("md-step", workloads.md_step, 20)):
+        load = make(scale)
+        contenders = {
+            OURS: metatensor_peer.through_adapter(load),
+            "metatensor": metatensor_peer.sum_over_atoms(load),
+        }
+        targets = [Target("metatensor", at_least=ratio)]
+        compare(f"{title}, through the adapter", contenders, targets, seconds, {"by_key": who.ours(load)})
+
+
 def balance(scale: float, seconds: float) -> None:
     """Show that a second thread helps, whatever the sizes of the groups."""
     print("balance: ms with a plan on 1 and 2 threads; by_key and torch on 2")
@@ -119,7 +144,7 @@ def scaling(scale: float, seconds: float) -> None:
 
 SUITES = {
     suite.__name__.replace("_", "-"): suite
-    for suite in (wide, energies, soap, md_step, messages, balance, scaling)
+    for suite in (wide, energies, soap, md_step, messages, statistics, adapter, balance, scaling)
 }
 
 

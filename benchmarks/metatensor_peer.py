@@ -1,7 +1,8 @@
-"""metatensor's own reduction as a contender."""
+"""metatensor's own reduction, and our adapter for its blocks, as contenders."""
 
 from typing import Any
 
+import keyreduce.metatensor
 import metatensor
 import metatensor.operations
 import numpy as np
@@ -43,3 +44,9 @@ def sum_over_atoms(load: Workload) -> list[Reducer]:
     """`sum_over_samples_block`, on a block that is built beforehand."""
     block = as_block(load)
     return [lambda: unpacked(metatensor.operations.sum_over_samples_block(block, "atom"))]
+
+
+def through_adapter(load: Workload) -> list[Reducer]:
+    """Our function of the same name, on the same block."""
+    block = as_block(load)
+    return [lambda: unpacked(keyreduce.metatensor.sum_over_samples_block(block, "atom"))]

@@ -12,13 +12,17 @@ if(KEYREDUCE_X86_KERNELS)
 endif()
 
 function(keyreduce_add_per_isa target source)
+  target_compile_definitions(${target} PRIVATE
+    $<$<BOOL:${KEYREDUCE_X86_KERNELS}>:KEYREDUCE_X86_KERNELS>)
   foreach(isa IN LISTS keyreduce_isas)
     add_library(${target}_${isa} OBJECT ${source})
     target_link_libraries(${target}_${isa} PRIVATE keyreduce_options)
     target_compile_definitions(${target}_${isa} PRIVATE
       KEYREDUCE_ISA=${isa} KEYREDUCE_ISA_NAME="${isa}")
     # Without contraction, a column's bits do not depend on which lane or loop computed it.
-    target_compile_options(${target}_${isa} PRIVATE ${keyreduce_flags_${isa}} -ffp-contract=off)
+    # Every configuration optimises, since shared functions must be inlined: see KEYREDUCE_LOOP.
+    target_compile_options(${target}_${isa} PRIVATE ${keyreduce_flags_${isa}} -ffp-contract=off
+      -fno-math-errno -O2)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${isa}>)
   endforeach()
 endfunction()

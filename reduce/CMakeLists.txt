@@ -6,8 +6,6 @@ add_library(keyreduce_engine STATIC
   cpu/schedule.cpp
   cpu/validation.cpp)
 target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduce::openmp)
-target_compile_definitions(keyreduce_engine PRIVATE
-  $<$<BOOL:${KEYREDUCE_X86_KERNELS}>:KEYREDUCE_X86_KERNELS>)
 keyreduce_add_per_isa(keyreduce_engine cpu/kernels.cpp)
 
 if(KEYREDUCE_WITH_CUDA)

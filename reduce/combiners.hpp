@@ -7,8 +7,10 @@
 //   combine(a, b)     on packs of either type
 
 #include <cstdint>
+#include <limits>
 #include <type_traits>
 
+#include "reduce/arithmetic.hpp"
 #include "reduce/portability.hpp"
 
 namespace keyreduce::detail {
@@ -23,7 +25,42 @@ struct Sum {
 
     template <class Value> KEYREDUCE_INLINE static Value identity() { return 0; }
 
-    template <class Pack> KEYREDUCE_INLINE static Pack combine(Pack a, Pack b) { return a + b; }
+    template <class Pack> KEYREDUCE_INLINE static Pack combine(const Pack& a, const Pack& b) {
+        return a + b;
+    }
+};
+
+template <class T>
+inline constexpr T least_value = std::is_floating_point_v<T> ? -std::numeric_limits<T>::infinity()
+                                                             : std::numeric_limits<T>::lowest();
+
+struct Max {
+    template <class Value> using Carry = Value;
+
+    template <class Value> KEYREDUCE_INLINE static Value identity() { return least_value<Value>; }
+
+    template <class Pack> KEYREDUCE_INLINE static Pack combine(const Pack& a, const Pack& b) {
+        return maximum(a, b);
+    }
+};
+
+/// Reverses the order of values, or leaves it, exactly. A min is a max between two mirrors, so the
+/// two share their kernels.
+template <class Value> struct Mirror {
+    /// A factor of -1 or 1. For integers, the bits to flip.
+    Value sign;
+
+    KEYREDUCE_INLINE explicit Mirror(bool reverses)
+        : sign(static_cast<Value>(reverses ? -1 : (std::is_integral_v<Value> ? 0 : 1))) {}
+
+    template <class Pack>
+    KEYREDUCE_INLINE Pack operator()(const Pack& pack, std::int64_t /*count*/ = 1) const {
+        if constexpr (std::is_integral_v<Value>) {
+            return pack ^ Pack::all(sign);
+        } else {
+            return pack * Pack::all(sign);
+        }
+    }
 };
 
 } // namespace keyreduce::detail

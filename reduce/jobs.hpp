@@ -16,16 +16,42 @@ struct Input {
     std::int64_t stride = 0;
 };
 
-/// `out[group] = sum of values[row]` over the rows of each group. Integers are summed as int64,
-/// and wrap around.
+enum class Op : std::uint8_t { sum, mean, var, std, min, max };
+
+constexpr bool is_extreme(Op op) { return op == Op::min || op == Op::max; }
+
+/// A number in both of the forms that a result can have.
+struct Number {
+    double real = 0;
+    std::int64_t integer = 0;
+};
+
+/// `out[group] = op of values[row]` over the rows of each group, in the type of the values.
+/// Integers have only min, max and sum, which gives int64 and wraps around.
 struct ReduceJob {
     Mapping mapping;
     std::int64_t width = 0;
     Type type = Type::float32;
+    Op op = Op::sum;
     Input values;
     void* out = nullptr;
-    /// One element of the output's type, in host memory: the result of a group without rows.
-    const void* empty = nullptr;
+    /// The result of a group without rows.
+    Number empty;
+    /// For var and std: `groups * width` elements.
+    double* scratch = nullptr;
+};
+
+/// `out[row]` = the derivative of var, std, min or max of its group by `values[row]`. It is
+/// float64 for float64 values, and float32 for the other floats.
+struct WeightsJob {
+    Mapping mapping;
+    std::int64_t width = 0;
+    Type type = Type::float32;
+    Op op = Op::var;
+    Input values;
+    void* out = nullptr;
+    /// `2 * groups * width` elements.
+    double* scratch = nullptr;
 };
 
 /// `out[row] = reduced[group of row]`, bit for bit.
@@ -38,6 +64,6 @@ struct BroadcastJob {
     void* out = nullptr;
 };
 
-using Job = std::variant<ReduceJob, BroadcastJob>;
+using Job = std::variant<ReduceJob, WeightsJob, BroadcastJob>;
 
 } // namespace keyreduce::detail

@@ -2,57 +2,65 @@
 
 // A loader tells an engine what one row contributes to its group. It has
 //
-//   Value                     the type of the lanes that it produces
-//   Element                   the type that it reads from memory
-//   aligned(lanes)            whether all its rows start on a multiple of that many elements
-//   at(row, group)            a cursor, computed once per row
-//   load<Pack>(cursor, column)  the lanes that start at `column`
-//   address(cursor, column)   the memory worth prefetching for that load
+//   Value                      the type of the lanes that it produces
+//   Element                    the type that it mostly reads, which sets the lanes of a GPU thread
+//   branches                   whether `load` branches. The CPU then loads a whole tile at once
+//   least_width                a promise that spares the CPU the code for narrower heads
+//   aligned(lanes)             whether all its rows are aligned for that many lanes
+//   at(row, group, head)       a cursor, computed once per row and head
+//   load<Pack>(cursor, at)     the lanes at some columns of that head
+//   prefetch(row, head, fetch) calls `fetch.row(start)` or `fetch.element(address)` for the memory
+//                              worth fetching ahead
 //
 // `Pack` is the back end's short vector, so one loader serves every instruction set and device.
+// A loader that reads indices passes them through the `Guard::checked` of its engine.
 
 #include <cstdint>
 
+#include "reduce/combiners.hpp"
 #include "reduce/portability.hpp"
+#include "reduce/rows.hpp"
 
 namespace keyreduce::detail {
-
-/// A matrix whose rows are dense and lie `stride` elements apart.
-template <class T> struct Rows {
-    T* data;
-    std::int64_t stride;
-
-    KEYREDUCE_INLINE T* operator[](std::int64_t row) const { return data + (row * stride); }
-
-    KEYREDUCE_INLINE bool aligned(int lanes) const {
-        return stride % lanes == 0 &&
-               reinterpret_cast<std::uintptr_t>(data) % (lanes * sizeof(T)) == 0;
-    }
-};
 
 /// Whether a matrix has one row per input row or one per group.
 enum class Per : std::uint8_t { row, group };
 
-/// Loads the rows of a matrix of `Stored`, converted to `Lane`.
+/// Loads the rows of a matrix of `Stored`, converted to `Lane`, as one head.
 template <class Stored, class Lane, Per per> struct Load {
     using Value = Lane;
     using Element = Stored;
     using Cursor = const Stored*;
+    static constexpr bool branches = false;
+    static constexpr int least_width = 1;
 
     Rows<const Stored> matrix;
 
     KEYREDUCE_INLINE bool aligned(int lanes) const { return matrix.aligned(lanes); }
 
-    KEYREDUCE_INLINE Cursor at(std::int64_t row, std::int64_t group) const {
+    KEYREDUCE_INLINE Cursor at(std::int64_t row, std::int64_t group, std::int64_t /*head*/) const {
         return matrix[per == Per::row ? row : group];
     }
 
-    template <class Pack> KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t column) const {
-        return Pack::load(cursor + column);
+    template <class Pack, class At> KEYREDUCE_INLINE Pack load(Cursor cursor, const At& at) const {
+        return Pack::load(cursor, at);
     }
 
-    KEYREDUCE_INLINE const Stored* address(Cursor cursor, std::int64_t column) const {
-        return cursor + column;
+    template <class Fetch>
+    KEYREDUCE_INLINE void prefetch(std::int64_t row, std::int64_t /*head*/, Fetch fetch) const {
+        if constexpr (per == Per::row) {
+            fetch.row(matrix[row]);
+        }
+    }
+};
+
+/// Loads rows through a mirror.
+template <class Stored> struct LoadMirrored : Load<Stored, Arithmetic<Stored>, Per::row> {
+    Mirror<Arithmetic<Stored>> mirror;
+
+    template <class Pack, class At>
+    KEYREDUCE_INLINE Pack load(const Stored* cursor, const At& at) const {
+        return mirror(Pack::load(cursor, at));
     }
 };
 

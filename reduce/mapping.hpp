@@ -13,7 +13,7 @@ namespace keyreduce::detail {
 struct Mapping {
     std::int64_t rows = 0;
     std::int64_t groups = 0;
-    /// `groups + 1` values that ascend from 0 to `rows`.
+    /// `groups + 1` values that ascend from 0 to `rows`. A map over one group does not read them.
     const std::int64_t* offsets = nullptr;
     /// The row of each entry, or null if the rows already stand in group order.
     const std::int64_t* order = nullptr;

@@ -2,14 +2,17 @@
 
 // Each job as loaders and combiners, written once for all back ends. An engine has
 //
-//   reduce<Combiner>(mapping, width, loader, output)   one output row per group
-//   map(mapping, width, loader, rows)                  one output row per input row
+//   reduce<Combiner>(mapping, shape, loader, output)   one output row per group
+//   map(mapping, shape, loader, matrix)                one output row per input row
+//   sum_rows(mapping, shape, loader, sink)             one number per input row and head
+//   Guard                                              what checks the indices that loaders read
+//   specialises                                        whether speed is worth more kernels
 
 #include <cstdint>
-#include <cstring>
 #include <type_traits>
 
 #include "reduce/combiners.hpp"
+#include "reduce/deviations.hpp"
 #include "reduce/jobs.hpp"
 #include "reduce/loaders.hpp"
 #include "reduce/output.hpp"
@@ -22,26 +25,104 @@ KEYREDUCE_INLINE Load<Stored, Lane, per> load_from(const Input& input) {
     return {{static_cast<const Stored*>(input.data), input.stride}};
 }
 
-template <class Stored> KEYREDUCE_INLINE Output<Stored> output_of(const ReduceJob& job) {
-    Output<Stored> output{{static_cast<Stored*>(job.out), job.width}, {}};
-    std::memcpy(&output.empty, job.empty, sizeof(Stored));
-    return output;
+template <class Stored, class Lane, class Finish>
+KEYREDUCE_INLINE Output<Rows<Stored>, Finish, Lane> output_of(const ReduceJob& job, Finish finish) {
+    const Lane empty = std::is_integral_v<Lane> ? static_cast<Lane>(job.empty.integer)
+                                                : static_cast<Lane>(job.empty.real);
+    return {{static_cast<Stored*>(job.out), job.width}, finish, empty};
 }
 
-template <class Engine> void run_one(const Engine& engine, const ReduceJob& job) {
+template <class Engine> void run_sum(const Engine& engine, const ReduceJob& job) {
     with_type(job.type, [&]<class T>() {
         // Unsigned lanes wrap around where signed ones would be undefined.
         using Lane = std::conditional_t<std::is_integral_v<T>, std::uint64_t, Arithmetic<T>>;
         using Result = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
-        engine.template reduce<Sum>(job.mapping, job.width,
+        engine.template reduce<Sum>(job.mapping, {1, job.width},
                                     load_from<T, Lane, Per::row>(job.values),
-                                    output_of<Result>(job));
+                                    output_of<Result, Lane>(job, Average{job.op == Op::mean}));
     });
+}
+
+template <class Engine> void run_extreme(const Engine& engine, const ReduceJob& job) {
+    with_type(job.type, [&]<class T>() {
+        using Lane = Arithmetic<T>;
+        const Mirror<Lane> mirror(job.op == Op::min);
+        const LoadMirrored<T> loader{load_from<T, Lane, Per::row>(job.values), mirror};
+        engine.template reduce<Max>(job.mapping, {1, job.width}, loader,
+                                    output_of<T, Lane>(job, mirror));
+    });
+}
+
+/// The passes over the deviations of one matrix of values.
+template <class Engine> struct DeviationPasses {
+    using Loader = Deviation<typename Engine::Guard>;
+
+    const Engine& engine;
+    std::int64_t width;
+    Loader loader;
+
+    template <class AnyJob>
+    DeviationPasses(const Engine& runner, const AnyJob& job)
+        : engine(runner), width(job.width), loader{job.mapping,
+                                                   {job.values.data, job.values.stride, job.type},
+                                                   Loader::Kind::shifted,
+                                                   {job.scratch, job.width}} {}
+
+    void reduce(typename Loader::Kind kind, Statistic::Kind finish, void* out,
+                Type type = Type::float64, double empty = 0) {
+        loader.kind = kind;
+        engine.template reduce<Sum>(
+            loader.mapping, {1, width}, loader,
+            Output<AnyFloats, Statistic, double>{{out, width, type}, {finish}, empty});
+    }
+};
+
+template <class Engine> void run_spread(const Engine& engine, const ReduceJob& job) {
+    DeviationPasses<Engine> passes(engine, job);
+    using Kind = typename DeviationPasses<Engine>::Loader::Kind;
+    passes.reduce(Kind::shifted, Statistic::Kind::mean, job.scratch);
+    passes.reduce(Kind::squared,
+                  job.op == Op::std ? Statistic::Kind::root_mean : Statistic::Kind::mean, job.out,
+                  job.type, job.empty.real);
+}
+
+template <class Engine> void run_one(const Engine& engine, const ReduceJob& job) {
+    if (job.op == Op::sum || job.op == Op::mean) {
+        run_sum(engine, job);
+    } else if (is_extreme(job.op)) {
+        run_extreme(engine, job);
+    } else {
+        run_spread(engine, job);
+    }
+}
+
+template <class Engine> void run_one(const Engine& engine, const WeightsJob& job) {
+    DeviationPasses<Engine> passes(engine, job);
+    using Kind = typename DeviationPasses<Engine>::Loader::Kind;
+    auto& loader = passes.loader;
+    double* const factors = job.scratch + (job.mapping.groups * job.width);
+    if (is_extreme(job.op)) {
+        run_extreme(engine,
+                    {job.mapping, job.width, job.type, job.op, job.values, job.scratch, {}});
+        loader.best = job.scratch;
+        passes.reduce(Kind::wins, Statistic::Kind::inverse, factors);
+    } else {
+        passes.reduce(Kind::shifted, Statistic::Kind::mean, job.scratch);
+        if (job.op == Op::std) {
+            passes.reduce(Kind::squared, Statistic::Kind::inverse_spread, factors);
+        }
+        loader.kind = Kind::deviation;
+    }
+    loader.twice_the_share = job.op == Op::var;
+    loader.factor = {job.op == Op::var ? nullptr : factors, job.width};
+    const Type type = job.type == Type::float64 ? Type::float64 : Type::float32;
+    engine.map(job.mapping, {1, job.width}, loader,
+               AnyRows<float, double>{job.out, job.width, type});
 }
 
 template <class Engine> void run_one(const Engine& engine, const BroadcastJob& job) {
     const auto copy = [&]<class Bits>(Bits) {
-        engine.map(job.mapping, job.width, load_from<Bits, Bits, Per::group>(job.reduced),
+        engine.map(job.mapping, {1, job.width}, load_from<Bits, Bits, Per::group>(job.reduced),
                    Rows<Bits>{static_cast<Bits*>(job.out), job.width});
     };
     switch (job.element_bytes) {

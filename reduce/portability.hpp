@@ -1,14 +1,18 @@
 #pragma once
 
 /// Marks a function that the kernels of every back end call.
-///
-/// Forced inlining is also a matter of safety. CPU kernels are compiled once per instruction set,
-/// and the linker could hand an out-of-line AVX-512 copy of a shared function to every caller.
 #ifdef __CUDACC__
 #define KEYREDUCE_INLINE __host__ __device__ __forceinline__
 #else
-#define KEYREDUCE_INLINE inline __attribute__((always_inline))
+#define KEYREDUCE_INLINE inline
 #endif
+
+/// Marks a CPU kernel, into which everything that it calls is inlined. That compiles in half the
+/// time that forcing each callee inline takes.
+///
+/// It is also a matter of safety. CPU kernels are compiled once per instruction set, and the linker
+/// could hand an out-of-line AVX-512 copy of a shared function to every caller.
+#define KEYREDUCE_LOOP [[gnu::noinline, gnu::flatten]]
 
 /// Unrolls the next loop that many times on a GPU.
 #ifdef __CUDA_ARCH__

@@ -22,6 +22,14 @@ inline constexpr bool is_16_bit_float = std::is_same_v<T, Float16> || std::is_sa
 /// The type in which stored elements of type `T` are computed with.
 template <class T> using Arithmetic = std::conditional_t<is_16_bit_float<T>, float, T>;
 
+template <class T>
+inline constexpr Type type_of = std::is_same_v<T, Float16>        ? Type::float16
+                                : std::is_same_v<T, BFloat16>     ? Type::bfloat16
+                                : std::is_same_v<T, float>        ? Type::float32
+                                : std::is_same_v<T, double>       ? Type::float64
+                                : std::is_same_v<T, std::int32_t> ? Type::int32
+                                                                  : Type::int64;
+
 /// Calls `body.operator()<T>()` with the element type that `type` names.
 template <class Body> void with_type(Type type, const Body& body) {
     switch (type) {

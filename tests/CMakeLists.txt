@@ -9,16 +9,18 @@ target_link_libraries(test_main PUBLIC Catch2::Catch2 keyreduce_options)
 
 add_executable(engine_tests
   engine/cpu_engines.cpp
+  engine/test_edge_jobs.cpp
   engine/test_float16.cpp
   engine/test_grouping.cpp
   engine/test_jobs.cpp
   engine/test_schedule.cpp
   engine/test_threads.cpp
   engine/test_validation.cpp)
-target_link_libraries(engine_tests PRIVATE keyreduce_engine test_main)
+target_link_libraries(engine_tests PRIVATE keyreduce_spmm test_main)
 add_test(NAME engine COMMAND engine_tests)
 
-add_executable(api_tests api/test_plan.cpp api/test_reductions.cpp)
+add_executable(api_tests
+  api/test_block.cpp api/test_graph.cpp api/test_plan.cpp api/test_reductions.cpp)
 target_compile_options(api_tests PRIVATE -O0)
 target_link_libraries(api_tests PRIVATE keyreduce::keyreduce test_main)
 add_test(NAME api COMMAND api_tests)
@@ -28,7 +30,7 @@ set_target_properties(engine_tests api_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_
 foreach(isa IN LISTS keyreduce_isas)
   add_test(NAME ${isa}_code_stays_private
     COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa}
-            "-DOBJECTS=$<TARGET_OBJECTS:keyreduce_engine_${isa}>"
+            "-DOBJECTS=$<TARGET_OBJECTS:keyreduce_engine_${isa}>;$<TARGET_OBJECTS:keyreduce_spmm_${isa}>"
             -P ${CMAKE_CURRENT_SOURCE_DIR}/engine/isa_symbols.cmake)
 endforeach()
 

@@ -1,29 +1,40 @@
 # Everything but the choice of devices, so that the tests can link it to emulated ones.
 add_library(keyreduce_ops OBJECT
   backend.cpp
+  block.cpp
+  block_operators.cpp
+  block_text.cpp
   build_info.cpp
   checks.cpp
   cpu_backend.cpp
   derivatives.cpp
+  edge_batching.cpp
+  edge_derivatives.cpp
+  edge_kernel.cpp
+  edge_product.cpp
   engine_views.cpp
+  graph.cpp
+  graph_operators.cpp
   grouping_kernels.cpp
   keyed.cpp
   mapping_tensors.cpp
+  message_passing.cpp
   operators.cpp
   plan.cpp
   plan_format.cpp
   primitives.cpp
   reductions.cpp
-  segment_kernels.cpp)
+  segment_kernels.cpp
+  sparse_graph.cpp)
 target_include_directories(keyreduce_ops PUBLIC include)
 target_compile_definitions(keyreduce_ops PRIVATE KEYREDUCE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_engine)
+target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_spmm)
 
 add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL cuda_backend.cpp device_grouping.cpp)
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
 set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
-  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 7)
 
 add_library(keyreduce SHARED devices.cpp)
 add_library(keyreduce::keyreduce ALIAS keyreduce)

@@ -36,7 +36,8 @@ public:
         : name_(name), backward_(std::move(backward)) {
         for (const at::Tensor& tensor : saved) {
             // A plan that was built in inference mode can still serve training.
-            const bool copy = tensor.is_inference() && !tensor.is_floating_point();
+            const bool copy =
+                tensor.defined() && tensor.is_inference() && !tensor.is_floating_point();
             saved_.emplace_back(copy ? tensor.clone() : tensor, /*is_output=*/false);
         }
     }
@@ -84,10 +85,14 @@ template <class Made, class... Args> auto make_node(Args&&... args) {
     }
 }
 
+inline bool requires_grad(at::TensorList inputs) {
+    return torch::autograd::compute_requires_grad(inputs);
+}
+
 /// Makes `output` differentiable in reverse mode, if any of `inputs` requires a gradient.
 inline void record(const char* name, const at::Tensor& output, at::TensorList inputs,
                    at::TensorList saved, Backward backward) {
-    if (torch::autograd::compute_requires_grad(inputs)) {
+    if (requires_grad(inputs)) {
         const auto node = make_node<Node>(name, saved, std::move(backward));
         node->set_next_edges(torch::autograd::collect_next_edges(inputs));
         torch::autograd::set_history(output, node);
@@ -96,6 +101,11 @@ inline void record(const char* name, const at::Tensor& output, at::TensorList in
 
 /// The forward-mode tangent of `tensor`, undefined if it has none.
 inline at::Tensor tangent_of(const at::Tensor& tensor) { return tensor._fw_grad(/*level=*/0); }
+
+/// `tensor` without its tangent, for use in the formula of another.
+inline at::Tensor primal_of(const at::Tensor& tensor) {
+    return tangent_of(tensor).defined() ? tensor._fw_primal(/*level=*/0) : tensor;
+}
 
 inline void set_tangent(const at::Tensor& output, const at::Tensor& tangent) {
     output._set_fw_grad(tangent, /*level=*/0, /*is_inplace_op=*/false);

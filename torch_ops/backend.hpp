@@ -7,6 +7,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "reduce/jobs.hpp"
+#include "spmm/jobs.hpp"
 #include "torch_ops/mapping_tensors.hpp"
 
 namespace keyreduce::detail {
@@ -35,12 +36,17 @@ public:
     virtual MappingTensors group_index(const at::Tensor& index, std::int64_t groups, bool compact,
                                        std::string_view label) const = 0;
 
+    /// Requires the dense int32 or int64 `ids` to lie in `[0, bound)`.
+    virtual void check_ids(const at::Tensor& ids, std::int64_t bound,
+                           std::string_view label) const = 0;
+
     /// Requires dense int64 `offsets` to ascend from 0 to `rows`.
     virtual void check_offsets(const at::Tensor& offsets, std::int64_t rows,
                                std::string_view label) const = 0;
 
     /// Requires a mapping with valid offsets, and checks the other indices that it reads.
     virtual void run(const Job& job, at::Device device) const = 0;
+    virtual void run(const spmm::EdgeJob& job, at::Device device) const = 0;
 };
 
 const Backend& cpu_backend();

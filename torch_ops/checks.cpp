@@ -1,6 +1,7 @@
 #include "torch_ops/checks.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -28,19 +29,6 @@ at::Tensor as_integers(const at::Tensor& tensor, const Argument& argument) {
     }
 }
 
-double largest_finite(at::ScalarType type) {
-    switch (type) {
-    case at::kHalf:
-        return std::numeric_limits<at::Half>::max();
-    case at::kBFloat16:
-        return std::numeric_limits<at::BFloat16>::max();
-    case at::kFloat:
-        return std::numeric_limits<float>::max();
-    default:
-        return std::numeric_limits<double>::max();
-    }
-}
-
 bool fits(const at::Scalar& number, at::ScalarType type) {
     if (number.isComplex()) {
         return false;
@@ -49,10 +37,17 @@ bool fits(const at::Scalar& number, at::ScalarType type) {
     if (at::isFloatingType(type)) {
         return !std::isfinite(value) || std::abs(value) <= largest_finite(type);
     }
-    if (number.isIntegral(/*includeBool=*/true)) {
+    if (number.isIntegral(/*includeBool=*/true) && type == at::kLong) {
         return number.type() != at::kUInt64;
     }
-    return value == std::trunc(value) && value >= -0x1p63 && value < 0x1p63;
+    const double limit = type == at::kLong ? 0x1p63 : 0x1p31;
+    return value == std::trunc(value) && value >= -limit && value < limit;
+}
+
+bool autocast_is_on(at::Device device) {
+    const auto key =
+        device.is_cuda() ? c10::DispatchKey::AutocastCUDA : c10::DispatchKey::AutocastCPU;
+    return !c10::impl::tls_is_dispatch_key_excluded(key);
 }
 
 } // namespace
@@ -70,6 +65,19 @@ std::ostream& operator<<(std::ostream& out, const Argument& argument) {
 }
 
 std::string type_name(at::ScalarType type) { return std::string(c10::getDtypeNames(type).first); }
+
+double largest_finite(at::ScalarType type) {
+    switch (type) {
+    case at::kHalf:
+        return std::numeric_limits<at::Half>::max();
+    case at::kBFloat16:
+        return std::numeric_limits<at::BFloat16>::max();
+    case at::kFloat:
+        return std::numeric_limits<float>::max();
+    default:
+        return std::numeric_limits<double>::max();
+    }
+}
 
 bool same_size(const c10::SymInt& a, const c10::SymInt& b) {
     return a.sym_eq(b).expect_true(__FILE__, __LINE__);
@@ -101,11 +109,17 @@ void check_values(const at::Tensor& values, const Argument& argument) {
                      type_name(type));
 }
 
+void check_floats(const at::Tensor& tensor, const Argument& argument) {
+    check_rows(tensor, argument);
+    const at::ScalarType type = tensor.scalar_type();
+    TORCH_CHECK_TYPE(
+        type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16,
+        argument, " must be float16, bfloat16, float32 or float64, got ", type_name(type));
+}
+
 void check_gradient(const at::Tensor& gradient, const Argument& argument,
                     const at::Tensor& values) {
     check_values(gradient, argument);
-    TORCH_CHECK_VALUE(gradient.device() == values.device(), argument, " must be on ",
-                      values.device(), " like values, got ", gradient.device());
     const auto trailing = values.sym_sizes().slice(1);
     const auto shape = gradient.sym_sizes();
     TORCH_CHECK_VALUE(shape.size() > trailing.size() &&
@@ -121,15 +135,50 @@ void check_key_device(const at::Tensor& keys, const Argument& argument, const at
                       ", got ", keys.device());
 }
 
-void check_op(std::string_view op, std::string_view function) {
-    TORCH_CHECK_VALUE(op == "sum", Argument{function, "op"}, " must be one of 'sum', got '", op,
-                      "'");
+std::size_t choice_of(std::string_view given, std::span<const std::string_view> accepted,
+                      const Argument& argument) {
+    const auto found = std::ranges::find(accepted, given);
+    TORCH_CHECK_VALUE(found != accepted.end(), argument, " must be one of '",
+                      c10::Join("', '", accepted), "', got '", given, "'");
+    return found - accepted.begin();
 }
 
-void check_empty(const at::Scalar& empty, std::string_view function, const at::Tensor& values) {
-    const at::ScalarType type = values.is_floating_point() ? values.scalar_type() : at::kLong;
+Op as_op(std::string_view op, std::string_view function, const at::Tensor& values) {
+    constexpr std::array<std::string_view, 6> names{"sum", "mean", "var", "std", "min", "max"};
+    const auto result = static_cast<Op>(choice_of(op, names, {function, "op"}));
+    TORCH_CHECK_TYPE(values.is_floating_point() || result == Op::sum || is_extreme(result),
+                     Argument{function, "values"}, " must have a floating-point type for '", op,
+                     "', got ", type_name(values.scalar_type()));
+    return result;
+}
+
+at::ScalarType result_type(const at::Tensor& values, Op op) {
+    return op == Op::sum && !values.is_floating_point() ? at::kLong : values.scalar_type();
+}
+
+void check_empty(const at::Scalar& empty, std::string_view function, at::ScalarType type) {
     TORCH_CHECK_VALUE(empty.isSymbolic() || fits(empty, type), Argument{function, "empty"},
                       " must be a number that ", type_name(type), " can hold, got ", empty);
+}
+
+std::vector<at::Tensor> of_one_type(const std::vector<Named>& tensors) {
+    const auto& [first, first_argument] = tensors.front();
+    at::ScalarType widest = first.scalar_type();
+    for (const auto& [tensor, argument] : tensors) {
+        TORCH_CHECK_VALUE(tensor.device() == first.device(), argument, " must be on ",
+                          first.device(), " like ", first_argument.name, ", got ", tensor.device());
+        TORCH_CHECK_TYPE(tensor.scalar_type() == first.scalar_type() ||
+                             (first.is_floating_point() && tensor.is_floating_point() &&
+                              autocast_is_on(first.device())),
+                         argument, " must be ", type_name(first.scalar_type()), " like ",
+                         first_argument.name, ", got ", type_name(tensor.scalar_type()));
+        widest = at::promoteTypes(widest, tensor.scalar_type());
+    }
+    std::vector<at::Tensor> result;
+    for (const Named& named : tensors) {
+        result.push_back(as_type(named.tensor, widest));
+    }
+    return result;
 }
 
 at::Tensor as_key_table(const at::Tensor& keys, const Argument& argument) {

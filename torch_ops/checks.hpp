@@ -4,11 +4,14 @@
 
 #include <cstdint>
 #include <ostream>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
+
+#include "reduce/jobs.hpp"
 
 namespace keyreduce::detail {
 
@@ -31,8 +34,27 @@ struct Argument {
 
 std::ostream& operator<<(std::ostream& out, const Argument& argument);
 
+/// A tensor with the name under which the user passed it.
+struct Named {
+    at::Tensor tensor;
+    Argument argument;
+};
+
+/// `tensor.to(type)`, without a call into torch where nothing changes.
+inline at::Tensor as_type(const at::Tensor& tensor, at::ScalarType type) {
+    return tensor.scalar_type() == type ? tensor : tensor.to(type);
+}
+
+/// The type in which floats of `type` are computed with.
+inline at::ScalarType arithmetic_type(at::ScalarType type) {
+    return type == at::kDouble ? type : at::kFloat;
+}
+
 /// A type as Python spells it.
 std::string type_name(at::ScalarType type);
+
+/// Of a floating-point type.
+double largest_finite(at::ScalarType type);
 
 /// Whether two sizes are equal. Sizes that depend on the data are asserted to be, at run time.
 bool same_size(const c10::SymInt& a, const c10::SymInt& b);
@@ -47,17 +69,30 @@ void check_row_count(const at::Tensor& tensor, const Argument& argument, const c
 /// Requires rows of a type that can be reduced.
 void check_values(const at::Tensor& values, const Argument& argument);
 
-/// Requires `[rows, *directions, *values.shape[1:]]`, on the device of `values`.
+/// Requires rows of one of the four floating-point types.
+void check_floats(const at::Tensor& tensor, const Argument& argument);
+
+/// Requires `[rows, *directions, *values.shape[1:]]`.
 void check_gradient(const at::Tensor& gradient, const Argument& argument, const at::Tensor& values);
 
 /// Requires keys on the CPU or on the device of `other`.
 void check_key_device(const at::Tensor& keys, const Argument& argument, const at::Tensor& other,
                       std::string_view other_name);
 
-void check_op(std::string_view op, std::string_view function);
+/// The position of `given` among the `accepted` words.
+std::size_t choice_of(std::string_view given, std::span<const std::string_view> accepted,
+                      const Argument& argument);
 
-/// Requires a number that the reduced `values` can hold.
-void check_empty(const at::Scalar& empty, std::string_view function, const at::Tensor& values);
+/// The op of that name, which must be one that takes the type of `values`.
+Op as_op(std::string_view op, std::string_view function, const at::Tensor& values);
+
+at::ScalarType result_type(const at::Tensor& values, Op op);
+
+/// Requires a number that `type` can hold.
+void check_empty(const at::Scalar& empty, std::string_view function, at::ScalarType type);
+
+/// Requires the device and type of the first tensor. Under autocast, floats are promoted instead.
+std::vector<at::Tensor> of_one_type(const std::vector<Named>& tensors);
 
 /// `keys` as a `[rows, columns]` table of int32 or int64.
 at::Tensor as_key_table(const at::Tensor& keys, const Argument& argument);

@@ -8,6 +8,7 @@
 #include "reduce/cpu/kernels.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/validation.hpp"
+#include "spmm/cpu/kernels.hpp"
 #include "torch_ops/backend.hpp"
 
 namespace keyreduce::detail {
@@ -60,6 +61,16 @@ template <class Key> Grouping group_table(const cpu::KeyTable<Key>& table, bool 
     return result;
 }
 
+void with_torch_errors(const char* owner, FunctionRef<void()> run) {
+    try {
+        run();
+    } catch (const std::out_of_range& error) {
+        TORCH_CHECK_INDEX(false, owner, " is damaged: ", error.what());
+    } catch (const std::invalid_argument& error) {
+        TORCH_CHECK_VALUE(false, error.what());
+    }
+}
+
 class CpuBackend final : public Backend {
 public:
     at::Tensor allocate(at::IntArrayRef shape, const at::TensorOptions& options) const override {
@@ -108,24 +119,32 @@ public:
         });
     }
 
+    void check_ids(const at::Tensor& ids, std::int64_t bound,
+                   std::string_view label) const override {
+        AT_DISPATCH_INDEX_TYPES(ids.scalar_type(), "keyreduce", [&] {
+            const std::span all(ids.const_data_ptr<index_t>(), ids.numel());
+            if (!cpu::all_below(all, bound, threads())) {
+                throw_outside(ids, bound, label);
+            }
+        });
+    }
+
     void check_offsets(const at::Tensor& offsets, std::int64_t rows,
                        std::string_view label) const override {
         const auto values = span_of(offsets);
         if (const auto bad = cpu::find_bad_offset(values, rows, threads())) {
-            TORCH_CHECK_VALUE(false, label, " must start at 0, never decrease and end at the ",
-                              rows, " rows of values, got ", values[*bad], " at position ", *bad,
-                              " of ", values.size());
+            TORCH_CHECK_VALUE(false, label, " must start at 0, never decrease and end at the ", rows,
+                              " rows that they divide, got ", values[*bad], " at position ", *bad, " of ", values.size());
         }
     }
 
     void run(const Job& job, at::Device /*device*/) const override {
-        try {
-            cpu::kernels().run(job, threads());
-        } catch (const std::out_of_range& error) {
-            TORCH_CHECK_INDEX(false, "keyreduce.Plan: the plan is damaged: ", error.what());
-        } catch (const std::invalid_argument& error) {
-            TORCH_CHECK_VALUE(false, error.what());
-        }
+        with_torch_errors("keyreduce.Plan: the plan", [&] { cpu::kernels().run(job, threads()); });
+    }
+
+    void run(const spmm::EdgeJob& job, at::Device /*device*/) const override {
+        with_torch_errors("keyreduce: the graph or plan",
+                          [&] { cpu::run(job, cpu::kernels(), threads()); });
     }
 };
 

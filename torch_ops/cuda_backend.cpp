@@ -2,8 +2,10 @@
 
 #include <vector>
 
+#include <ATen/Dispatch.h>
 #include <ATen/ops/empty.h>
 
+#include "spmm/cuda/kernels.hpp"
 #include "torch_ops/backend.hpp"
 #include "torch_ops/device_grouping.hpp"
 #include "torch_ops/devices.hpp"
@@ -38,13 +40,26 @@ public:
         return device_grouping::group_inverse(inverse, groups);
     }
 
+    void check_ids(const at::Tensor& ids, std::int64_t bound,
+                   std::string_view /*label*/) const override {
+        AT_DISPATCH_INDEX_TYPES(ids.scalar_type(), "keyreduce", [&] {
+            cuda::assert_indices(ids.const_data_ptr<index_t>(), ids.numel(), bound,
+                                 current_cuda_stream());
+        });
+    }
+
     void check_offsets(const at::Tensor& offsets, std::int64_t rows,
                        std::string_view /*label*/) const override {
         cuda::assert_offsets(offsets.const_data_ptr<std::int64_t>(), offsets.numel() - 1, rows,
                              current_cuda_stream());
     }
 
-    void run(const Job& job, at::Device device) const override {
+    void run(const Job& job, at::Device device) const override { enqueue(job, device); }
+
+    void run(const spmm::EdgeJob& job, at::Device device) const override { enqueue(job, device); }
+
+private:
+    template <class AnyJob> void enqueue(const AnyJob& job, at::Device device) const {
         // torch's allocator hands freed memory only to later work on the same stream.
         std::vector<at::Tensor> scratch;
         cuda::run(job, current_cuda_stream(), [&](std::int64_t bytes) {

@@ -1,9 +1,14 @@
-// The derivatives of the primitives. Each is written in primitives, so every order follows.
+// The derivatives of the primitives over a mapping. Each is written in primitives, so every order
+// follows.
+
+#include <string>
 
 #include <torch/library.h>
 
 #include "torch_ops/autograd_node.hpp"
+#include "torch_ops/checks.hpp"
 #include "torch_ops/primitives.hpp"
+#include "torch_ops/shapes.hpp"
 
 namespace keyreduce::detail::autograd {
 namespace {
@@ -12,17 +17,79 @@ MappingTensors saved_mapping(const BackwardCall& call) {
     return {call.saved[0], call.saved[1], call.saved[2]};
 }
 
+/// One row per group, divided by the rows of that group.
+at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
+    const at::ScalarType type = reduced.scalar_type();
+    const at::Tensor counts = mapping.counts().clamp_min(1).to(arithmetic_type(type));
+    return as_type(reduced.div(as_column_for(counts, reduced)), type);
+}
+
+/// `rows` times the derivative of `op`. What belongs to a loser of min or max vanishes, even NaN.
+at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const MappingTensors& mapping,
+                    std::string_view op) {
+    const at::Tensor weights = row_weights(values, mapping, op);
+    return weights.mul(op == "min" || op == "max" ? rows.masked_fill(weights.eq(0), 0) : rows);
+}
+
 at::Tensor differentiable_segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                                          const at::Tensor& order, const at::Tensor& inverse,
                                          std::string_view op, const at::Scalar& empty) {
     const MappingTensors mapping{offsets, order, inverse};
     at::Tensor out = below_autograd([&] { return segment_reduce(values, mapping, op, empty); });
-    record("SegmentReduceBackward", out, values, {offsets, order, inverse},
-           [](const BackwardCall& call) -> Tensors {
-               return {broadcast(call.grad, saved_mapping(call))};
+    const bool linear = op == "sum" || op == "mean";
+    record("SegmentReduceBackward", out, values,
+           {offsets, order, inverse, linear ? at::Tensor() : values},
+           [op = std::string(op), linear](const BackwardCall& call) -> Tensors {
+               const MappingTensors saved = saved_mapping(call);
+               const at::Tensor spread =
+                   broadcast(op == "mean" ? per_row(call.grad, saved) : call.grad, saved);
+               return {linear ? spread
+                              : as_type(weighted(spread, call.saved[3], saved, op),
+                                        call.grad.scalar_type())};
            });
     if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
-        set_tangent(out, segment_reduce(tangent, mapping));
+        const at::Tensor change =
+            linear ? segment_reduce(tangent, mapping, op)
+                   : segment_reduce(weighted(tangent, primal_of(values), mapping, op), mapping);
+        set_tangent(out, as_type(change, out.scalar_type()));
+    }
+    return out;
+}
+
+/// The Hessian of var or std, which is symmetric, applied to `direction`.
+at::Tensor hessian_times(const at::Tensor& direction, const at::Tensor& values,
+                         const MappingTensors& mapping, std::string_view op) {
+    at::Tensor of_var = row_weights(direction, mapping, "var");
+    if (op == "var") {
+        return of_var;
+    }
+    const at::Tensor wide = as_type(values, of_var.scalar_type());
+    const at::Tensor weights = row_weights(wide, mapping, op);
+    const at::Tensor along = broadcast(segment_reduce(weights.mul(direction), mapping), mapping);
+    const at::Tensor spread = broadcast(segment_reduce(wide, mapping, op), mapping);
+    const at::Tensor flat = spread.eq(0);
+    return of_var.div(2)
+        .sub(weights.mul(along))
+        .div(spread.masked_fill(flat, 1))
+        .masked_fill(flat, 0);
+}
+
+at::Tensor differentiable_row_weights(const at::Tensor& values, const at::Tensor& offsets,
+                                      const at::Tensor& order, const at::Tensor& inverse,
+                                      std::string_view op) {
+    const MappingTensors mapping{offsets, order, inverse};
+    at::Tensor out = below_autograd([&] { return row_weights(values, mapping, op); });
+    if (op == "min" || op == "max") {
+        return out;
+    }
+    record("RowWeightsBackward", out, values, {offsets, order, inverse, values},
+           [op = std::string(op)](const BackwardCall& call) -> Tensors {
+               const at::Tensor& saved = call.saved[3];
+               return {as_type(hessian_times(call.grad, saved, saved_mapping(call), op),
+                               saved.scalar_type())};
+           });
+    if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
+        set_tangent(out, hessian_times(tangent, primal_of(values), mapping, op));
     }
     return out;
 }
@@ -45,10 +112,11 @@ at::Tensor differentiable_broadcast(const at::Tensor& reduced, const at::Tensor&
 
 TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
     for (const char* integer_valued :
-         {"_group", "_group_gradient", "_group_index", "_checked_offsets"}) {
+         {"_group", "_group_gradient", "_group_index", "_checked_size", "_checked_offsets"}) {
         library.impl(integer_valued, torch::CppFunction::makeFallthrough());
     }
     library.impl("_segment_reduce", differentiable_segment_reduce);
+    library.impl("_row_weights", differentiable_row_weights);
     library.impl("_broadcast", differentiable_broadcast);
 }
 

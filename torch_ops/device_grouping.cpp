@@ -1,6 +1,5 @@
 #include "torch_ops/device_grouping.hpp"
 
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -32,8 +31,9 @@ at::Tensor sorted_rows(const at::Tensor& table) {
                            : at::arange(table.size(0), table.options().dtype(at::kLong));
 }
 
-/// Groups by all columns. Nothing if `faults`, an optional int64 count on the device, is not zero.
-std::optional<Grouping> group_rows(const at::Tensor& table, const at::Tensor& faults = {}) {
+/// Groups by all columns. The keys are undefined if `faults`, an optional int64 count on the
+/// device, is not zero.
+Grouping group_rows(const at::Tensor& table, const at::Tensor& faults = {}) {
     const std::int64_t rows = table.size(0);
     const at::TensorOptions int64 = table.options().dtype(at::kLong);
     if (rows == 0) {
@@ -51,7 +51,7 @@ std::optional<Grouping> group_rows(const at::Tensor& table, const at::Tensor& fa
     const at::Tensor news = (faults.defined() ? at::stack({last, faults}) : last).cpu();
     const std::int64_t* const numbers = news.const_data_ptr<std::int64_t>();
     if (faults.defined() && numbers[1] != 0) {
-        return std::nullopt;
+        return {};
     }
     const at::Tensor offsets = offsets_of(group_of_entry, numbers[0] + 1);
     return Grouping{sorted.index_select(0, offsets.slice(0, 0, -1)), {offsets, order, inverse}};
@@ -65,15 +65,15 @@ Grouping group(const at::Tensor& keys, at::IntArrayRef columns) {
     for (const std::int64_t column : columns) {
         kept.push_back(keys.select(1, column));
     }
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): there are no faults to find
-    return *group_rows(kept.empty() ? keys.new_empty({keys.size(0), 0}) : at::stack(kept, 1));
+    const at::Tensor table = kept.empty() ? keys.new_empty({keys.size(0), 0}) : at::stack(kept, 1);
+    return group_rows(table);
 }
 
 Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
                         std::string_view label) {
     const at::Tensor row_index = gradient_keys.select(1, 0);
     const at::Tensor table = gradient_keys.clone(at::MemoryFormat::Contiguous);
-    std::optional<Grouping> result;
+    Grouping result;
     if (table.size(0) == 0) {
         result = group_rows(table);
     } else if (inverse.numel() > 0) {
@@ -81,10 +81,10 @@ Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inver
         table.select(1, 0).copy_(inverse.index_select(0, clamped));
         result = group_rows(table, clamped.ne(row_index).sum());
     }
-    if (!result) {
+    if (!result.keys.defined()) {
         throw_outside(row_index, inverse.numel(), label);
     }
-    return *std::move(result);
+    return result;
 }
 
 MappingTensors group_inverse(const at::Tensor& inverse, std::int64_t groups) {

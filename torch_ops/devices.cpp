@@ -1,6 +1,7 @@
 #include "torch_ops/devices.hpp"
 
 #ifdef KEYREDUCE_CUDA_ARCHITECTURES
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAStream.h>
 #endif
 
@@ -25,8 +26,18 @@ const Backend& backend_for(at::Device device) {
 #ifdef KEYREDUCE_CUDA_ARCHITECTURES
 cuda::Stream current_cuda_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
+bool is_capturing(at::Device device) {
+    if (!device.is_cuda()) {
+        return false;
+    }
+    const c10::DeviceGuard guard(device);
+    return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+}
+
 std::string_view cuda_architectures() { return KEYREDUCE_CUDA_ARCHITECTURES; }
 #else
+bool is_capturing(at::Device /*device*/) { return false; }
+
 std::string_view cuda_architectures() { return {}; }
 #endif
 

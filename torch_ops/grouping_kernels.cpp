@@ -51,6 +51,13 @@ MappingTuple group_index(const at::Tensor& index, c10::SymInt groups, bool compa
     return {std::move(offsets), std::move(order), std::move(inverse)};
 }
 
+at::Tensor checked_size(const at::Tensor& ids, c10::SymInt size, std::string_view label) {
+    const at::Tensor vector = as_index(ids, {"_checked_size", "ids"}).contiguous();
+    const OnDevice backend(vector.device());
+    backend->check_ids(vector, size.expect_int(), label);
+    return vector.new_empty({size.expect_int(), 0});
+}
+
 at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label) {
     const at::Tensor vector = as_index(offsets, {"_checked_offsets", "offsets"});
     TORCH_CHECK_VALUE(vector.numel() >= 1, label, " must start at 0, got an empty tensor");

@@ -21,13 +21,23 @@ GroupingTuple group_gradient(const at::Tensor& gradient_keys, const at::Tensor& 
 MappingTuple group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
                          std::string_view label);
 
+at::Tensor checked_size(const at::Tensor& ids, c10::SymInt size, std::string_view label);
+
 at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label);
 
 at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                           const at::Tensor& order, const at::Tensor& inverse, std::string_view op,
                           const at::Scalar& empty);
 
+at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, const at::Tensor& order,
+                       const at::Tensor& inverse, std::string_view op);
+
 at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const at::Tensor& order,
                      const at::Tensor& inverse);
+
+at::Tensor edge_product(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
+                        at::IntArrayRef axes, std::string_view formula, std::string_view gather,
+                        std::int64_t target, std::string_view entrant_formula, at::ScalarType type,
+                        double empty, bool shares_ties);
 
 } // namespace keyreduce::detail::kernels

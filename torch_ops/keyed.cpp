@@ -1,16 +1,34 @@
 #include "torch_ops/keyed.hpp"
 
-#include <ATen/TensorSubclassLikeUtils.h>
-
+#include "torch_ops/edge_product.hpp"
 #include "torch_ops/primitives.hpp"
+#include "torch_ops/shapes.hpp"
 
 namespace keyreduce::detail {
 namespace {
 
-bool autocast_is_on(at::Device device) {
-    const auto key =
-        device.is_cuda() ? c10::DispatchKey::AutocastCUDA : c10::DispatchKey::AutocastCPU;
-    return !c10::impl::tls_is_dispatch_key_excluded(key);
+/// The sum of `gradient` over `mapping`, with each row multiplied by its row of `weights`.
+///
+/// That is a product over the edges from the rows of the values to the reduced gradient rows, with
+/// the directions as heads.
+at::Tensor weighted_sum(const at::Tensor& gradient, std::int64_t value_dims,
+                        const at::Tensor& weights, std::string_view op, const Graph& graph) {
+    const auto shape = gradient.sym_sizes();
+    const std::size_t first_property = shape.size() - (value_dims - 1);
+    const c10::SymInt heads = product_of(shape.slice(1, first_property - 1));
+    const c10::SymInt width = product_of(shape.slice(first_property));
+    EdgeProduct product{.graph = graph, .type = gradient.scalar_type()};
+    if (op == "mean") {
+        product.message.operands = {
+            {gradient.reshape_symint({shape[0], 1, heads * width}), Axis::edge}};
+        product.message.scale = {weights, Axis::src};
+    } else {
+        // The weight of a row that lost a min or max must cancel even an infinite gradient.
+        product.message.formula = op == "min" || op == "max" ? Formula::gate : Formula::mul;
+        product.message.operands = {{gradient.reshape_symint({shape[0], heads, width}), Axis::edge},
+                                    {weights, Axis::src}};
+    }
+    return with_trailing(edge_product(product), shape.slice(1));
 }
 
 } // namespace
@@ -31,57 +49,97 @@ std::vector<at::Tensor> BlockGrouping::gradient_keys() const {
     return result;
 }
 
-bool may_be_compact(const at::Tensor& keys) { return !at::isTensorSubclassLike(keys); }
-
 BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
-                          const Argument& columns_argument,
-                          const std::vector<Named>& gradient_keys) {
+                          const Argument& columns_argument, const std::vector<Named>& gradient_keys,
+                          bool weighted) {
     const at::Tensor table = as_key_table(keys.tensor, keys.argument);
     // Gradient keys are remapped through the inverse, which a compact mapping lacks.
     BlockGrouping result{group(table, as_columns(columns, columns_argument, table),
                                gradient_keys.empty() && may_be_compact(table)),
+                         {},
                          {}};
     for (const auto& [tensor, argument] : gradient_keys) {
         const at::Tensor gradient_table = as_key_table(tensor, argument);
         result.gradients.push_back(group_gradient(gradient_table, result.values.mapping.inverse,
                                                   may_be_compact(gradient_table),
                                                   argument.label() + "[:, 0], the row index,"));
+        if (weighted) {
+            result.value_rows.push_back(
+                gradient_table.select(1, 0).clone(at::MemoryFormat::Contiguous));
+        }
     }
     return result;
 }
 
 BlockValues::BlockValues(const Named& values, std::string_view op,
                          const std::vector<Named>& gradients)
-    : values_(values.tensor), op_(op) {
-    check_values(values_, values.argument);
-    check_op(op, values.argument.function);
-    at::ScalarType widest = values_.scalar_type();
-    for (const auto& [gradient, argument] : gradients) {
-        check_gradient(gradient, argument, values_);
-        const bool promotes = values_.is_floating_point() && gradient.is_floating_point() &&
-                              autocast_is_on(values_.device());
-        TORCH_CHECK_TYPE(promotes || gradient.scalar_type() == values_.scalar_type(), argument,
-                         " must be ", type_name(values_.scalar_type()), " like values, got ",
-                         type_name(gradient.scalar_type()));
-        widest = at::promoteTypes(widest, gradient.scalar_type());
-    }
-    const auto promoted = [widest](const at::Tensor& tensor) {
-        return tensor.scalar_type() == widest ? tensor : tensor.to(widest);
-    };
-    values_ = promoted(values_);
+    : op_(op) {
+    check_values(values.tensor, values.argument);
+    const Op parsed = as_op(op, values.argument.function, values.tensor);
+    std::vector<Named> all{values};
     for (const Named& gradient : gradients) {
-        gradients_.push_back(promoted(gradient.tensor));
+        check_gradient(gradient.tensor, gradient.argument, values.tensor);
+        all.push_back(gradient);
     }
+    gradients_ = of_one_type(all);
+    values_ = gradients_.front();
+    gradients_.erase(gradients_.begin());
+    TORCH_CHECK_TYPE(parsed == Op::sum || gradients.empty() || values_.is_floating_point(),
+                     gradients[0].argument, " must have a floating-point type for '", op,
+                     "', since tied rows share a derivative, got ",
+                     type_name(values_.scalar_type()));
+}
+
+at::Tensor BlockValues::weights(const MappingTensors& mapping) const {
+    const c10::SymInt rows = values_.sym_size(0);
+    if (op_ == "mean") {
+        const at::Tensor counts =
+            mapping.counts().clamp_min(1).to(arithmetic_type(values_.scalar_type()));
+        return broadcast(counts.reciprocal(), mapping).view_symint({rows, 1, 1});
+    }
+    return row_weights(values_, mapping, op_)
+        .reshape_symint({rows, 1, product_of(values_.sym_sizes().slice(1))});
 }
 
 PlanResult BlockValues::reduce(const BlockGrouping& grouping) const {
     const at::Device device = values_.device();
-    PlanResult result{segment_reduce(values_, grouping.values.mapping.to(device), op_), {}};
+    const MappingTensors mapping = grouping.values.mapping.to(device);
+    PlanResult result{segment_reduce(values_, mapping, op_), {}};
+    const at::Tensor by_row = op_ == "sum" || gradients_.empty() ? at::Tensor() : weights(mapping);
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
-        result.gradients.push_back(
-            segment_reduce(gradients_[i], grouping.gradients[i].mapping.to(device)));
+        const MappingTensors merged = grouping.gradients[i].mapping.to(device);
+        if (by_row.defined()) {
+            const Graph graph =
+                Graph::from_mapping(merged, grouping.value_rows[i].to(device), values_.sym_size(0));
+            result.gradients.push_back(
+                weighted_sum(gradients_[i], values_.dim(), by_row, op_, graph));
+        } else {
+            result.gradients.push_back(segment_reduce(gradients_[i], merged));
+        }
     }
     return result;
+}
+
+void check_keys_of(const Named& keys, const Named& data) {
+    check_rows(keys.tensor, keys.argument);
+    const std::string owner = data.argument.bare();
+    check_row_count(keys.tensor, keys.argument, data.tensor.sym_size(0), owner);
+    check_key_device(keys.tensor, keys.argument, data.tensor, owner);
+}
+
+KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
+                         const Argument& columns_argument, std::string_view op,
+                         const std::vector<Named>& gradients,
+                         const std::vector<Named>& gradient_keys) {
+    const BlockValues block(values, op, gradients);
+    check_keys_of(keys, values);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+        check_keys_of(gradient_keys[i], gradients[i]);
+    }
+    const auto grouping = group_block(keys, columns, columns_argument, gradient_keys, op != "sum");
+    PlanResult reduced = block.reduce(grouping);
+    return {std::move(reduced.values), grouping.values.keys, std::move(reduced.gradients),
+            grouping.gradient_keys()};
 }
 
 } // namespace keyreduce::detail

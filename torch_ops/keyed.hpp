@@ -1,6 +1,6 @@
 #pragma once
 
-// The two halves of a keyed reduction, which `by_key`, `reduce` and `Plan` share.
+// The two halves of a keyed reduction, which `by_key`, `reduce`, `Block` and `Plan` share.
 
 #include <string_view>
 #include <vector>
@@ -8,16 +8,11 @@
 #include <ATen/core/Tensor.h>
 
 #include "keyreduce/plan.hpp"
+#include "keyreduce/reductions.hpp"
 #include "torch_ops/checks.hpp"
 #include "torch_ops/mapping_tensors.hpp"
 
 namespace keyreduce::detail {
-
-/// A tensor with the name under which the user passed it.
-struct Named {
-    at::Tensor tensor;
-    Argument argument;
-};
 
 /// The elements of a list argument.
 std::vector<Named> named(at::TensorList tensors, const Argument& argument);
@@ -26,16 +21,16 @@ std::vector<Named> named(at::TensorList tensors, const Argument& argument);
 struct BlockGrouping {
     Grouping values;
     std::vector<Grouping> gradients;
+    /// Per gradient block: the row of the values that each of its rows belongs to.
+    std::vector<at::Tensor> value_rows;
 
     std::vector<at::Tensor> gradient_keys() const;
 };
 
-/// Whether a mapping made from `keys` may be compact. A traced program needs fixed ranks.
-bool may_be_compact(const at::Tensor& keys);
-
+/// Without `weighted`, the result has no `value_rows` and serves only sums.
 BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
-                          const Argument& columns_argument,
-                          const std::vector<Named>& gradient_keys);
+                          const Argument& columns_argument, const std::vector<Named>& gradient_keys,
+                          bool weighted);
 
 /// Values and gradient blocks that fit each other and the op, all of one type.
 class BlockValues {
@@ -46,9 +41,21 @@ public:
     PlanResult reduce(const BlockGrouping& grouping) const;
 
 private:
+    /// What each row of the values contributes to the derivative of its group, as `[rows, 1, n]`.
+    at::Tensor weights(const MappingTensors& mapping) const;
+
     at::Tensor values_;
     std::string_view op_;
     std::vector<at::Tensor> gradients_;
 };
+
+/// Requires one row of `keys` per row of `data`, on a device that can serve it.
+void check_keys_of(const Named& keys, const Named& data);
+
+/// Both halves. Requires one key table per gradient block.
+KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
+                         const Argument& columns_argument, std::string_view op,
+                         const std::vector<Named>& gradients,
+                         const std::vector<Named>& gradient_keys);
 
 } // namespace keyreduce::detail

@@ -1,5 +1,7 @@
 #include "torch_ops/mapping_tensors.hpp"
 
+#include <ATen/TensorSubclassLikeUtils.h>
+
 #include "torch_ops/checks.hpp"
 
 namespace keyreduce::detail {
@@ -21,5 +23,11 @@ bool MappingTensors::well_formed() const {
 MappingTensors MappingTensors::from_offsets(const at::Tensor& offsets, const c10::SymInt& rows) {
     return {offsets, offsets.new_empty_symint({rows, 0}), offsets.new_empty_symint({rows, 0})};
 }
+
+at::Tensor MappingTensors::counts() const {
+    return offsets.narrow_symint(0, 1, groups()).sub(offsets.narrow_symint(0, 0, groups()));
+}
+
+bool may_be_compact(const at::Tensor& keys) { return !at::isTensorSubclassLike(keys); }
 
 } // namespace keyreduce::detail

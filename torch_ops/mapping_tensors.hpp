@@ -17,6 +17,9 @@ struct MappingTensors {
     c10::SymInt groups() const { return offsets.sym_size(0) - 1; }
     bool compact() const { return order.dim() == 2; }
 
+    /// The rows of each group.
+    at::Tensor counts() const;
+
     MappingTensors to(at::Device device) const {
         if (offsets.device() == device) {
             return *this;
@@ -30,6 +33,9 @@ struct MappingTensors {
     /// The compact mapping of `rows` rows with these offsets.
     static MappingTensors from_offsets(const at::Tensor& offsets, const c10::SymInt& rows);
 };
+
+/// Whether a mapping made from `keys` may be compact. A traced program needs fixed ranks.
+bool may_be_compact(const at::Tensor& keys);
 
 /// The distinct keys of a table, and the mapping of its rows to them.
 struct Grouping {

@@ -1,5 +1,4 @@
-// The public C++ functions as operators, for Python and TorchScript. All are composites of the
-// primitives, and need no rules of their own.
+// The public C++ functions for keyed reductions as operators, for Python and TorchScript.
 
 #include <optional>
 #include <tuple>
@@ -9,6 +8,7 @@
 #include <torch/library.h>
 
 #include "keyreduce/keyreduce.hpp"
+#include "torch_ops/composite.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -44,18 +44,7 @@ by_key_operator(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRe
             std::move(result.gradient_keys)};
 }
 
-/// The dispatcher reads no keys from a `Tensor[]?`, so a batch of gradient blocks alone would not
-/// reach vmap's key. With this key, which is on throughout `torch.func`, every call goes inside.
-constexpr auto function_transforms = c10::DispatchKey::FuncTorchDynamicLayerFrontMode;
-
 Plan plan_of(at::TensorList tensors) { return Plan::from_tensors(tensors.vec()); }
-
-template <class Function>
-void define_composite(torch::Library& library, const std::string& schema, Function function) {
-    library.def(schema.c_str(), function, {at::Tag::pt2_compliant_tag});
-    library.impl(schema.substr(0, schema.find('(')).c_str(),
-                 torch::dispatch(function_transforms, Function(function)));
-}
 
 void define_reduce(torch::Library& library) {
     for (const std::string name : {"reduce", "reduce_custom_autograd"}) {

@@ -25,7 +25,7 @@ void check_fits(const detail::Named& data, const detail::MappingTensors& mapping
 Plan::Plan(const at::Tensor& keys, at::IntArrayRef columns, at::TensorList gradient_keys)
     : tensors_(detail::store_plan(
           detail::group_block({keys, {"Plan", "keys"}}, columns, {"Plan", "columns"},
-                              detail::named(gradient_keys, {"Plan", "gradient_keys"})))) {}
+                              detail::named(gradient_keys, {"Plan", "gradient_keys"}), true))) {}
 
 Plan Plan::from_tensors(std::vector<at::Tensor> tensors) {
     detail::load_plan(tensors);
@@ -72,12 +72,7 @@ std::vector<at::Tensor> Plan::gradient_keys() const {
     return detail::load_plan(tensors_).gradient_keys();
 }
 
-at::Tensor Plan::counts() const {
-    const detail::MappingTensors mapping = detail::load_plan(tensors_).values.mapping;
-    const c10::SymInt groups = mapping.groups();
-    return mapping.offsets.narrow_symint(0, 1, groups)
-        .sub(mapping.offsets.narrow_symint(0, 0, groups));
-}
+at::Tensor Plan::counts() const { return detail::load_plan(tensors_).values.mapping.counts(); }
 
 at::Tensor Plan::inverse() const {
     const detail::MappingTensors mapping = detail::load_plan(tensors_).values.mapping;

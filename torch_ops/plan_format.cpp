@@ -1,12 +1,12 @@
 #include "torch_ops/plan_format.hpp"
 
+#include "torch_ops/stored_format.hpp"
+
 namespace keyreduce::detail {
 namespace {
 
-/// Tells a plan from the other things that are stored as lists of tensors.
-constexpr std::int64_t plan_kind = 1;
-constexpr std::int64_t plan_version = 1;
 constexpr std::size_t tensors_per_grouping = 4;
+constexpr std::size_t tensors_per_gradient = tensors_per_grouping + 1;
 constexpr Argument stored{"Plan", "tensors"};
 
 void append(std::vector<at::Tensor>& tensors, const Grouping& grouping) {
@@ -30,29 +30,33 @@ Grouping grouping_at(at::TensorList tensors, std::size_t first) {
 } // namespace
 
 std::vector<at::Tensor> store_plan(const BlockGrouping& grouping) {
-    std::vector<at::Tensor> tensors{
-        grouping.values.mapping.offsets.new_empty({0, plan_kind, plan_version})};
+    std::vector<at::Tensor> tensors{marker_of(plan_format, grouping.values.mapping.offsets)};
     append(tensors, grouping.values);
-    for (const Grouping& gradient : grouping.gradients) {
-        append(tensors, gradient);
+    for (std::size_t i = 0; i < grouping.gradients.size(); ++i) {
+        append(tensors, grouping.gradients[i]);
+        tensors.push_back(grouping.value_rows[i]);
     }
     return tensors;
 }
 
 BlockGrouping load_plan(at::TensorList tensors) {
-    TORCH_CHECK_VALUE(!tensors.empty() && tensors[0].defined() && tensors[0].dim() == 3 &&
-                          tensors[0].sym_size(0) == 0 && tensors[0].sym_size(1) == plan_kind,
-                      stored, " must come from Plan.tensors(), got a list without a plan's marker");
-    TORCH_CHECK_VALUE(tensors[0].sym_size(2) == plan_version, stored, " must have format version ",
-                      plan_version, ", got version ", tensors[0].sym_size(2),
-                      ": upgrade keyreduce to read this plan");
-    TORCH_CHECK_VALUE(tensors.size() > 1 && tensors.size() % tensors_per_grouping == 1, stored,
+    check_marker(tensors, plan_format);
+    TORCH_CHECK_VALUE(tensors.size() % tensors_per_gradient == 0, stored,
                       " must be the whole list that Plan.tensors() gave, got ", tensors.size(),
                       " tensors");
-    BlockGrouping result{grouping_at(tensors, 1), {}};
+    BlockGrouping result{grouping_at(tensors, 1), {}, {}};
     for (std::size_t first = 1 + tensors_per_grouping; first < tensors.size();
-         first += tensors_per_grouping) {
+         first += tensors_per_gradient) {
         result.gradients.push_back(grouping_at(tensors, first));
+        const at::Tensor& value_rows = tensors[first + tensors_per_grouping];
+        TORCH_CHECK_VALUE(
+            is_id_vector(value_rows) &&
+                value_rows.device() == result.gradients.back().keys.device() &&
+                same_size(value_rows.sym_size(0), result.gradients.back().mapping.rows()),
+            stored,
+            " must be as Plan.tensors() gave them, but the type, shape or device of tensor ",
+            first + tensors_per_grouping, " does not fit");
+        result.value_rows.push_back(value_rows);
     }
     return result;
 }

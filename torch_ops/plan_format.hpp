@@ -2,11 +2,9 @@
 
 // A plan as a list of tensors. Version 1 is
 //
-//   0                 a marker without elements, of the shape [0, 1, version]
+//   0                 the marker of stored_format.hpp
 //   1 to 4            keys, offsets, order and inverse of the values
-//   each further 4    the same for one gradient block
-//
-// The version lies in a shape, so that a GPU need not be waited for and a trace can check it.
+//   each further 5    the same for one gradient block, and then column 0 of its input keys
 
 #include <vector>
 

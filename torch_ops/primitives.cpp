@@ -5,6 +5,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
+#include "torch_ops/edge_product.hpp"
 #include "torch_ops/kernels.hpp"
 
 namespace keyreduce::detail {
@@ -42,6 +43,10 @@ MappingTensors group_index(const at::Tensor& index, c10::SymInt groups, bool com
     return {std::move(offsets), std::move(order), std::move(inverse)};
 }
 
+at::Tensor checked_size(const at::Tensor& ids, c10::SymInt size, std::string_view label) {
+    return call<kernels::checked_size>("reduce::_checked_size", ids, std::move(size), label);
+}
+
 at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label) {
     return call<kernels::checked_offsets>("reduce::_checked_offsets", offsets, std::move(rows),
                                           label);
@@ -53,13 +58,26 @@ at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mappin
                                          mapping.order, mapping.inverse, op, empty);
 }
 
+at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
+                       std::string_view op) {
+    return call<kernels::row_weights>("reduce::_row_weights", values, mapping.offsets,
+                                      mapping.order, mapping.inverse, op);
+}
+
+at::Tensor edge_product(const EdgeProduct& product) {
+    const FlatProduct flat(product);
+    return call<kernels::edge_product>(
+        "reduce::_edge_product", product.graph.tensors(), flat.operands, flat.roles, flat.axes,
+        flat.formula, flat.gather, static_cast<std::int64_t>(product.target), flat.entrant_formula,
+        product.type, product.empty, product.shares_ties);
+}
+
 at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping) {
     return call<kernels::broadcast>("reduce::_broadcast", reduced, mapping.offsets, mapping.order,
                                     mapping.inverse);
 }
 
 // Exported programs name these operators, so their schemas are as lasting as the public ones.
-// They take no lists, for which torch has no batching fallback.
 TORCH_LIBRARY_FRAGMENT(reduce, library) {
     const auto define = [&](const char* schema, auto* kernel) {
         library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel),
@@ -73,11 +91,19 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
     define("_group_index(Tensor index, SymInt groups, bool compact, str label)"
            " -> (Tensor, Tensor, Tensor)",
            kernels::group_index);
+    define("_checked_size(Tensor ids, SymInt size, str label) -> Tensor", kernels::checked_size);
     define("_checked_offsets(Tensor offsets, SymInt rows, str label) -> Tensor",
            kernels::checked_offsets);
     define("_segment_reduce(Tensor values, Tensor offsets, Tensor order, Tensor inverse, str op,"
            " Scalar empty) -> Tensor",
            kernels::segment_reduce);
+    define("_row_weights(Tensor values, Tensor offsets, Tensor order, Tensor inverse, str op)"
+           " -> Tensor",
+           kernels::row_weights);
+    define("_edge_product(Tensor[] graph, Tensor[] operands, int[] roles, int[] axes, str formula,"
+           " str gather, int target, str entrant_formula, ScalarType type, float empty,"
+           " bool shares_ties) -> Tensor",
+           kernels::edge_product);
     define("_broadcast(Tensor reduced, Tensor offsets, Tensor order, Tensor inverse) -> Tensor",
            kernels::broadcast);
 }

@@ -3,6 +3,8 @@
 // The flat operators from which every public function is composed. Each call goes through the
 // dispatcher, so derivatives, vmap, compile and export need rules for these alone.
 //
+// The one over graphs is in edge_product.hpp.
+//
 // A `label` is the argument that an error about the tensor's contents should name. With `compact`,
 // a mapping may take its compact form, so the result's rank then depends on the data.
 
@@ -25,12 +27,20 @@ Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inver
 MappingTensors group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
                            std::string_view label);
 
+/// A tensor of the shape `[size, 0]`, once all `ids` are known to lie in `[0, size)`. A trace keeps
+/// the check for as long as it needs the size.
+at::Tensor checked_size(const at::Tensor& ids, c10::SymInt size, std::string_view label);
+
 /// An int64 copy of `offsets`, which must ascend from 0 to `rows`.
 at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label);
 
 /// One row per group. The transpose of a sum is `broadcast`.
 at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mapping,
                           std::string_view op = "sum", const at::Scalar& empty = 0);
+
+/// The derivative of its group's var, std, min or max by each element, in the arithmetic type.
+at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
+                       std::string_view op);
 
 /// One row per input row: a copy of its group's.
 at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping);

@@ -10,35 +10,15 @@ namespace keyreduce {
 namespace {
 
 using detail::Argument;
+using detail::check_keys_of;
 using detail::Named;
-
-/// Requires one row of `keys` per row of `data`, on a device that can serve it.
-void check_keys_of(const Named& keys, const Named& data) {
-    detail::check_rows(keys.tensor, keys.argument);
-    const std::string owner = data.argument.bare();
-    detail::check_row_count(keys.tensor, keys.argument, data.tensor.sym_size(0), owner);
-    detail::check_key_device(keys.tensor, keys.argument, data.tensor, owner);
-}
-
-KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
-                         const Argument& columns_argument, std::string_view op,
-                         const std::vector<Named>& gradients,
-                         const std::vector<Named>& gradient_keys) {
-    const detail::BlockValues block(values, op, gradients);
-    check_keys_of(keys, values);
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-        check_keys_of(gradient_keys[i], gradients[i]);
-    }
-    const auto grouping = detail::group_block(keys, columns, columns_argument, gradient_keys);
-    PlanResult reduced = block.reduce(grouping);
-    return {std::move(reduced.values), grouping.values.keys, std::move(reduced.gradients),
-            grouping.gradient_keys()};
-}
+using detail::reduce_block;
 
 void check_plain_reduction(const Named& values, std::string_view op, const at::Scalar& empty) {
     detail::check_values(values.tensor, values.argument);
-    detail::check_op(op, values.argument.function);
-    detail::check_empty(empty, values.argument.function, values.tensor);
+    const detail::Op parsed = detail::as_op(op, values.argument.function, values.tensor);
+    detail::check_empty(empty, values.argument.function,
+                        detail::result_type(values.tensor, parsed));
 }
 
 } // namespace

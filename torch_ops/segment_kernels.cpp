@@ -1,9 +1,6 @@
 // The primitives that run the engine over a mapping.
 
 #include <algorithm>
-#include <cstring>
-
-#include <ATen/Dispatch.h>
 
 #include "torch_ops/backend.hpp"
 #include "torch_ops/checks.hpp"
@@ -13,14 +10,10 @@
 namespace keyreduce::detail::kernels {
 namespace {
 
-/// One element of `type`, at the start of the result's bytes.
-std::uint64_t element_of(const at::Scalar& number, at::ScalarType type) {
-    std::uint64_t bytes = 0;
-    AT_DISPATCH_ALL_TYPES_AND2(at::kHalf, at::kBFloat16, type, "keyreduce", [&] {
-        const auto element = number.to<scalar_t>();
-        std::memcpy(&bytes, &element, sizeof(element));
-    });
-    return bytes;
+/// Room for `copies` float64 matrices with a row per group.
+at::Tensor scratch_for(const Backend& backend, std::int64_t copies, const Mapping& mapping,
+                       std::int64_t width, const at::Tensor& like) {
+    return backend.allocate({copies, mapping.groups, width}, like.options().dtype(at::kDouble));
 }
 
 } // namespace
@@ -30,22 +23,54 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                           const at::Scalar& empty) {
     const Argument argument{"_segment_reduce", "values"};
     check_values(values, argument);
-    check_op(op, argument.function);
+    const Op parsed = as_op(op, argument.function, values);
+    const at::ScalarType type = result_type(values, parsed);
+    check_empty(empty, argument.function, type);
     const OnDevice backend(values.device());
     const CheckedMapping mapping({offsets, order, inverse}, values, *backend);
     check_row_count(values, argument, mapping.view().rows, "the mapping");
 
-    const at::ScalarType type = values.is_floating_point() ? values.scalar_type() : at::kLong;
     at::Tensor out =
         backend->allocate(with_rows(values, mapping.view().groups), values.options().dtype(type));
     const Matrix matrix(values);
-    const std::uint64_t empty_element = element_of(empty, type);
-    backend->run(ReduceJob{.mapping = mapping.view(),
-                           .width = matrix.width(),
-                           .type = engine_type(values.scalar_type()),
-                           .values = matrix.input(),
-                           .out = out.mutable_data_ptr(),
-                           .empty = &empty_element},
+    const bool spreads = parsed == Op::var || parsed == Op::std;
+    const at::Tensor scratch =
+        spreads ? scratch_for(*backend, 1, mapping.view(), matrix.width(), values) : at::Tensor();
+    backend->run(
+        ReduceJob{.mapping = mapping.view(),
+                  .width = matrix.width(),
+                  .type = engine_type(values.scalar_type()),
+                  .op = parsed,
+                  .values = matrix.input(),
+                  .out = out.mutable_data_ptr(),
+                  .empty = {empty.toDouble(), values.is_floating_point() ? 0 : empty.toLong()},
+                  .scratch = spreads ? scratch.mutable_data_ptr<double>() : nullptr},
+        out.device());
+    return out;
+}
+
+at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, const at::Tensor& order,
+                       const at::Tensor& inverse, std::string_view op) {
+    const Argument argument{"_row_weights", "values"};
+    check_floats(values, argument);
+    const Op parsed = as_op(op, argument.function, values);
+    TORCH_CHECK_VALUE(parsed != Op::sum && parsed != Op::mean, Argument{argument.function, "op"},
+                      " must be one whose weights depend on the values, got '", op, "'");
+    const OnDevice backend(values.device());
+    const CheckedMapping mapping({offsets, order, inverse}, values, *backend);
+    check_row_count(values, argument, mapping.view().rows, "the mapping");
+
+    at::Tensor out = backend->allocate(
+        values.sizes(), values.options().dtype(arithmetic_type(values.scalar_type())));
+    const Matrix matrix(values);
+    const at::Tensor scratch = scratch_for(*backend, 2, mapping.view(), matrix.width(), values);
+    backend->run(WeightsJob{.mapping = mapping.view(),
+                            .width = matrix.width(),
+                            .type = engine_type(values.scalar_type()),
+                            .op = parsed,
+                            .values = matrix.input(),
+                            .out = out.mutable_data_ptr(),
+                            .scratch = scratch.mutable_data_ptr<double>()},
                  out.device());
     return out;
 }

@@ -1,16 +1,46 @@
-"""Deterministic reductions of tensor rows by key, with their stored gradient blocks.
+"""Deterministic reductions of tensor rows by key, with their stored gradient blocks, and on graphs.
 
 Importing the package loads the compiled library and registers `torch.ops.reduce`.
 """
 
+from importlib import import_module as _import_module
+from types import ModuleType as _Module
+
 from . import _fake_kernels, _library, _vmap_rules
+from ._block import Block, Gradient
 from ._buffers import Buffers
 from ._build_info import BuildInfo, build_info
+from ._graph import SparseGraph
+from ._message_passing import edge_softmax, generalized_rspmm, gsddmm, gspmm, rspmm
 from ._plan import Plan
 from ._reductions import by_index, by_key, by_offsets
 
-__all__ = ["Buffers", "BuildInfo", "Plan", "build_info", "by_index", "by_key", "by_offsets"]
+__all__ = [
+    "Block",
+    "Buffers",
+    "BuildInfo",
+    "Gradient",
+    "Plan",
+    "SparseGraph",
+    "build_info",
+    "by_index",
+    "by_key",
+    "by_offsets",
+    "edge_softmax",
+    "generalized_rspmm",
+    "gsddmm",
+    "gspmm",
+    "rspmm",
+]
 __version__: str = _library.BUILD["version"]
+
+
+def __getattr__(name: str) -> _Module:
+    # The adapter needs an optional dependency, so it is imported on first use.
+    if name == "metatensor":
+        return _import_module(".metatensor", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 _library.load()
 _fake_kernels.register()

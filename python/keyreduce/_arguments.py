@@ -11,9 +11,13 @@ import torch
 
 if TYPE_CHECKING:
     Device = torch.device | str
+    DeviceOrType = torch.device | str | torch.dtype
+    DType = torch.dtype
 else:
     # TorchScript converts strings to this type itself, and cannot pass the union on.
-    Device = torch.device
+    Device = DeviceOrType = torch.device
+    # Under TorchScript a dtype is an integer.
+    DType = int
 
 _INTEGER = (int, torch.SymInt, Integral)
 _NUMBER = (int, float, torch.SymInt, torch.SymFloat, Real)
@@ -34,22 +38,34 @@ def _is_list_of(kind: Any, value: Any) -> bool:
     return True
 
 
+def _is_size(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and len(value) == 2 and all(map(_is_integer, value))
+
+
 _OPTIONAL_TENSORS = ("a list of tensors", lambda x: x is None or _is_list_of(torch.Tensor, x))
 _TENSOR = ("a tensor", torch.is_tensor)
+_WORD = ("a string", lambda x: isinstance(x, str))
+_NAMES = ("a string or a list of strings", lambda x: isinstance(x, str) or _is_list_of(str, x))
 # What the argument of each name must be. Any other name stands for a tensor.
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "op": ("a string", lambda x: isinstance(x, str)),
-    "num_groups": ("an integer", _is_integer),
+    **dict.fromkeys(["op", "message", "sum", "mul", "lhs_target", "rhs_target"], _WORD),
+    **dict.fromkeys(["num_groups", "num_nodes", "num_types"], ("an integer", _is_integer)),
+    "size": ("a pair of integers, (sources, destinations)", _is_size),
     "empty": ("a real number", lambda x: isinstance(x, _NUMBER)),
     "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
+    "dtype": ("a torch.dtype", lambda x: isinstance(x, torch.dtype)),
+    "backward": ("a bool", lambda x: isinstance(x, bool)),
     "columns": (
         "an integer or a list of integers",
         lambda x: _is_list_of(_INTEGER, x) or isinstance(x, _INTEGER),
     ),
+    "names": _NAMES,
+    "sample_names": _NAMES,
     "tensors": ("a list of tensors", lambda x: _is_list_of(torch.Tensor, x)),
     "gradients": _OPTIONAL_TENSORS,
     "gradient_keys": _OPTIONAL_TENSORS,
 }
+_HOLDING_INTEGERS = frozenset(["columns", "num_groups", "num_nodes", "num_types", "size", "empty"])
 
 
 def check_types(function: str, arguments: dict[str, Any]) -> None:
@@ -61,10 +77,23 @@ def check_types(function: str, arguments: dict[str, Any]) -> None:
             if isinstance(value, (list, tuple)):
                 got += f" of {', '.join(sorted({type(item).__name__ for item in value}))}"
             raise TypeError(f"keyreduce.{function}: {name} must be {expected}, got {got}")
-        if name in ("columns", "num_groups", "empty") and not torch.compiler.is_compiling():
+        if name in _HOLDING_INTEGERS and not torch.compiler.is_compiling():
             for item in value if isinstance(value, (list, tuple)) else [value]:
                 if isinstance(item, int) and not -(2**63) <= item < 2**63:
                     raise ValueError(f"keyreduce.{function}: {name} must fit in int64, got {item}")
+
+
+def check_optional_types(function: str, arguments: dict[str, Any]) -> None:
+    """The same for arguments that may also be `None`."""
+    check_types(function, {name: value for name, value in arguments.items() if value is not None})
+
+
+def device_and_type(function: str, first: Any, dtype: Any) -> tuple[Any, torch.dtype | None]:
+    """Sort the arguments of a `to`, the first of which may be either, as for a tensor."""
+    if isinstance(first, torch.dtype) and dtype is None:
+        return None, first
+    check_optional_types(function, {"device": first, "dtype": dtype})
+    return first, dtype
 
 
 def as_scalar(number: Any) -> int | float:

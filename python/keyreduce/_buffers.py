@@ -1,4 +1,4 @@
-"""The module that keeps a stored plan inside a model."""
+"""The module that keeps a stored plan or graph inside a model."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ class Buffers(torch.nn.Module):
     """Holds a list of tensors as buffers, so that `state_dict` and `Module.to` reach them.
 
     Calling it returns the list. `load_state_dict` takes over the shapes that were saved, because
-    those of a plan depend on its keys.
+    those of a plan or graph depend on its data.
     """
 
     def __init__(self, tensors: list[Tensor]) -> None:

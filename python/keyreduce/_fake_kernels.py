@@ -37,6 +37,10 @@ def _group_index(index: Tensor, groups: int, compact: bool, label: str) -> _Mapp
     return _mapping(index, groups)
 
 
+def _checked_size(ids: Tensor, size: int, label: str) -> Tensor:
+    return ids.new_empty(size, 0)
+
+
 def _checked_offsets(offsets: Tensor, rows: int, label: str) -> Tensor:
     return offsets.new_empty(offsets.shape, dtype=torch.int64)
 
@@ -44,8 +48,33 @@ def _checked_offsets(offsets: Tensor, rows: int, label: str) -> Tensor:
 def _segment_reduce(
     values: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor, op: str, empty: float
 ) -> Tensor:
-    dtype = values.dtype if values.is_floating_point() else torch.int64
+    dtype = values.dtype if values.is_floating_point() or op != "sum" else torch.int64
     return values.new_empty((offsets.shape[0] - 1, *values.shape[1:]), dtype=dtype)
+
+
+def _row_weights(
+    values: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor, op: str
+) -> Tensor:
+    return values.new_empty(values.shape, dtype=torch.promote_types(values.dtype, torch.float32))
+
+
+def _edge_product(
+    graph: list[Tensor],
+    operands: list[Tensor],
+    roles: list[int],
+    axes: list[int],
+    formula: str,
+    gather: str,
+    target: int,
+    entrant_formula: str,
+    dtype: torch.dtype,
+    empty: float,
+    shares_ties: bool,
+) -> Tensor:
+    heads, width = torch.broadcast_shapes(*(operand.shape[1:] for operand in operands))
+    # The sizes of the axes follow the graph's marker.
+    shape = (graph[1 + target].shape[0], heads, 1 if gather == "dot" else width)
+    return operands[0].new_empty(shape, dtype=dtype)
 
 
 def _broadcast(reduced: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
@@ -58,8 +87,11 @@ def register() -> None:
         _group,
         _group_gradient,
         _group_index,
+        _checked_size,
         _checked_offsets,
         _segment_reduce,
+        _row_weights,
+        _edge_product,
         _broadcast,
     ):
         torch.library.register_fake(f"reduce::{kernel.__name__}", kernel)

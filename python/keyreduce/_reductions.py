@@ -29,7 +29,8 @@ def by_key(
         values: `[rows, ...]`.
         keys: `[rows, columns]` integers, in any order. A vector is one column.
         columns: The key columns to keep. With none, all rows form one group.
-        op: The reduction: "sum".
+        op: "sum", "mean", "var" or "std" (which both divide by N), "min" or "max". Gradient
+            blocks are reduced by the op's own derivative.
         gradients: Blocks of the shape `[gradient rows, *directions, *values.shape[1:]]`.
         gradient_keys: One key table per block, whose column 0 is a row index into `values`.
 

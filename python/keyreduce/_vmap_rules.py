@@ -12,7 +12,7 @@ _Dims = tuple[int | None, ...]
 def _refuse(*_: Any) -> NoReturn:
     raise ValueError(
         "keyreduce: vmap can map over values and gradient blocks, "
-        "got a batch of keys, indices, offsets or plans"
+        "got a batch of keys, indices, offsets, plans or graphs"
     )
 
 
@@ -25,9 +25,31 @@ def _widening(primitive: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, i
     return rule
 
 
+def _edge_product(
+    info: Any, dims: tuple[Any, ...], graph: list[Tensor], operands: list[Tensor], *rest: Any
+) -> tuple[Tensor, int]:
+    """Make a batch of operands into more heads."""
+    if any(dim is not None for dim in dims[0]):
+        _refuse()
+    batches = [
+        operand.unsqueeze(1) if dim is None else operand.movedim(dim, 1)
+        for operand, dim in zip(operands, dims[1], strict=True)
+    ]
+    (heads,) = torch.broadcast_shapes(*(batch.shape[2:3] for batch in batches))
+    widened = [
+        (
+            batch if batch.shape[1:3] == (1, 1) else batch.expand(-1, info.batch_size, heads, -1)
+        ).flatten(1, 2)
+        for batch in batches
+    ]
+    result: Tensor = torch.ops.reduce._edge_product(graph, widened, *rest)
+    return result.unflatten(1, (info.batch_size, heads)), 1
+
+
 def register() -> None:
     """Register a rule for each primitive."""
-    for name in ("_group", "_group_gradient", "_group_index", "_checked_offsets"):
+    for name in ("_group", "_group_gradient", "_group_index", "_checked_size", "_checked_offsets"):
         torch.library.register_vmap(f"reduce::{name}", _refuse)
-    for name in ("_segment_reduce", "_broadcast"):
+    for name in ("_segment_reduce", "_row_weights", "_broadcast"):
         torch.library.register_vmap(f"reduce::{name}", _widening(getattr(torch.ops.reduce, name)))
+    torch.library.register_vmap("reduce::_edge_product", _edge_product)

@@ -12,32 +12,61 @@
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 struct Engine {
+    struct Guard {
+        KEYREDUCE_INLINE static std::int64_t checked(std::int64_t index, std::int64_t bound) {
+            return cpu::checked(index, bound);
+        }
+    };
+
+#if defined(__x86_64__) && !defined(__AVX2__)
+    // Processors that lack AVX2 are too rare to lengthen every build for.
+    static constexpr bool specialises = false;
+#else
+    static constexpr bool specialises = true;
+#endif
+
     int threads;
 
     template <class Combiner, class Loader, class Output>
-    void reduce(const Mapping& mapping, std::int64_t width, const Loader& loader,
+    void reduce(const Mapping& mapping, Shape shape, const Loader& loader,
                 const Output& output) const {
-        using Value = Loader::Value;
-        using Carry = Combiner::template Carry<Value>;
+        using Carry = Combiner::template Carry<typename Loader::Value>;
         const auto reduce_task = [&](const ReduceTask& task) {
-            with_tile<Value>(task.columns.size(), [&]<class Tile>() {
-                ReduceLoop<Tile, Combiner, Loader, Output>(mapping, loader, output, task).run();
+            with_tile<Loader>(task.part.columns.size(), [&]<class Tile>() {
+                reduce_with<Tile, Combiner>(mapping, shape, loader, output, task);
             });
         };
         const auto merge_task = [&](const MergeTask& task) {
-            merge_pieces<Combiner, Carry>(task, width, mapping.count(task.group), output);
+            merge_pieces<Combiner, Carry>(task, shape, mapping.count(task.group), output);
         };
-        schedule_reduce(mapping, width, sizeof(Carry), threads, reduce_task, merge_task);
+        schedule_reduce(mapping, shape, sizeof(Carry), threads, reduce_task, merge_task);
     }
 
-    template <class Loader, class Stored>
-    void map(const Mapping& mapping, std::int64_t width, const Loader& loader,
-             Rows<Stored> out) const {
-        schedule_map(mapping.rows, width, threads, [&](Range rows, Range columns) {
-            with_tile<typename Loader::Value>(columns.size(), [&]<class Tile>() {
-                map_rows<Tile>(mapping, loader, out, rows, columns);
+    template <class Loader, class Matrix>
+    void map(const Mapping& mapping, Shape shape, const Loader& loader, const Matrix& out) const {
+        schedule_map(mapping.rows, shape, threads, [&](Range rows, Part part) {
+            with_tile<Loader>(part.columns.size(), [&]<class Tile>() {
+                map_rows<Tile>(mapping, shape.width, loader, out, rows, part);
             });
         });
+    }
+
+    template <class Loader, class Sink>
+    void sum_rows(const Mapping& mapping, Shape shape, const Loader& loader,
+                  const Sink& sink) const {
+        schedule_rows(mapping.rows, shape, threads, [&](Range rows) {
+            with_tile<Loader, 4>(shape.width, [&]<class Tile>() {
+                KEYREDUCE_ISA::sum_rows<Tile>(mapping, shape, loader, sink, rows);
+            });
+        });
+    }
+
+private:
+    template <class Tile, class Combiner, class Loader, class Output>
+    KEYREDUCE_LOOP static void reduce_with(const Mapping& mapping, Shape shape,
+                                           const Loader& loader, const Output& output,
+                                           const ReduceTask& task) {
+        ReduceLoop<Tile, Combiner, Loader, Output>(mapping, shape, loader, output, task).run();
     }
 };
 

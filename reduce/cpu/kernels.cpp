@@ -8,7 +8,7 @@
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 namespace {
 
-void run_job(const Job& job, int threads) { run(Engine{threads}, job); }
+KEYREDUCE_LOOP void run_job(const Job& job, int threads) { run(Engine{threads}, job); }
 
 } // namespace
 

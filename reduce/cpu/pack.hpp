@@ -11,6 +11,7 @@
 #include <immintrin.h>
 #endif
 
+#include "reduce/arithmetic.hpp"
 #include "reduce/portability.hpp"
 #include "reduce/types.hpp"
 
@@ -134,7 +135,9 @@ template <class T, int lanes> struct Pack {
         return {static_cast<Vector<T, lanes>>(value - Vector<T, lanes>{})};
     }
 
-    template <class Stored> KEYREDUCE_INLINE static Pack load(const Stored* source) {
+    template <class Stored>
+    KEYREDUCE_INLINE static Pack load(const Stored* row, std::int64_t column = 0) {
+        const Stored* const source = row + column;
         if constexpr (is_16_bit_float<Stored>) {
             const auto bits = Pack<std::uint16_t, lanes>::load(&source->bits).vector;
             return {convert<T, lanes>(Narrow<lanes>::decode(bits, Stored{}))};
@@ -145,7 +148,9 @@ template <class T, int lanes> struct Pack {
         }
     }
 
-    template <class Stored> KEYREDUCE_INLINE void store(Stored* target) const {
+    template <class Stored>
+    KEYREDUCE_INLINE void store(Stored* row, std::int64_t column = 0) const {
+        Stored* const target = row + column;
         if constexpr (is_16_bit_float<Stored>) {
             const auto bits = Narrow<lanes>::encode(convert<float, lanes>(vector), Stored{});
             std::memcpy(&target->bits, &bits, sizeof(bits));
@@ -159,7 +164,31 @@ template <class T, int lanes> struct Pack {
         return {convert<To, lanes>(vector)};
     }
 
-    KEYREDUCE_INLINE friend Pack operator+(Pack a, Pack b) { return {a.vector + b.vector}; }
+    template <class Function, class... Packs>
+    KEYREDUCE_INLINE static Pack zip(Function function, const Packs&... packs) {
+        return {function(packs.vector...)};
+    }
+
+    KEYREDUCE_INLINE Pack root() const {
+        T values[lanes];
+        store(values);
+        for (T& value : values) {
+            value = __builtin_sqrt(value);
+        }
+        return load(values);
+    }
+
+    /// The sum of the lanes, by halves.
+    KEYREDUCE_INLINE T total() const {
+        if constexpr (lanes == 1) {
+            return vector;
+        } else {
+            using Half = Pack<T, lanes / 2>;
+            Half halves[2];
+            std::memcpy(halves, &vector, sizeof(vector));
+            return (halves[0] + halves[1]).total();
+        }
+    }
 };
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -16,7 +16,7 @@ constexpr std::int64_t max_tasks = 256;
 constexpr std::int64_t min_task_elements = 16384;
 /// An input of up to this many elements is likely to be in the cores' own caches.
 constexpr std::int64_t cached_elements = 1 << 17;
-/// The columns of a tile, where a row is cut as finely as it may be.
+/// The columns of a part, where a row is cut as finely as it may be.
 constexpr std::int64_t fine_columns = 1024;
 /// The fixed cost of visiting a row, in elements.
 constexpr std::int64_t row_overhead = 4;
@@ -29,32 +29,47 @@ Range share(std::int64_t size, std::int64_t count, std::int64_t index) {
     return {start(index), start(index + 1)};
 }
 
-/// The columns, cut into tiles of similar size that start on multiples of 64 columns.
-class Tiles {
+/// A row, cut into parts of similar size. Within a head they start on multiples of 64 columns.
+class Parts {
 public:
-    /// As near to `wanted` tiles as their least and greatest size allow.
-    explicit Tiles(std::int64_t width, std::int64_t wanted = INT64_MAX)
-        : width_(width), count_(std::clamp(wanted, divide_up(width, max_task_columns),
-                                           divide_up(width, fine_columns))) {}
+    /// As near to `wanted` parts as their least and greatest size allow.
+    explicit Parts(Shape shape, std::int64_t wanted = INT64_MAX)
+        : shape_(shape),
+          runs_(std::clamp(wanted, runs_of(shape, max_task_columns), runs_of(shape, fine_columns))),
+          cuts_(std::clamp(divide_up(wanted, runs_), divide_up(shape.width, max_task_columns),
+                           divide_up(shape.width, fine_columns))) {}
 
-    std::int64_t count() const { return count_; }
+    std::int64_t count() const { return runs_ * cuts_; }
 
-    Range operator[](std::int64_t tile) const {
+    Part operator[](std::int64_t part) const {
         constexpr std::int64_t step = 64;
-        const Range steps = share(divide_up(width_, step), count_, tile);
-        return {steps.begin * step, std::min(steps.end * step, width_)};
+        const Range steps = share(divide_up(shape_.width, step), cuts_, part % cuts_);
+        return {share(shape_.heads, runs_, part / cuts_),
+                {steps.begin * step, std::min(steps.end * step, shape_.width)}};
     }
 
 private:
-    std::int64_t width_;
-    std::int64_t count_;
+    /// How many runs of heads it takes for each to have one head, or at most `columns` columns.
+    static std::int64_t runs_of(Shape shape, std::int64_t columns) {
+        return divide_up(shape.heads,
+                         std::clamp<std::int64_t>(columns / shape.width, 1, max_task_heads));
+    }
+
+    Shape shape_;
+    std::int64_t runs_;
+    std::int64_t cuts_;
 };
 
-/// Into how many ranges to cut `rows` rows, given that each range is also cut into `tiles`.
-std::int64_t row_ranges(std::int64_t rows, std::int64_t width, const Tiles& tiles) {
+/// Into how many ranges to cut `rows` rows, given that each range is also cut into `parts`.
+std::int64_t row_ranges(std::int64_t rows, Shape shape, const Parts& parts) {
     const std::int64_t min_rows =
-        divide_up(min_task_elements, divide_up(width, tiles.count()) + row_overhead);
-    return std::clamp<std::int64_t>(rows / min_rows, 1, divide_up(max_tasks, tiles.count()));
+        divide_up(min_task_elements, divide_up(shape.size(), parts.count()) + row_overhead);
+    return std::clamp<std::int64_t>(rows / min_rows, 1, divide_up(max_tasks, parts.count()));
+}
+
+std::int64_t map_tasks(std::int64_t rows, Shape shape) {
+    const Parts parts(shape);
+    return row_ranges(rows, shape, parts) * parts.count();
 }
 
 struct Span {
@@ -113,54 +128,58 @@ Partition partition(const Mapping& mapping, std::int64_t budget) {
 
 } // namespace
 
-void schedule_reduce(const Mapping& mapping, std::int64_t width, int carry_bytes, int threads,
+void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int threads,
                      FunctionRef<void(const ReduceTask&)> reduce,
                      FunctionRef<void(const MergeTask&)> merge) {
+    const std::int64_t width = shape.size();
     if (mapping.groups == 0 || width == 0) {
         return;
     }
     const std::int64_t cost = mapping.rows + mapping.groups;
     const Partition work =
-        partition(mapping, divide_up(cost, row_ranges(cost, width, Tiles(width))));
+        partition(mapping, divide_up(cost, row_ranges(cost, shape, Parts(shape))));
     // Memory is fastest in long runs, so rows are cut only as far as the threads need it.
-    const Tiles tiles(width,
+    const Parts parts(shape,
                       divide_up<std::int64_t>(8 * std::int64_t{threads}, std::ssize(work.spans)));
     const auto scratch = std::make_unique_for_overwrite<std::byte[]>(
         static_cast<std::size_t>(work.pieces * width * carry_bytes));
-    const auto carries = [&](std::int64_t piece, Range columns) {
-        return scratch.get() + (((piece * width) + columns.begin) * carry_bytes);
+    const auto carries = [&](std::int64_t piece) {
+        return piece < 0 ? nullptr : scratch.get() + (piece * width * carry_bytes);
     };
 
-    parallel_tasks(std::ssize(work.spans) * tiles.count(), threads, [&](std::int64_t task) {
-        const Span& span = work.spans[task / tiles.count()];
-        const Range columns = tiles[task % tiles.count()];
-        reduce({span.groups, span.entries, columns,
-                span.piece < 0 ? nullptr : carries(span.piece, columns),
+    parallel_tasks(std::ssize(work.spans) * parts.count(), threads, [&](std::int64_t task) {
+        const Span& span = work.spans[task / parts.count()];
+        reduce({span.groups, span.entries, parts[task % parts.count()], carries(span.piece),
                 mapping.rows > cached_elements / width});
     });
     const int merging_threads = work.pieces * width < min_task_elements ? 1 : threads;
-    parallel_tasks(std::ssize(work.long_groups) * tiles.count(), merging_threads,
-                   [&](std::int64_t task) {
-                       const auto& [group, pieces] = work.long_groups[task / tiles.count()];
-                       const Range columns = tiles[task % tiles.count()];
-                       merge({group, columns, pieces.size(), carries(pieces.begin, columns)});
-                   });
+    parallel_tasks(
+        std::ssize(work.long_groups) * parts.count(), merging_threads, [&](std::int64_t task) {
+            const auto& [group, pieces] = work.long_groups[task / parts.count()];
+            merge({group, parts[task % parts.count()], pieces.size(), carries(pieces.begin)});
+        });
 }
 
-void schedule_map(std::int64_t rows, std::int64_t width, int threads,
-                  FunctionRef<void(Range, Range)> map) {
-    if (rows == 0 || width == 0) {
+void schedule_rows(std::int64_t rows, Shape shape, int threads, FunctionRef<void(Range)> visit) {
+    if (rows == 0 || shape.size() == 0) {
+        return;
+    }
+    const std::int64_t tasks = std::min(rows, map_tasks(rows, shape));
+    parallel_tasks(tasks, threads, [&](std::int64_t task) { visit(share(rows, tasks, task)); });
+}
+
+void schedule_map(std::int64_t rows, Shape shape, int threads, FunctionRef<void(Range, Part)> map) {
+    if (rows == 0 || shape.size() == 0) {
         return;
     }
     // Whole rows where there are enough of them, so that each task writes one range of memory.
-    const Tiles tiles(width);
-    const std::int64_t tasks = row_ranges(rows, width, tiles) * tiles.count();
-    if (rows >= tasks) {
-        parallel_tasks(tasks, threads,
-                       [&](std::int64_t task) { map(share(rows, tasks, task), {0, width}); });
+    if (rows >= map_tasks(rows, shape)) {
+        schedule_rows(rows, shape, threads,
+                      [&](Range range) { map(range, {{0, shape.heads}, {0, shape.width}}); });
     } else {
-        parallel_tasks(tiles.count(), threads,
-                       [&](std::int64_t tile) { map({0, rows}, tiles[tile]); });
+        const Parts parts(shape);
+        parallel_tasks(parts.count(), threads,
+                       [&](std::int64_t part) { map({0, rows}, parts[part]); });
     }
 }
 

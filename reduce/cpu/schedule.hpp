@@ -7,11 +7,13 @@
 
 #include "reduce/function_ref.hpp"
 #include "reduce/mapping.hpp"
+#include "reduce/rows.hpp"
 
 namespace keyreduce::detail::cpu {
 
-/// The most columns that one task covers. Their carries lie on the stack.
+/// The most columns and heads that one reducing task covers. Their carries lie on the stack.
 inline constexpr std::int64_t max_task_columns = 8192;
+inline constexpr std::int64_t max_task_heads = 32;
 
 /// A half-open range.
 struct Range {
@@ -21,12 +23,18 @@ struct Range {
     KEYREDUCE_INLINE std::int64_t size() const { return end - begin; }
 };
 
+/// A part of a row: the same columns of each of some heads.
+struct Part {
+    Range heads;
+    Range columns;
+};
+
 /// Either a run of whole groups, or one piece of a long group.
 struct ReduceTask {
     Range groups;
     Range entries;
-    Range columns;
-    /// For a piece: room for its carries, one per column of the task. Otherwise null.
+    Part part;
+    /// For a piece: a whole row of carries, of which the task fills its part. Otherwise null.
     void* carries;
     /// Whether the input is too large for the caches. Prefetching what they hold only costs time.
     bool prefetch;
@@ -35,20 +43,22 @@ struct ReduceTask {
 /// The carries that the pieces of one long group left, to be combined in order and stored.
 struct MergeTask {
     std::int64_t group;
-    Range columns;
+    Part part;
     std::int64_t pieces;
-    /// The first piece's carries. Those of each next piece lie `width` carries further on.
+    /// A row of carries per piece.
     void* carries;
 };
 
 /// Covers every group and column once with tasks of similar cost, runs them on `threads`, and then
 /// merges the long groups. Scratch memory is bounded by a constant of a few megabytes.
-void schedule_reduce(const Mapping& mapping, std::int64_t width, int carry_bytes, int threads,
+void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int threads,
                      FunctionRef<void(const ReduceTask&)> reduce,
                      FunctionRef<void(const MergeTask&)> merge);
 
-/// Covers every row and column once with calls of `map(rows, columns)`, on `threads`.
-void schedule_map(std::int64_t rows, std::int64_t width, int threads,
-                  FunctionRef<void(Range, Range)> map);
+/// Covers every row and column once with calls of `map(rows, part)`, on `threads`.
+void schedule_map(std::int64_t rows, Shape shape, int threads, FunctionRef<void(Range, Part)> map);
+
+/// The same with whole rows.
+void schedule_rows(std::int64_t rows, Shape shape, int threads, FunctionRef<void(Range)> visit);
 
 } // namespace keyreduce::detail::cpu

@@ -25,6 +25,23 @@ void throw_out_of_range(std::int64_t index, std::int64_t bound) {
                             std::to_string(index));
 }
 
+template <class Id> bool all_below(std::span<const Id> ids, std::int64_t bound, int threads) {
+    std::atomic<bool> valid = true;
+    Chunks(std::ssize(ids), threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        std::uint64_t flags = 0;
+        for (const std::int64_t id : ids.subspan(begin, end - begin)) {
+            flags |= violation(id, bound - 1);
+        }
+        if (is_violation(flags)) {
+            valid = false;
+        }
+    });
+    return valid;
+}
+
+template bool all_below(std::span<const std::int32_t>, std::int64_t, int);
+template bool all_below(std::span<const std::int64_t>, std::int64_t, int);
+
 std::optional<std::int64_t> find_bad_offset(std::span<const std::int64_t> offsets,
                                             std::int64_t rows, int threads) {
     if (offsets.front() != 0) {

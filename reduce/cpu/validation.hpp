@@ -19,6 +19,9 @@ KEYREDUCE_INLINE std::int64_t checked(std::int64_t index, std::int64_t bound) {
     return index;
 }
 
+/// Whether all `ids`, which are int32 or int64, lie in `[0, bound)`.
+template <class Id> bool all_below(std::span<const Id> ids, std::int64_t bound, int threads);
+
 /// The position of the first offset that keeps a non-empty `offsets` from starting at 0, never
 /// decreasing and ending at `rows`, if there is one.
 std::optional<std::int64_t> find_bad_offset(std::span<const std::int64_t> offsets,

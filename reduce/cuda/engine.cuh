@@ -11,22 +11,32 @@
 namespace keyreduce::detail::cuda {
 
 struct Engine {
+    /// Kernels read indices unchecked, behind the assertions that their job enqueues first.
+    struct Guard {
+        KEYREDUCE_INLINE static std::int64_t checked(std::int64_t index, std::int64_t /*bound*/) {
+            return index;
+        }
+    };
+
+    static constexpr bool specialises = true;
+
     Stream stream;
     AllocateScratch allocate;
 
     template <class Combiner, class Loader, class Output>
-    void reduce(const Mapping& mapping, std::int64_t width, const Loader& loader,
+    void reduce(const Mapping& mapping, Shape shape, const Loader& loader,
                 const Output& output) const {
+        const std::int64_t width = shape.size();
         if (mapping.groups == 0 || width == 0) {
             return;
         }
-        with_lanes(width, loader, output.matrix, [&]<int lanes>() {
+        with_lanes(shape, loader, output.matrix, [&]<int lanes>() {
             using Work = Reduction<lanes, Combiner, Loader, Output>;
             using Carry = typename Work::Carry;
             const ReduceLayout layout(mapping.rows, mapping.groups, width / lanes);
             const Pieces<Carry> pieces{{scratch<Carry>(2 * layout.chunks * width), width},
                                        scratch<std::int64_t>(layout.chunks)};
-            launch_warps(Work{mapping, layout, loader, output, pieces}, stream);
+            launch_warps(Work{mapping, shape, layout, loader, output, pieces}, stream);
             const RowLayout row(width);
             launch(merge_pieces<Combiner, Carry, Output>,
                    lesser(layout.chunks * row.tiles, max_merge_blocks), stream, mapping, layout,
@@ -34,15 +44,27 @@ struct Engine {
         });
     }
 
-    template <class Loader, class Stored>
-    void map(const Mapping& mapping, std::int64_t width, const Loader& loader,
-             Rows<Stored> out) const {
-        if (mapping.rows == 0 || width == 0) {
+    template <class Loader, class Matrix>
+    void map(const Mapping& mapping, Shape shape, const Loader& loader, const Matrix& out) const {
+        if (mapping.rows == 0 || shape.size() == 0) {
             return;
         }
-        with_lanes(width, loader, out, [&]<int lanes>() {
-            const MapLayout layout(mapping.rows, width / lanes);
-            launch_warps(Map<lanes, Loader, Stored>{mapping, layout, loader, out}, stream);
+        with_lanes(shape, loader, out, [&]<int lanes>() {
+            const MapLayout layout(mapping.rows, shape.size() / lanes);
+            launch_warps(Map<lanes, Loader, Matrix>{mapping, shape, layout, loader, out}, stream);
+        });
+    }
+
+    template <class Loader, class Sink>
+    void sum_rows(const Mapping& mapping, Shape shape, const Loader& loader,
+                  const Sink& sink) const {
+        if (mapping.rows == 0 || shape.size() == 0) {
+            return;
+        }
+        with_lanes(shape, loader, loader, [&]<int lanes>() {
+            const RowSumLayout layout(mapping.rows, shape.heads, shape.width / lanes);
+            launch_warps(RowSums<lanes, Loader, Sink>{mapping, shape, layout, loader, sink},
+                         stream);
         });
     }
 
@@ -53,10 +75,10 @@ private:
 
     /// Calls `body.operator()<lanes>()` with the lanes of a 16-byte access, or with one lane where
     /// the rows are not aligned for that. The order of additions can differ between the two.
-    template <class Loader, class Stored, class Body>
-    static void with_lanes(std::int64_t width, const Loader& loader, Rows<Stored> out, Body body) {
+    template <class Loader, class Matrix, class Body>
+    static void with_lanes(Shape shape, const Loader& loader, const Matrix& out, Body body) {
         constexpr int lanes = 16 / sizeof(typename Loader::Element);
-        if (width % lanes == 0 && loader.aligned(lanes) && out.aligned(lanes)) {
+        if (shape.width % lanes == 0 && loader.aligned(lanes) && out.aligned(lanes)) {
             body.template operator()<lanes>();
         } else {
             body.template operator()<1>();

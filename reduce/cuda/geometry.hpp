@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "reduce/portability.hpp"
+#include "reduce/rows.hpp"
 
 namespace keyreduce::detail::cuda {
 
@@ -49,6 +50,26 @@ struct MapLayout {
     MapLayout(std::int64_t rows, std::int64_t packs)
         : row(packs, packs_per_thread),
           warps(divide_up<std::int64_t>(rows, warp_threads / row.across) * row.tiles) {}
+};
+
+/// The work of summing rows: `across` threads take one head of one row.
+struct RowSumLayout {
+    int across;
+    std::int64_t items;
+    std::int64_t warps;
+
+    RowSumLayout(std::int64_t rows, std::int64_t heads, std::int64_t packs)
+        : across(threads_for(divide_up<std::int64_t>(packs, 2), warp_threads)), items(rows * heads),
+          warps(divide_up<std::int64_t>(items, warp_threads / across)) {}
+};
+
+/// A column of a whole row, as a head and a column of that head.
+struct Spot {
+    std::int64_t head;
+    std::int64_t column;
+
+    KEYREDUCE_INLINE Spot(Shape shape, std::int64_t flat)
+        : head(shape.heads == 1 ? 0 : flat / shape.width), column(flat - (head * shape.width)) {}
 };
 
 /// The work of a reduction.

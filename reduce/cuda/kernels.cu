@@ -13,6 +13,11 @@ void assert_indices_of(const ReduceJob& job, Stream stream) {
     assert_indices(job.mapping.order, job.mapping.rows, job.mapping.rows, stream);
 }
 
+void assert_indices_of(const WeightsJob& job, Stream stream) {
+    assert_indices(job.mapping.order, job.mapping.rows, job.mapping.rows, stream);
+    assert_indices(job.mapping.inverse, job.mapping.rows, job.mapping.groups, stream);
+}
+
 void assert_indices_of(const BroadcastJob& job, Stream stream) {
     assert_indices(job.mapping.inverse, job.mapping.rows, job.mapping.groups, stream);
 }

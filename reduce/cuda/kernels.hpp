@@ -1,8 +1,7 @@
 #pragma once
 
 // The jobs on a GPU. Every function only enqueues work, so all of them can be captured in a CUDA
-// graph. Pointers are device pointers, except `ReduceJob::empty`. A failed launch throws
-// `std::runtime_error`.
+// graph. Pointers are device pointers. A failed launch throws `std::runtime_error`.
 
 #include <cstdint>
 
@@ -24,6 +23,8 @@ void run(const Job& job, Stream stream, AllocateScratch allocate);
 /// Raises a device-side assertion unless `indices` is null or all lie in `[0, bound)`. An assertion
 /// ends all later work too, so the kernels behind it on the stream can rely on what it checked.
 void assert_indices(const std::int64_t* indices, std::int64_t count, std::int64_t bound,
+                    Stream stream);
+void assert_indices(const std::int32_t* indices, std::int64_t count, std::int64_t bound,
                     Stream stream);
 
 /// The same, unless the `groups + 1` offsets ascend from 0 to `rows`.

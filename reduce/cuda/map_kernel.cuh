@@ -1,49 +1,111 @@
 #pragma once
 
+// The kernels that give a result for each input row, as work for `run_warps`.
+
 #include <cstdint>
 
+#include "reduce/combiners.hpp"
 #include "reduce/cuda/geometry.hpp"
 #include "reduce/cuda/pack.cuh"
-#include "reduce/loaders.hpp"
 #include "reduce/mapping.hpp"
+#include "reduce/rows.hpp"
 
 namespace keyreduce::detail::cuda {
 
-/// One output row per input row, as work for `run_warps`.
-template <int lanes, class Loader, class Stored> struct Map {
+__device__ inline std::int64_t group_of_row(const Mapping& mapping, std::int64_t row) {
+    return mapping.inverse != nullptr ? mapping.inverse[row] : mapping.group_of_entry(row);
+}
+
+/// One output row per input row.
+template <int lanes, class Loader, class Matrix> struct Map {
     using Values = Pack<typename Loader::Value, lanes>;
 
     Mapping mapping;
+    Shape shape;
     MapLayout layout;
     Loader loader;
-    Rows<Stored> out;
+    Matrix out;
 
     __device__ void run(std::int64_t warp, int lane) const {
-        const int across = layout.row.across;
+        const std::int64_t across = layout.row.across;
         const std::int64_t item = warp / layout.row.tiles;
-        const std::int64_t row = (item * (warp_threads / across)) + (lane / across);
+        const std::int64_t row =
+            (item * (warp_threads / layout.row.across)) + (lane / layout.row.across);
         if (row >= mapping.rows) {
             return;
         }
-        const auto cursor = loader.at(
-            row, mapping.inverse != nullptr ? mapping.inverse[row] : mapping.group_of_entry(row));
+        const std::int64_t group = group_of_row(mapping, row);
         const std::int64_t tile = warp - (item * layout.row.tiles);
-        const std::int64_t first = (tile * across * MapLayout::packs_per_thread) + (lane % across);
+        const std::int64_t first =
+            (tile * across * MapLayout::packs_per_thread) + (lane % layout.row.across);
 
-        // All loads come first: behind a store, the compiler could not start the next one early.
-        Values loaded[MapLayout::packs_per_thread] = {};
-        KEYREDUCE_UNROLL(MapLayout::packs_per_thread)
-        for (int i = 0; i < MapLayout::packs_per_thread; ++i) {
-            if (const std::int64_t pack = first + (i * across); pack < layout.row.packs) {
-                loaded[i] = loader.template load<Values>(cursor, pack * lanes);
+        // A batch's loads come first: behind a store, the next one could not start early.
+        constexpr int batch = Loader::branches ? 1 : MapLayout::packs_per_thread;
+        KEYREDUCE_UNROLL(1)
+        for (int done = 0; done < MapLayout::packs_per_thread; done += batch) {
+            Values loaded[batch] = {};
+            KEYREDUCE_UNROLL(batch)
+            for (int i = 0; i < batch; ++i) {
+                if (const auto pack = first + ((done + i) * across); pack < layout.row.packs) {
+                    const Spot spot(shape, pack * lanes);
+                    loaded[i] =
+                        loader.template load<Values>(loader.at(row, group, spot.head), spot.column);
+                }
+            }
+            KEYREDUCE_UNROLL(batch)
+            for (int i = 0; i < batch; ++i) {
+                if (const auto pack = first + ((done + i) * across); pack < layout.row.packs) {
+                    store_pack(out, row, 0, pack * lanes, loaded[i]);
+                }
             }
         }
-        KEYREDUCE_UNROLL(MapLayout::packs_per_thread)
-        for (int i = 0; i < MapLayout::packs_per_thread; ++i) {
-            if (const std::int64_t pack = first + (i * across); pack < layout.row.packs) {
-                loaded[i].store(out[row] + (pack * lanes));
-            }
+    }
+};
+
+/// One sum over the columns per input row and head.
+template <int lanes, class Loader, class Sink> struct RowSums {
+    using Value = typename Loader::Value;
+    using Values = Pack<Value, lanes>;
+
+    Mapping mapping;
+    Shape shape;
+    RowSumLayout layout;
+    Loader loader;
+    Sink sink;
+
+    /// The whole warp must call it.
+    __device__ void run(std::int64_t warp, int lane) const {
+        const std::int64_t item = (warp * (warp_threads / layout.across)) + (lane / layout.across);
+        const std::int64_t row = item / shape.heads;
+        const std::int64_t head = item - (row * shape.heads);
+        Value total = item < layout.items ? share(row, head, lane % layout.across) : 0;
+        for (int step = layout.across / 2; step > 0; step /= 2) {
+            total += __shfl_down_sync(~0U, total, step);
         }
+        if (item < layout.items && lane % layout.across == 0) {
+            sink.store(row, head, Pack<Value, 1>::all(total));
+        }
+    }
+
+private:
+    __device__ Value share(std::int64_t row, std::int64_t head, std::int64_t thread) const {
+        const auto cursor = loader.at(row, group_of_row(mapping, row), head);
+        const std::int64_t step = std::int64_t{layout.across} * lanes;
+        double total = 0;
+        for (std::int64_t column = thread * lanes; column < shape.width;) {
+            const std::int64_t stop = lesser(shape.width, column + (max_block_rows * step));
+            Values sums = Values::all(0);
+            for (; column < stop; column += step) {
+                sums = sums + loader.template load<Values>(cursor, column);
+            }
+            Value sum = 0;
+            KEYREDUCE_UNROLL(lanes)
+            for (const Value value : sums.lane) {
+                sum += value;
+            }
+            total += sum;
+        }
+        return static_cast<Value>(total);
     }
 };
 

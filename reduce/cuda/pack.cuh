@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -7,6 +8,7 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include "reduce/arithmetic.hpp"
 #include "reduce/portability.hpp"
 #include "reduce/types.hpp"
 
@@ -53,26 +55,32 @@ template <class T, int lanes> struct Pack {
         return from([&](int) { return value; });
     }
 
-    template <class Stored> KEYREDUCE_INLINE static Pack load(const Stored* source) {
-        const auto stored = *reinterpret_cast<const Aligned<Stored, lanes>*>(source);
+    template <class Stored>
+    KEYREDUCE_INLINE static Pack load(const Stored* row, std::int64_t column) {
+        const auto stored = *reinterpret_cast<const Aligned<Stored, lanes>*>(row + column);
         return from([&](int i) { return convert<T>(stored.lane[i]); });
     }
 
-    template <class Stored> KEYREDUCE_INLINE void store(Stored* target) const {
+    template <class Stored> KEYREDUCE_INLINE void store(Stored* row, std::int64_t column) const {
         Aligned<Stored, lanes> stored;
         KEYREDUCE_UNROLL(lanes)
         for (int i = 0; i < lanes; ++i) {
             stored.lane[i] = convert<Stored>(lane[i]);
         }
-        *reinterpret_cast<Aligned<Stored, lanes>*>(target) = stored;
+        *reinterpret_cast<Aligned<Stored, lanes>*>(row + column) = stored;
     }
 
     template <class To> KEYREDUCE_INLINE Pack<To, lanes> as() const {
         return Pack<To, lanes>::from([&](int i) { return static_cast<To>(lane[i]); });
     }
 
-    KEYREDUCE_INLINE friend Pack operator+(Pack a, Pack b) {
-        return from([&](int i) { return a.lane[i] + b.lane[i]; });
+    template <class Function, class... Packs>
+    KEYREDUCE_INLINE static Pack zip(Function function, const Packs&... packs) {
+        return from([&](int i) { return function(packs.lane[i]...); });
+    }
+
+    KEYREDUCE_INLINE Pack root() const {
+        return from([&](int i) { return ::sqrt(lane[i]); });
     }
 };
 

@@ -8,8 +8,8 @@
 #include "reduce/cuda/geometry.hpp"
 #include "reduce/cuda/launch.cuh"
 #include "reduce/cuda/pack.cuh"
-#include "reduce/loaders.hpp"
 #include "reduce/mapping.hpp"
+#include "reduce/rows.hpp"
 
 namespace keyreduce::detail::cuda {
 
@@ -32,6 +32,7 @@ template <int lanes, class Combiner, class Loader, class Output> struct Reductio
     using Carries = Pack<Carry, lanes>;
 
     Mapping mapping;
+    Shape shape;
     ReduceLayout layout;
     Loader loader;
     Output output;
@@ -74,11 +75,9 @@ private:
             return;
         }
         if (count > 0) {
-            output.store(group, place.column, total, count);
-            return;
-        }
-        for (int i = 0; i < lanes; ++i) {
-            output.matrix[group][place.column + i] = output.empty;
+            output.store(group, 0, place.column, total, count);
+        } else {
+            store_pack(output.matrix, group, 0, place.column, Values::all(output.empty));
         }
     }
 
@@ -99,7 +98,7 @@ private:
             const Carries total =
                 reduce_entries(group, greater(first, begin), lesser(last, end), place);
             if (place.stores()) {
-                total.store(pieces.of(chunk, starts_here) + place.column);
+                total.store(pieces.of(chunk, starts_here), place.column);
             }
             starting = starts_here ? group : -1;
         }
@@ -112,25 +111,29 @@ private:
     __device__ Carries reduce_entries(std::int64_t group, std::int64_t begin, std::int64_t end,
                                       Place place) const {
         Carries total = Carries::all(Combiner::template identity<Carry>());
+        const Spot spot(shape, place.column);
         for (std::int64_t entry = begin + place.depth; place.in_row && entry < end;) {
             const std::int64_t stop = lesser(end, entry + (max_block_rows * place.down));
             Values block = Values::all(Combiner::template identity<Value>());
             // Whole batches have no branch between their loads, so those are in flight together.
-            constexpr int batch = 4;
-            for (; entry + ((batch - 1) * place.down) < stop; entry += batch * place.down) {
-                Values loaded[batch];
-                KEYREDUCE_UNROLL(batch)
-                for (int i = 0; i < batch; ++i) {
-                    loaded[i] = load(group, entry + (i * place.down), place.column);
-                }
-                KEYREDUCE_UNROLL(batch)
-                for (const Values& values : loaded) {
-                    block = Combiner::combine(block, values);
+            if constexpr (!Loader::branches) {
+                constexpr int batch = 4;
+                const std::int64_t down = place.down;
+                for (; entry + ((batch - 1) * down) < stop; entry += batch * down) {
+                    Values loaded[batch];
+                    KEYREDUCE_UNROLL(batch)
+                    for (int i = 0; i < batch; ++i) {
+                        loaded[i] = load(group, entry + (i * down), spot);
+                    }
+                    KEYREDUCE_UNROLL(batch)
+                    for (const Values& values : loaded) {
+                        block = Combiner::combine(block, values);
+                    }
                 }
             }
             KEYREDUCE_UNROLL(1)
             for (; entry < stop; entry += place.down) {
-                block = Combiner::combine(block, load(group, entry, place.column));
+                block = Combiner::combine(block, load(group, entry, spot));
             }
             total = Combiner::combine(total, block.template as<Carry>());
         }
@@ -145,8 +148,9 @@ private:
         return total;
     }
 
-    __device__ Values load(std::int64_t group, std::int64_t entry, std::int64_t column) const {
-        return loader.template load<Values>(loader.at(mapping.row(entry), group), column);
+    __device__ Values load(std::int64_t group, std::int64_t entry, Spot spot) const {
+        return loader.template load<Values>(loader.at(mapping.row(entry), group, spot.head),
+                                            spot.column);
     }
 };
 
@@ -172,7 +176,7 @@ __global__ void __launch_bounds__(block_threads, 1)
         Lane total = Lane::all(Combiner::template identity<Carry>());
         for (std::int64_t chunk = first + depth; column < row.packs && chunk <= last;
              chunk += down) {
-            total = Combiner::combine(total, Lane::load(pieces.of(chunk, chunk == first) + column));
+            total = Combiner::combine(total, Lane::load(pieces.of(chunk, chunk == first), column));
         }
         for (int step = down / 2; step > 0; step /= 2) {
             partial[thread] = total;
@@ -183,7 +187,7 @@ __global__ void __launch_bounds__(block_threads, 1)
             __syncthreads();
         }
         if (depth == 0 && column < row.packs) {
-            output.store(group, column, total, mapping.count(group));
+            output.store(group, 0, column, total, mapping.count(group));
         }
     }
 }

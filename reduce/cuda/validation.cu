@@ -11,7 +11,8 @@
 namespace keyreduce::detail::cuda {
 namespace {
 
-__global__ void check_indices(const std::int64_t* indices, std::int64_t count, std::int64_t bound) {
+template <class Index>
+__global__ void check_indices(const Index* indices, std::int64_t count, std::int64_t bound) {
     for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
         assert(indices[i] >= 0 && indices[i] < bound && "keyreduce: an index is out of range");
     }
@@ -25,14 +26,24 @@ __global__ void check_offsets(const std::int64_t* offsets, std::int64_t groups, 
     }
 }
 
+template <class Index>
+void launch_check(const Index* indices, std::int64_t count, std::int64_t bound, Stream stream) {
+    if (indices != nullptr) {
+        launch(check_indices<Index>, divide_up<std::int64_t>(count, block_threads), stream, indices,
+               count, bound);
+    }
+}
+
 } // namespace
 
 void assert_indices(const std::int64_t* indices, std::int64_t count, std::int64_t bound,
                     Stream stream) {
-    if (indices != nullptr) {
-        launch(check_indices, divide_up<std::int64_t>(count, block_threads), stream, indices, count,
-               bound);
-    }
+    launch_check(indices, count, bound, stream);
+}
+
+void assert_indices(const std::int32_t* indices, std::int64_t count, std::int64_t bound,
+                    Stream stream) {
+    launch_check(indices, count, bound, stream);
 }
 
 void assert_offsets(const std::int64_t* offsets, std::int64_t groups, std::int64_t rows,

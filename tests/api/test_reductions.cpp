@@ -33,7 +33,7 @@ TEST_CASE("a group without rows gets the value asked for") {
 TEST_CASE("second derivatives need no Python") {
     const at::Tensor x = doubles({1, 2, 3}).requires_grad_();
     const at::Tensor energy =
-        by_key(x, longs({0, 0, 1}), {0}).values.square().sum() + x.square().sum();
+        by_key(x, longs({0, 0, 1}), {0}).values.square().sum().add(x.square().sum());
     const at::Tensor slope = torch::autograd::grad({energy}, {x}, {}, true, true).at(0);
     CHECK(torch::autograd::grad({slope.sum()}, {x}).at(0).equal(doubles({6, 6, 4})));
 }

@@ -1,7 +1,8 @@
 # The CUDA sources, compiled as C++ against a small emulation of the device. It needs no nvcc.
 
 set(kernel_sources
-  ${PROJECT_SOURCE_DIR}/reduce/cuda/kernels.cu ${PROJECT_SOURCE_DIR}/reduce/cuda/validation.cu)
+  ${PROJECT_SOURCE_DIR}/reduce/cuda/kernels.cu ${PROJECT_SOURCE_DIR}/reduce/cuda/validation.cu
+  ${PROJECT_SOURCE_DIR}/spmm/cuda/kernels.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 
 add_library(emulator STATIC emulator.cpp)
@@ -13,7 +14,8 @@ target_compile_definitions(emulator INTERFACE KEYREDUCE_ISA=emulated KEYREDUCE_M
 target_compile_options(emulator INTERFACE -UNDEBUG -ffp-contract=off -fno-strict-aliasing)
 
 # The engine's own tests, compiled once for both sanitizers. What those watch is the kernels.
-add_library(emulated_tests OBJECT ../engine/test_jobs.cpp emulated_engine.cpp test_cuda.cpp)
+add_library(emulated_tests OBJECT
+  ../engine/test_edge_jobs.cpp ../engine/test_jobs.cpp emulated_engine.cpp test_cuda.cpp)
 target_link_libraries(emulated_tests PUBLIC test_main)
 set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 

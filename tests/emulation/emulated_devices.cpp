@@ -11,6 +11,8 @@ const Backend& backend_for(at::Device device) {
 
 cuda::Stream current_cuda_stream() { return nullptr; }
 
+bool is_capturing(at::Device /*device*/) { return false; }
+
 std::string_view cuda_architectures() { return "emulated"; }
 
 } // namespace keyreduce::detail

@@ -90,7 +90,7 @@ void arrive_from_scheduler() {
     }
 }
 
-void switch_context(Context& from, Context& to) {
+void switch_context(Context& from, const Context& to) {
     if (__sanitizer_start_switch_fiber != nullptr) {
         void* unused = nullptr;
         __sanitizer_start_switch_fiber(&unused, to.stack, to.stack_size);

@@ -20,7 +20,7 @@ TEST_CASE("four groups fill a large GPU, with bounded scratch memory") {
 TEST_CASE("an index out of range raises a device-side assertion") {
     Integers indices(1000, 4);
     CHECK_NOTHROW(cuda::assert_indices(indices.data(), 1000, 5, nullptr));
-    CHECK_NOTHROW(cuda::assert_indices(nullptr, 0, 0, nullptr));
+    CHECK_NOTHROW(cuda::assert_indices(Integers().data(), 0, 0, nullptr));
     indices.back() = GENERATE(-1, 5);
     CHECK_THROWS_AS(cuda::assert_indices(indices.data(), 1000, 5, nullptr), std::runtime_error);
 }

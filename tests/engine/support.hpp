@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "reduce/jobs.hpp"
+#include "spmm/jobs.hpp"
 
 namespace keyreduce::detail::testing {
 
@@ -18,6 +19,7 @@ using Integers = std::vector<std::int64_t>;
 struct TestEngine {
     std::string name;
     std::function<void(const Job&)> run;
+    std::function<void(const spmm::EdgeJob&)> run_edges{};
 };
 
 /// The engines that this test program checks.
@@ -69,14 +71,18 @@ private:
 /// Runs a reduction of dense rows.
 template <class Out, class In>
 std::vector<Out> reduced(const TestEngine& engine, const Mapping& mapping, Type type,
-                         const std::vector<In>& values, std::int64_t width, Out empty = {}) {
+                         const std::vector<In>& values, std::int64_t width, int empty = 0,
+                         Op op = Op::sum) {
     std::vector<Out> out(mapping.groups * width);
+    std::vector<double> scratch(op == Op::var || op == Op::std ? out.size() : 0);
     engine.run(ReduceJob{.mapping = mapping,
                          .width = width,
                          .type = type,
+                         .op = op,
                          .values = {values.data(), width},
                          .out = out.data(),
-                         .empty = &empty});
+                         .empty = {static_cast<double>(empty), empty},
+                         .scratch = scratch.data()});
     return out;
 }
 

@@ -1,5 +1,6 @@
 // Every engine against naive loops. The values are small integers, so every sum is exact.
 
+#include <cmath>
 #include <limits>
 
 #include "tests/catch.hpp"
@@ -47,7 +48,7 @@ template <class In, class Out> void check_sums(Type type) {
         const auto [rows, groups, width, sorted, giant] = layout;
         const OwnedMapping mapping = mapping_of(layout, random);
         const auto values = random.many<In>(rows * width, -50, 50);
-        constexpr Out empty = 7;
+        constexpr int empty = 7;
         std::vector<Out> expected(groups * width);
         for (std::int64_t i = 0; i < groups * width; ++i) {
             expected[i] = mapping.view().count(i / width) == 0 ? empty : 0;
@@ -57,8 +58,75 @@ template <class In, class Out> void check_sums(Type type) {
         }
         for (const TestEngine& engine : engines()) {
             CAPTURE(engine.name, layout.rows, layout.groups, layout.width, layout.sorted);
-            REQUIRE((reduced(engine, mapping.view(), type, values, width, empty) == expected));
+            REQUIRE((reduced<Out>(engine, mapping.view(), type, values, width, empty) == expected));
         }
+    }
+}
+
+/// The result of `op` for one column of one group, and the weight of each of its rows.
+std::pair<double, std::vector<double>> statistic(Op op, std::vector<double> column) {
+    const auto count = static_cast<double>(column.size());
+    if (is_extreme(op)) {
+        const double best = op == Op::min ? std::ranges::min(column) : std::ranges::max(column);
+        const auto ties = static_cast<double>(std::ranges::count(column, best));
+        std::ranges::transform(column, column.begin(),
+                               [&](double x) { return x == best ? 1 / ties : 0; });
+        return {best, column};
+    }
+    const double mean = std::reduce(column.begin(), column.end()) / count;
+    double variance = 0;
+    for (double& x : column) {
+        x -= mean;
+        variance += x * x / count;
+    }
+    const double spread = std::sqrt(variance);
+    for (double& x : column) {
+        x *= op == Op::var ? 2 / count : (spread > 0 ? 1 / (count * spread) : 0);
+    }
+    return {op == Op::var ? variance : spread, column};
+}
+
+bool near(const std::vector<float>& got, const std::vector<double>& expected) {
+    return std::ranges::equal(got, expected, [](double a, double b) {
+        return std::abs(a - b) <= 1e-6 * (1 + std::abs(b));
+    });
+}
+
+void check_statistic(Op op, const Layout& layout, Random& random) {
+    const auto [rows, groups, width, sorted, giant] = layout;
+    const OwnedMapping mapping = mapping_of(layout, random);
+    const auto values = random.many<float>(rows * width, -50, 50);
+    std::vector<double> results(groups * width, 7);
+    std::vector<double> weights(rows * width);
+    for (std::int64_t i = 0; i < groups * width; ++i) {
+        Integers members;
+        std::vector<double> column;
+        for (auto entry = mapping.offsets[i / width]; entry < mapping.offsets[(i / width) + 1];
+             ++entry) {
+            members.push_back((mapping.order[entry] * width) + (i % width));
+            column.push_back(values[members.back()]);
+        }
+        if (!column.empty()) {
+            std::tie(results[i], column) = statistic(op, column);
+        }
+        for (std::size_t member = 0; member < members.size(); ++member) {
+            weights[members[member]] = column[member];
+        }
+    }
+    for (const TestEngine& engine : engines()) {
+        CAPTURE(engine.name, op, layout.rows, layout.groups, layout.width, layout.sorted);
+        REQUIRE(near(reduced<float>(engine, mapping.view(), Type::float32, values, width, 7, op),
+                     results));
+        std::vector<float> out(rows * width);
+        std::vector<double> scratch(2 * groups * width);
+        engine.run(WeightsJob{mapping.view(),
+                              width,
+                              Type::float32,
+                              op,
+                              {values.data(), width},
+                              out.data(),
+                              scratch.data()});
+        REQUIRE(near(out, weights));
     }
 }
 
@@ -91,6 +159,17 @@ TEST_CASE("float64 sums equal a naive loop") { check_sums<double, double>(Type::
 TEST_CASE("integer sums equal a naive loop") {
     check_sums<std::int32_t, std::int64_t>(Type::int32);
     check_sums<std::int64_t, std::int64_t>(Type::int64);
+}
+
+TEST_CASE("statistics and their row weights equal a naive loop") {
+    Random random(3);
+    const std::vector<Layout> all = layouts();
+    // Each op takes every third layout, and the four start at different ones.
+    for (const Op op : {Op::var, Op::std, Op::min, Op::max}) {
+        for (std::size_t i = static_cast<std::size_t>(op) % 3; i < all.size(); i += 3) {
+            check_statistic(op, all[i], random);
+        }
+    }
 }
 
 TEST_CASE("broadcast copies each group's bits to its rows") {

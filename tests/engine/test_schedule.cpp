@@ -21,14 +21,14 @@ TEST_CASE("tasks are balanced and cover everything, whatever the sizes of the gr
     std::int64_t carries = 0;
     std::int64_t largest = 0;
     cpu::schedule_reduce(
-        mapping, width, sizeof(double), 1,
+        mapping, {1, width}, sizeof(double), 1,
         [&](const cpu::ReduceTask& task) {
-            const std::int64_t columns = task.columns.size();
+            const std::int64_t columns = task.part.columns.size();
             loaded += task.entries.size() * columns;
             (task.carries == nullptr ? stored : carries) += task.groups.size() * columns;
             largest = std::max(largest, (task.entries.size() + task.groups.size()) * columns);
         },
-        [&](const cpu::MergeTask& task) { stored += task.columns.size(); });
+        [&](const cpu::MergeTask& task) { stored += task.part.columns.size(); });
 
     CAPTURE(shape, width);
     CHECK(loaded == rows * width);

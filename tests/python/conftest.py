@@ -5,7 +5,7 @@ import keyreduce
 import pytest
 import torch
 
-pytest.register_assert_rewrite("reference", "support")
+pytest.register_assert_rewrite("derivatives", "graphs", "reference", "support", "tracing")
 
 
 def pytest_addoption(parser):

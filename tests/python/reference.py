@@ -20,12 +20,46 @@ class Rule(NamedTuple):
     integer_results: dict
 
 
+def _deviations(rows):
+    shifted = rows - rows[0].detach()
+    return shifted - shifted.mean(0)
+
+
+def _var(rows):
+    return _deviations(rows).square().mean(0)
+
+
+def _where_spread(rows, function):
+    """`function(variance)`, but 0, with derivatives of 0, where the variance is."""
+    flat = _var(rows) == 0
+    return torch.where(flat, 0, function(torch.where(flat, 1, _var(rows))))
+
+
+def _shares(extreme):
+    def weights(rows):
+        wins = (rows == extreme(rows, 0)) | rows.isnan()
+        return wins.to(rows.dtype) / wins.sum(0)
+
+    return weights
+
+
+_KEEPING_TYPE = {torch.int32: torch.int32, torch.int64: torch.int64}
+
 RULES = {
     "sum": Rule(
         combine=lambda rows: rows.sum(0),
         weights=torch.ones_like,
         integer_results={torch.int32: torch.int64, torch.int64: torch.int64},
     ),
+    "mean": Rule(lambda rows: rows.mean(0), lambda rows: torch.ones_like(rows) / len(rows), {}),
+    "var": Rule(_var, lambda rows: 2 * _deviations(rows) / len(rows), {}),
+    "std": Rule(
+        lambda rows: _where_spread(rows, torch.sqrt),
+        lambda rows: _deviations(rows) / len(rows) * _where_spread(rows, torch.rsqrt),
+        {},
+    ),
+    "min": Rule(lambda rows: rows.amin(0), _shares(torch.amin), _KEEPING_TYPE),
+    "max": Rule(lambda rows: rows.amax(0), _shares(torch.amax), _KEEPING_TYPE),
 }
 OPS = list(RULES)
 FLOAT_TYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]

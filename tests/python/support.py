@@ -123,9 +123,21 @@ class Operator:
 
 
 def each_operator(names=ALL, ops=OPS):
-    """Parametrise `operator` by these operators and each of these ops that they offer."""
+    """Parametrise `operator` by these operators and each of these ops that they offer.
+
+    Without the slow tests, every operator runs with sum, and every other op with one operator.
+    """
+    taking_op = [name for name in names if name in TAKING_OP]
     operators = [
-        Operator(name, op) for name in names for op in ops if name in TAKING_OP or op == "sum"
+        pytest.param(
+            Operator(name, op),
+            marks=[]
+            if op == "sum" or name == taking_op[turn % len(taking_op)]
+            else pytest.mark.slow,
+        )
+        for name in names
+        for turn, op in enumerate(ops)
+        if name in TAKING_OP or op == "sum"
     ]
     return pytest.mark.parametrize("operator", operators, ids=str)
 
@@ -134,7 +146,11 @@ def each_sum(names=ALL):
     return each_operator(names, ["sum"])
 
 
-each_op = pytest.mark.parametrize("op", OPS)
+# The others share their kernels with these three.
+each_op = pytest.mark.parametrize(
+    "op",
+    [pytest.param(op, marks=[] if op in ("sum", "std", "max") else pytest.mark.slow) for op in OPS],
+)
 
 
 def count_groups(index):

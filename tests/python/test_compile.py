@@ -1,7 +1,5 @@
 """`torch.compile` without graph breaks, and `torch.export` with a dynamic number of rows."""
 
-import io
-
 import keyreduce
 import pytest
 import reference
@@ -22,34 +20,12 @@ from support import (
     random_index,
     random_values,
 )
-
-each_backend = pytest.mark.parametrize(
-    "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
-)
+from tracing import each_backend, exported
 
 
 @pytest.fixture(autouse=True)
 def _forget_compiled_code():
     torch.compiler.reset()
-
-
-class Module(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
-
-
-def exported(function, *inputs, decompose=False):
-    """`function` as a program with dynamic rows in every input, after saving and loading."""
-    rows = torch.utils._pytree.tree_map(lambda _: {0: torch.export.Dim.DYNAMIC}, inputs)
-    program = torch.export.export(Module(function), inputs, dynamic_shapes=(rows,))
-    file = io.BytesIO()
-    torch.export.save(program.run_decompositions() if decompose else program, file)
-    file.seek(0)
-    return torch.export.load(file).module()
 
 
 def assert_close_with_backward(outputs, expected, inputs):

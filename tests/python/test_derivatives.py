@@ -4,6 +4,7 @@ import keyreduce
 import pytest
 import reference
 import torch
+from derivatives import TRANSFORMS, check_two_orders, energy, of_one_input, third_derivatives
 from support import (
     FIXED_SIZE,
     KEYED,
@@ -17,7 +18,7 @@ from support import (
     random_values,
     with_floats,
 )
-from torch.autograd import grad, gradcheck, gradgradcheck
+from torch.autograd import grad
 from torch.utils.checkpoint import checkpoint
 
 each_order = pytest.mark.parametrize("presorted", [False, True], ids=["unsorted", "sorted"])
@@ -43,24 +44,6 @@ def problem(operator, device, presorted=False):
     )
 
 
-def energy(function):
-    """A scalar whose derivatives of every order mix all rows of a group."""
-    return lambda *inputs: sum(output.sin().sum() for output in function(*inputs))
-
-
-def check_two_orders(function, inputs):
-    assert gradcheck(
-        function,
-        inputs,
-        check_forward_ad=True,
-        check_batched_grad=True,
-        check_batched_forward_grad=True,
-    )
-    assert gradgradcheck(
-        function, inputs, check_fwd_over_rev=True, check_batched_grad=True, fast_mode=True
-    )
-
-
 @each_operator()
 @each_order
 def test_two_orders_match_finite_differences(operator, presorted, device):
@@ -77,52 +60,18 @@ def test_broadcast_matches_finite_differences(keys, device):
 @each_operator()
 def test_third_derivative_matches_dense_autograd(operator, device):
     function, naive, inputs = problem(operator, device)
-
-    def third(function):
-        scalar = energy(function)(*inputs)
-        for _ in range(3):
-            derivatives = grad(scalar, inputs, create_graph=True)
-            scalar = sum(derivative.square().sum() for derivative in derivatives)
-        return derivatives
-
-    assert_all_close(third(function), third(naive))
-
-
-def _grad(function, inputs):
-    return torch.func.grad(energy(function), tuple(range(len(inputs))))(*inputs)
-
-
-def _jvp(function, inputs):
-    return torch.func.jvp(function, inputs, tuple(x.cos() for x in inputs))[1]
-
-
-def _jvp_of_jvp(function, inputs):
-    return _jvp(lambda *xs: _jvp(function, xs), inputs)
-
-
-def _hessian(function, inputs):
-    rows = torch.func.hessian(energy(function), tuple(range(len(inputs))))(*inputs)
-    return [part for row in rows for part in row]
-
-
-def _per_sample_grad(function, inputs):
-    batches = [torch.stack([x, x.cos(), -x]) for x in inputs]
-    return torch.vmap(lambda *xs: _grad(function, xs))(*batches)
+    assert_all_close(third_derivatives(function, inputs), third_derivatives(naive, inputs))
 
 
 @each_operator()
-@pytest.mark.parametrize("transform", [_grad, _jvp, _jvp_of_jvp, _hessian, _per_sample_grad])
+@pytest.mark.parametrize("transform", TRANSFORMS)
 def test_function_transform_matches_dense_autograd(operator, transform, device):
     function, naive, inputs = problem(operator, device)
     assert_all_close(transform(function, inputs), transform(naive, inputs))
 
 
-def of_one_input(function, inputs, position):
-    return lambda x: function(*inputs[:position], x, *inputs[position + 1 :])
-
-
 @each_operator(KEYED)
-@pytest.mark.parametrize("transform", [_grad, _jvp, _hessian])
+@pytest.mark.parametrize("transform", TRANSFORMS[:3])
 def test_function_transform_of_a_gradient_block_alone(operator, transform, device):
     function, naive, inputs = problem(operator, device)
     results = [transform(of_one_input(f, inputs, 1), inputs[1:2]) for f in (function, naive)]

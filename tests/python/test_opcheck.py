@@ -3,13 +3,9 @@
 import pytest
 import torch
 from support import REDUCE_ALIASES, each_op, floats_of, offsets_of, random_block, random_index
+from tracing import assert_opcheck_passes
 
 ops = torch.ops.reduce
-
-
-def assert_opcheck_passes(operator, *arguments, **keywords):
-    report = torch.library.opcheck(operator.default, arguments, keywords)
-    assert set(report.values()) == {"SUCCESS"}
 
 
 @pytest.fixture
@@ -84,6 +80,12 @@ def test_segment_reduce_primitive(op, block, index):
 def test_segment_reduce_primitive_widens_integers(index):
     mapping = ops._group_index(index, 6, False, "index")
     assert_opcheck_passes(ops._segment_reduce, index.int(), *mapping, "sum", 0)
+
+
+@pytest.mark.parametrize("op", ["std", "max"])
+def test_row_weights_primitive(op, block, index):
+    mapping = ops._group_index(index, 6, False, "index")
+    assert_opcheck_passes(ops._row_weights, block.values.detach().half(), *mapping, op)
 
 
 def test_broadcast_primitive(block, index):

@@ -9,6 +9,7 @@ from support import (
     KEY_PATTERNS,
     KEYED,
     LAYOUTS,
+    Operator,
     assert_close,
     dense_index,
     each_operator,
@@ -55,7 +56,10 @@ def test_random_problems(operator, pattern, device):
             others = rng.sample(range(1, len(names)), rng.randrange(len(names)))
             columns = [0] if operator.name == "reduce" else [0, *others]
             rng.shuffle(columns)
-            operator.check_keyed(map_block(with_gradients(values, keys), strided, strided), columns)
+            block = with_gradients(values, keys)
+            if not dtype.is_floating_point and operator.op != "sum":
+                block = block._replace(gradients=[], gradient_keys=[])
+            operator.check_keyed(map_block(block, strided, strided), columns)
         index = (dense_index(KEY_PATTERNS[pattern](rows)) * rng.randint(1, 3)).to(device)
         operator.check_grouped(strided(values), strided(index))
         if dtype.is_floating_point:
@@ -91,9 +95,22 @@ def test_group_lengths_around_every_block_boundary(operator, width, device):
 
 
 @pytest.mark.large
-@each_operator(["by_key", "by_index"])
 @each_pattern
-@pytest.mark.parametrize("rows", [33_000, pytest.param(150_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("operator", "rows"),
+    [
+        *((Operator(name), 33_000) for name in ("by_key", "by_index")),
+        *(
+            pytest.param(Operator(n), 150_000, marks=pytest.mark.slow)
+            for n in ("by_key", "by_index")
+        ),
+        *(
+            pytest.param(Operator("by_key", op), 33_000, marks=pytest.mark.slow)
+            for op in ("var", "max")
+        ),
+    ],
+    ids=str,
+)
 def test_enough_rows_to_split_into_tasks(operator, pattern, rows, device):
     keys = KEY_PATTERNS[pattern](rows).to(device)
     values = random_values(rows, 3, device=device)
@@ -105,7 +122,7 @@ def test_enough_rows_to_split_into_tasks(operator, pattern, rows, device):
 
 @pytest.mark.slow
 @pytest.mark.large
-@each_operator(["by_key"])
+@each_operator(["by_key"], ["sum", "std"])
 def test_several_full_range_columns_with_gradients(operator, device):
     rows = 35_000
     # Few values per column, so that rows agree in some columns and differ in others.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import reference
 import torch
 from reference import Block
 from support import MULTI_COLUMN, REDUCE_ALIASES, assert_block_close, call_reduce, each_operator
@@ -32,14 +33,17 @@ def stored_reductions(data_dir, op, device):
     return cases
 
 
-@each_operator(MULTI_COLUMN)
+@each_operator(MULTI_COLUMN, ["sum", "mean", "var", "std"])
 def test_every_stored_reduction_matches(operator, data_dir, device):
     cases = stored_reductions(data_dir, operator.op, device)
-    if not cases and operator.op != "sum":
-        pytest.skip(f"the data holds no results for {operator.op}")
     assert cases
     for block, columns, expected in cases:
-        assert_block_close(operator.keyed(block, columns), expected)
+        result = operator.keyed(block, columns)
+        if operator.op == "std":
+            # Where atoms are nearly equal, the stored gradients have rounding errors of 4e-10.
+            torch.testing.assert_close(result, expected, rtol=0, atol=1e-9, check_device=False)
+            expected = reference.by_key(block, columns, "std")
+        assert_block_close(result, expected)
 
 
 @pytest.mark.parametrize("alias", REDUCE_ALIASES)

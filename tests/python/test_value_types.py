@@ -29,7 +29,7 @@ def test_every_value_type_gives_its_result_type(operator, device):
 
 @each_operator(KEYED)
 def test_gradient_blocks_take_every_value_type(operator, device):
-    for dtype in reference.value_types(operator.op):
+    for dtype in reference.value_types("sum") if operator.op == "sum" else reference.FLOAT_TYPES:
         operator.check_keyed(random_block(dtype=dtype, device=device), [0])
 
 

@@ -7,6 +7,9 @@
 /// bits on every run and at every thread count. Bad input throws `c10::ValueError`,
 /// `c10::TypeError` or `c10::IndexError`.
 
+#include "keyreduce/block.hpp"
 #include "keyreduce/build_info.hpp"
+#include "keyreduce/message_passing.hpp"
 #include "keyreduce/plan.hpp"
 #include "keyreduce/reductions.hpp"
+#include "keyreduce/sparse_graph.hpp"

@@ -29,6 +29,9 @@ struct KeyedResult {
 /// `gradients[i]` is `[gradient rows, *directions, *values.shape[1:]]`. Column 0 of
 /// `gradient_keys[i]` is a row index into `values`, and a missing gradient row means zero.
 /// Negative columns count from the end, and no columns at all make one group of every row.
+///
+/// `op` is "sum", "mean", "var" or "std" (which both divide by N), "min" or "max". Gradient blocks
+/// are reduced by the op's own derivative, which tied winners of a min or max share equally.
 KEYREDUCE_API KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys,
                                  at::IntArrayRef columns, std::string_view op = "sum",
                                  at::TensorList gradients = {}, at::TensorList gradient_keys = {});

@@ -1,0 +1,155 @@
+"""The operators on graphs. Each also compiles under TorchScript.
+
+Messages flow from source to destination. Per-edge tensors are in the order in which the caller
+listed the edges. The shapes behind the rows broadcast against each other, from the right.
+"""
+
+import torch
+from torch import Tensor
+
+from ._arguments import check_optional_types, check_types
+from ._graph import SparseGraph
+
+
+def _check_graph(function: str, graph: object) -> None:
+    if not isinstance(graph, SparseGraph):
+        raise TypeError(
+            f"keyreduce.{function}: graph must be a SparseGraph, got {type(graph).__name__}"
+        )
+
+
+def _if_trained(axis: str, tensor: Tensor | None) -> str:
+    """Name the axis towards which the backward pass will sweep for `tensor`, if it will."""
+    if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+        return axis
+    return ""
+
+
+def rspmm(
+    graph: SparseGraph,
+    relation: Tensor,
+    input: Tensor,
+    edge_weight: Tensor | None = None,
+    message: str = "mul",
+    op: str = "sum",
+) -> Tensor:
+    """Give `out[dst] = op of edge_weight[e] * message(relation[type[e]], input[src])`.
+
+    Args:
+        graph: A graph with edge types.
+        relation: `[types, ...]`.
+        input: `[sources, ...]`.
+        edge_weight: `[edges]`, or `None` for ones.
+        message: "mul" (DistMult), "add" (TransE) or "rotate": the complex product, where the last
+            dimension holds the real half and then the imaginary one.
+        op: "sum", "mean", "min" or "max". A destination without edges gets 0.
+    """
+    if not torch.jit.is_scripting():
+        _check_graph("rspmm", graph)
+        check_types("rspmm", {"relation": relation, "input": input, "message": message, "op": op})
+        check_optional_types("rspmm", {"edge_weight": edge_weight})
+    tensors = graph._with(
+        ["v", _if_trained("u", input), _if_trained("type", relation), _if_trained("e", edge_weight)]
+    )
+    result: Tensor = torch.ops.reduce.rspmm(tensors, relation, input, edge_weight, message, op)
+    return result
+
+
+def generalized_rspmm(
+    edge_index: Tensor,
+    edge_type: Tensor,
+    edge_weight: Tensor,
+    relation: Tensor,
+    input: Tensor,
+    sum: str = "add",
+    mul: str = "mul",
+) -> Tensor:
+    """Replace the function of this name in ULTRA and NBFNet-PyG, with its conventions.
+
+    `edge_index[0]` is the *output* row. `sum` is "add", "min" or "max", and `mul` is "mul" or "add".
+    An empty row holds the type's largest finite value under min and its lowest under max, and every
+    tied edge gets the full gradient.
+    """
+    if not torch.jit.is_scripting():
+        check_types(
+            "generalized_rspmm",
+            {
+                "edge_index": edge_index,
+                "edge_type": edge_type,
+                "edge_weight": edge_weight,
+                "relation": relation,
+                "input": input,
+                "sum": sum,
+                "mul": mul,
+            },
+        )
+    result: Tensor = torch.ops.reduce.generalized_rspmm(
+        edge_index, edge_type, edge_weight, relation, input, sum, mul
+    )
+    return result
+
+
+def gspmm(
+    graph: SparseGraph,
+    message: str,
+    op: str,
+    node_data: Tensor | None = None,
+    edge_data: Tensor | None = None,
+) -> Tensor:
+    """Give `out[dst] = op of message(node_data[src], edge_data[e])`.
+
+    Args:
+        graph: The edges.
+        message: "add", "sub", "mul", "div", or "copy_lhs" or "copy_rhs", which ignore the other side.
+        op: "sum", "mean", "min" or "max". A destination without edges gets 0.
+        node_data: `[sources, ...]`.
+        edge_data: `[edges, ...]`.
+    """
+    if not torch.jit.is_scripting():
+        _check_graph("gspmm", graph)
+        check_types("gspmm", {"message": message, "op": op})
+        check_optional_types("gspmm", {"node_data": node_data, "edge_data": edge_data})
+    tensors = graph._with(["v", _if_trained("u", node_data), _if_trained("e", edge_data)])
+    result: Tensor = torch.ops.reduce.gspmm(tensors, message, op, node_data, edge_data)
+    return result
+
+
+def gsddmm(
+    graph: SparseGraph,
+    message: str,
+    lhs: Tensor | None = None,
+    rhs: Tensor | None = None,
+    lhs_target: str = "u",
+    rhs_target: str = "v",
+) -> Tensor:
+    """Give `out[e] = message(lhs, rhs)`, with one row per edge.
+
+    Args:
+        graph: The edges.
+        message: One of those of `gspmm`, or "dot", which keeps a last dimension of 1.
+        lhs, rhs: The two sides.
+        lhs_target, rhs_target: What the rows of each side stand for: sources ("u"),
+            destinations ("v") or edges ("e").
+    """
+    if not torch.jit.is_scripting():
+        _check_graph("gsddmm", graph)
+        check_types(
+            "gsddmm", {"message": message, "lhs_target": lhs_target, "rhs_target": rhs_target}
+        )
+        check_optional_types("gsddmm", {"lhs": lhs, "rhs": rhs})
+    forward = "v" if message == "dot" else "e"
+    tensors = graph._with([forward, _if_trained(lhs_target, lhs), _if_trained(rhs_target, rhs)])
+    result: Tensor = torch.ops.reduce.gsddmm(tensors, message, lhs, rhs, lhs_target, rhs_target)
+    return result
+
+
+def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
+    """Give the softmax of `scores [edges, ...]` over the edges into each destination.
+
+    Where all of them are minus infinity, it is 0.
+    """
+    if not torch.jit.is_scripting():
+        _check_graph("edge_softmax", graph)
+        check_types("edge_softmax", {"scores": scores})
+    result: Tensor = torch.ops.reduce.edge_softmax(graph._with(["v", "e"]), scores)
+    return result

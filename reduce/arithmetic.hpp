@@ -1,0 +1,64 @@
+#pragma once
+
+// Arithmetic on packs, written once for all back ends. A pack is a back end's short vector, and has
+//
+//   Value                       the type of its lanes
+//   all(value)                  the pack with that value in every lane
+//   load(row, at), store(row, at)   converting accesses. Only the pack knows what `at` means
+//   as<To>(), root()            a conversion, and the square root
+//   zip(function, packs...)     lane by lane. The function gets numbers, or the compiler's vectors
+
+#include "reduce/portability.hpp"
+
+namespace keyreduce::detail {
+
+template <class T>
+concept IsPack = requires(typename T::Value value) { T::all(value); };
+
+template <IsPack P> KEYREDUCE_INLINE P operator+(const P& a, const P& b) {
+    return P::zip([](auto x, auto y) { return x + y; }, a, b);
+}
+
+template <IsPack P> KEYREDUCE_INLINE P operator-(const P& a, const P& b) {
+    return P::zip([](auto x, auto y) { return x - y; }, a, b);
+}
+
+template <IsPack P> KEYREDUCE_INLINE P operator*(const P& a, const P& b) {
+    return P::zip([](auto x, auto y) { return x * y; }, a, b);
+}
+
+template <IsPack P> KEYREDUCE_INLINE P operator/(const P& a, const P& b) {
+    return P::zip([](auto x, auto y) { return x / y; }, a, b);
+}
+
+template <IsPack P> KEYREDUCE_INLINE P operator^(const P& a, const P& b) {
+    return P::zip([](auto x, auto y) { return x ^ y; }, a, b);
+}
+
+/// The greater of each pair of lanes, or NaN if either is.
+template <IsPack P> KEYREDUCE_INLINE P maximum(const P& a, const P& b) {
+    return P::zip(
+        [](auto x, auto y) {
+            const auto unless_x_is_nan = x > y ? x : y;
+            return x != x ? x : unless_x_is_nan; // NOLINT(misc-redundant-expression)
+        },
+        a, b);
+}
+
+/// `value`, but 0 where `gate` is, even in place of an infinity or NaN.
+template <IsPack P> KEYREDUCE_INLINE P unless_zero(const P& gate, const P& value) {
+    return P::zip([](auto g, auto x) { return g != decltype(g){} ? x : decltype(x){}; }, gate,
+                  value);
+}
+
+/// `value` where `entrant` won the min or max whose result is `best`, and else 0. A NaN wins.
+template <IsPack P> KEYREDUCE_INLINE P if_winner(const P& entrant, const P& best, const P& value) {
+    return P::zip(
+        [](auto e, auto b, auto x) {
+            // NOLINTNEXTLINE(misc-redundant-expression)
+            return ((e == b) | (e != e)) ? x : decltype(x){};
+        },
+        entrant, best, value);
+}
+
+} // namespace keyreduce::detail

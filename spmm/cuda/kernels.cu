@@ -1,0 +1,37 @@
+#include "spmm/cuda/kernels.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "reduce/cuda/engine.cuh"
+#include "spmm/operations.hpp"
+
+namespace keyreduce::detail::cuda {
+namespace {
+
+/// The kernels read ids unchecked, behind these assertions.
+void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
+    std::vector<spmm::RowIds> all{job.out_ids};
+    const auto add = [&all](const spmm::Operand& operand) {
+        if (std::ranges::find(all, operand.ids) == all.end()) {
+            all.push_back(operand.ids);
+        }
+    };
+    spmm::each_operand(job, add);
+    for (const auto& [kind, data, rows] : all) {
+        if (kind == spmm::RowIds::Kind::int32) {
+            assert_indices(static_cast<const std::int32_t*>(data), job.mapping.rows, rows, stream);
+        } else if (kind == spmm::RowIds::Kind::int64) {
+            assert_indices(static_cast<const std::int64_t*>(data), job.mapping.rows, rows, stream);
+        }
+    }
+}
+
+} // namespace
+
+void run(const spmm::EdgeJob& job, Stream stream, AllocateScratch allocate) {
+    assert_ids_of(job, stream);
+    spmm::run(Engine{stream, allocate}, job);
+}
+
+} // namespace keyreduce::detail::cuda

@@ -1,0 +1,114 @@
+#pragma once
+
+// The one job behind every graph operator and its derivatives, and behind weighted gradient blocks.
+//
+// It sweeps the edges of a graph as the entries of a compact mapping. At each entry it computes a
+// *message* of `shape` from one row of each of a few operands.
+
+#include <cstdint>
+
+#include "reduce/mapping.hpp"
+#include "reduce/rows.hpp"
+#include "reduce/types.hpp"
+
+namespace keyreduce::detail::spmm {
+
+/// Which row of a matrix belongs to each entry.
+struct RowIds {
+    enum class Kind : std::uint8_t { entry, group, int32, int64 };
+
+    Kind kind = Kind::entry;
+    /// For int32 and int64: an id per entry. The kernels check it against `rows`.
+    const void* data = nullptr;
+    std::int64_t rows = 0;
+
+    bool operator==(const RowIds&) const = default;
+};
+
+/// An array `[ids.rows, heads, width]` of floats, with dense columns.
+struct Operand {
+    const void* data = nullptr;
+    std::int64_t row_stride = 0;
+    /// 0 if all heads are the same.
+    std::int64_t head_stride = 0;
+    Type type = Type::float32;
+    /// Whether a head is one number for all columns. Its type is then the job's `arithmetic`.
+    bool scalar = false;
+    RowIds ids;
+};
+
+/// A formula in the operands a, b, c and d.
+enum class Formula : std::uint8_t {
+    /// The product of none to three.
+    mul,
+    add,
+    sub,
+    div,
+    /// `a * b`, but 0 wherever b is, whatever a holds.
+    gate,
+    /// `a * b + c * d`.
+    mul_add,
+};
+
+/// `formula(operands) * scale`.
+struct Message {
+    Formula formula = Formula::mul;
+    int count = 0;
+    Operand operands[4];
+    /// Scalar. It is absent, and counts as 1, if `scaled` is false.
+    Operand scale;
+    bool scaled = false;
+};
+
+/// What becomes of the messages.
+enum class Gather : std::uint8_t {
+    // One output row per group.
+    sum,
+    mean,
+    min,
+    max,
+    /// One output row per entry. The mapping may then be one group without offsets.
+    each,
+    /// One output row per entry, placed by `out_ids`, with the sum of each head's columns.
+    dot,
+};
+
+struct EdgeJob {
+    Mapping mapping;
+    Shape shape{1, 0};
+    /// float64 if all arrays are; else float32, and each array has that or a 16-bit type.
+    Type arithmetic = Type::float32;
+    Gather gather = Gather::sum;
+    Message message;
+
+    /// With this, a message counts only in the columns in which `entrant` equals `best`. That is
+    /// how derivatives find the winners of a min or max again, without an array of them.
+    bool contested = false;
+    Message entrant;
+    Operand best;
+
+    void* out = nullptr;
+    std::int64_t out_stride = 0;
+    Type out_type = Type::float32;
+    RowIds out_ids;
+    /// The result of a group without entries.
+    double empty = 0;
+};
+
+/// Calls `visit` with each operand that `job` reads.
+template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
+    for (int side = 0; side < (job.contested ? 2 : 1); ++side) {
+        auto& message = side == 0 ? job.message : job.entrant;
+        for (int i = 0; i < message.count; ++i) {
+            visit(message.operands[i]);
+        }
+        if (message.scaled) {
+            visit(message.scale);
+        }
+    }
+    if (job.contested) {
+        visit(job.best);
+    }
+}
+
+} // namespace keyreduce::detail::spmm

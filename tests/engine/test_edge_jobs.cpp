@@ -1,0 +1,147 @@
+// Every engine's edge job against a naive loop. The values are small integers, so all is exact.
+
+#include <stdexcept>
+
+#include "tests/catch.hpp"
+#include "tests/engine/support.hpp"
+
+namespace keyreduce::detail::testing {
+namespace {
+
+using spmm::Formula;
+using spmm::Gather;
+using spmm::RowIds;
+
+/// Edges with a row of `nodes`, a row of `relations` and a scale per head, in groups.
+struct EdgeProblem {
+    static constexpr std::int64_t node_count = 7;
+    static constexpr std::int64_t relation_count = 3;
+    static constexpr std::int64_t groups = 6;
+
+    Random random{4};
+    std::int64_t edges;
+    Shape shape;
+    OwnedMapping mapping;
+    Integers sources = random.many(edges, 0, node_count - 1);
+    std::vector<std::int32_t> types = random.many<std::int32_t>(edges, 0, relation_count - 1);
+    std::vector<float> nodes = random.many<float>(node_count * shape.size(), -4, 4);
+    /// The same for all heads.
+    std::vector<float> relations = random.many<float>(relation_count * shape.width, -4, 4);
+    std::vector<float> scales = random.many<float>(edges * shape.heads, -2, 2);
+    std::vector<float> best = random.many<float>(groups * shape.size(), -4, 4);
+
+    /// Group 2 holds most edges, and the last none.
+    EdgeProblem(std::int64_t count, Shape given)
+        : edges(count), shape(given), mapping(index(), groups) {}
+
+    Integers index() {
+        Integers result = random.many(edges, 0, 15);
+        std::ranges::replace_if(result, [](std::int64_t group) { return group >= groups - 1; }, 2);
+        std::ranges::sort(result);
+        return result;
+    }
+
+    /// With `contested`, an edge counts where its node's value is its group's best.
+    spmm::EdgeJob job(Formula formula, Gather gather, bool contested,
+                      std::vector<float>& out) const {
+        const std::int64_t row = shape.size();
+        const spmm::Operand node{nodes.data(), row,
+                                 shape.width,  Type::float32,
+                                 false,        {RowIds::Kind::int64, sources.data(), node_count}};
+        const spmm::Operand relation{
+            relations.data(), shape.width, 0,
+            Type::float32,    false,       {RowIds::Kind::int32, types.data(), relation_count}};
+        const spmm::Operand scale{
+            scales.data(), shape.heads, 1,
+            Type::float32, true,        {RowIds::Kind::entry, nullptr, edges}};
+        spmm::EdgeJob result;
+        result.mapping = mapping.view();
+        result.shape = shape;
+        result.gather = gather;
+        result.message = {formula, 2, {node, relation}, scale, gather != Gather::dot};
+        result.contested = contested;
+        result.entrant = {Formula::mul, 1, {node}, {}, false};
+        result.best = {best.data(),   row,   shape.width,
+                       Type::float32, false, {RowIds::Kind::group, nullptr, groups}};
+        result.out_stride = gather == Gather::dot ? shape.heads : row;
+        out.assign((gather == Gather::dot || gather == Gather::each ? edges : groups) *
+                       result.out_stride,
+                   -1);
+        result.out = out.data();
+        return result;
+    }
+
+    std::vector<float> expected(Formula formula, Gather gather, bool contested) const {
+        std::vector<float> out;
+        const std::int64_t stride = job(formula, gather, contested, out).out_stride;
+        std::ranges::fill(out, 0);
+        for (std::int64_t i = 0; i < edges * shape.size(); ++i) {
+            const std::int64_t edge = i / shape.size();
+            const std::int64_t column = i % shape.size();
+            const std::int64_t head = column / shape.width;
+            const std::int64_t group = mapping.inverse[edge];
+            const float a = nodes[(sources[edge] * shape.size()) + column];
+            const float b = relations[(types[edge] * shape.width) + (column % shape.width)];
+            float value = formula == Formula::mul ? a * b : a - b;
+            value = contested && a != best[(group * shape.size()) + column] ? 0 : value;
+            if (gather == Gather::dot) {
+                out[(edge * stride) + head] += value;
+                continue;
+            }
+            value *= scales[(edge * shape.heads) + head];
+            float& result = out[((gather == Gather::each ? edge : group) * stride) + column];
+            if (gather == Gather::min) {
+                result = edge == mapping.offsets[group] ? value : std::min(result, value);
+            } else {
+                result += value;
+            }
+        }
+        return out;
+    }
+};
+
+} // namespace
+
+TEST_CASE("edge jobs equal a naive loop") {
+    const auto [edges, shape] = GENERATE(table<std::int64_t, Shape>({{0, {1, 4}},
+                                                                     {3000, {1, 1}},
+                                                                     {200, {3, 3}},
+                                                                     {150, {1, 20}},
+                                                                     {30, {2, 13}},
+                                                                     {30, {35, 8}},
+                                                                     {300, {2, 68}},
+                                                                     {12, {1, 1100}}}));
+    const EdgeProblem problem(edges, shape);
+    for (const Gather gather : {Gather::sum, Gather::min, Gather::each, Gather::dot}) {
+        for (const int variant : {0, 1, 2}) {
+            const Formula formula =
+                variant == 1 && gather != Gather::dot ? Formula::sub : Formula::mul;
+            const bool contested = variant == 2 && gather != Gather::min;
+            const std::vector<float> expected = problem.expected(formula, gather, contested);
+            for (const TestEngine& engine : engines()) {
+                CAPTURE(engine.name, problem.edges, problem.shape.width, gather, variant);
+                std::vector<float> out;
+                engine.run_edges(problem.job(formula, gather, contested, out));
+                REQUIRE((out == expected));
+            }
+        }
+    }
+}
+
+TEST_CASE("an edge job refuses an id that is out of range") {
+    EdgeProblem problem(50, {1, 16});
+    if (GENERATE(true, false)) {
+        problem.sources.back() = EdgeProblem::node_count;
+    } else {
+        problem.types.front() = -1;
+    }
+    for (const TestEngine& engine : engines()) {
+        for (const Gather gather : {Gather::sum, Gather::each, Gather::dot}) {
+            std::vector<float> out;
+            CHECK_THROWS_AS(engine.run_edges(problem.job(Formula::mul, gather, false, out)),
+                            std::exception);
+        }
+    }
+}
+
+} // namespace keyreduce::detail::testing

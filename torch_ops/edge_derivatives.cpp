@@ -1,0 +1,339 @@
+// The derivatives of the edge product. Each is an edge product again, so every order follows.
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include <torch/library.h>
+
+#include "torch_ops/autograd_node.hpp"
+#include "torch_ops/checks.hpp"
+#include "torch_ops/edge_product.hpp"
+#include "torch_ops/shapes.hpp"
+
+namespace keyreduce::detail::autograd {
+namespace {
+
+/// How a formula changes with one operand x: by `formula(change of x * coefficient, others...)`.
+struct Slope {
+    enum class Coefficient : std::uint8_t { one, minus_one, minus_inverse_square };
+
+    Formula formula = Formula::mul;
+    std::vector<std::size_t> others{};
+    Coefficient coefficient = Coefficient::one;
+};
+
+Slope slope_of(const Message& message, std::size_t operand) {
+    using enum Slope::Coefficient;
+    Slope slope;
+    switch (message.formula) {
+    case Formula::mul:
+        for (std::size_t other = 0; other < message.operands.size(); ++other) {
+            if (other != operand) {
+                slope.others.push_back(other);
+            }
+        }
+        break;
+    case Formula::add:
+        break;
+    case Formula::sub:
+        slope.coefficient = operand == 0 ? one : minus_one;
+        break;
+    case Formula::div:
+    case Formula::gate:
+        slope = {operand == 0 ? message.formula : Formula::mul,
+                 {1 - operand},
+                 operand == 1 && message.formula == Formula::div ? minus_inverse_square : one};
+        break;
+    case Formula::mul_add:
+        slope.others = {operand ^ 1U};
+    }
+    return slope;
+}
+
+/// `rows`, which have the shape of the operand `x`, times the coefficient of `slope`.
+at::Tensor with_coefficient(const Slope& slope, const at::Tensor& rows, const at::Tensor& x) {
+    if (slope.coefficient == Slope::Coefficient::minus_inverse_square) {
+        // A node without edges can hold anything.
+        const at::Tensor divisor =
+            x.masked_fill(rows.eq(0).logical_and(x.abs().gt(0).logical_not()), 1);
+        return rows.div(divisor).div(divisor).neg();
+    }
+    return slope.coefficient == Slope::Coefficient::minus_one ? rows.neg() : rows;
+}
+
+/// The message that `slope` makes of `change`.
+Message sloped(const Message& message, const Slope& slope, const Operand& change) {
+    Message result{slope.formula, {change}, message.scale};
+    for (const std::size_t other : slope.others) {
+        result.operands.push_back(message.operands[other]);
+    }
+    return result;
+}
+
+/// The message with each tensor passed through `change`.
+template <class Change> Message mapped(Message message, Change change) {
+    for (Operand& operand : message.operands) {
+        operand.tensor = change(operand.tensor);
+    }
+    if (message.scale) {
+        message.scale->tensor = change(message.scale->tensor);
+    }
+    return message;
+}
+
+bool is_contest(Gather gather) { return gather == Gather::min || gather == Gather::max; }
+
+/// A product as a plain sum, each or dot, whose result is then divided by `divisor`, if defined.
+struct Linearised {
+    EdgeProduct product;
+    at::Tensor divisor;
+
+    /// `best` is the exact result of a min or max.
+    Linearised(EdgeProduct given, const at::Tensor& best) : product(std::move(given)) {
+        const Gather gather = product.gather;
+        const at::ScalarType wide = arithmetic_type(product.type);
+        product.empty = 0;
+        if (gather == Gather::mean) {
+            product.gather = Gather::sum;
+            product.graph.derive(derived(product.target));
+            divisor =
+                with_trailing(product.graph.degrees(product.target), {1, 1}).clamp_min(1).to(wide);
+        } else if (is_contest(gather)) {
+            product.gather = Gather::sum;
+            product.contest = {
+                mapped(product.message, [](const at::Tensor& x) { return x.detach(); }),
+                {best, product.target}};
+            if (product.shares_ties) {
+                divisor = run({}, Gather::sum, product.target, wide).clamp_min(1);
+            }
+        }
+    }
+
+    at::Tensor divided(const at::Tensor& rows) const {
+        return divisor.defined() ? rows.div(divisor) : rows;
+    }
+
+    /// Another message over the same edges and winners.
+    at::Tensor run(Message message, Gather gather, Axis target, at::ScalarType type) const {
+        return edge_product({.graph = product.graph,
+                             .message = std::move(message),
+                             .gather = gather,
+                             .target = target,
+                             .type = type,
+                             .contest = product.contest});
+    }
+};
+
+/// What a backward pass knows of an input even if it did not save it.
+struct Metadata {
+    Sizes shape;
+    at::ScalarType type;
+};
+
+/// The gradients of the inputs of a product: its operands, and then its scale.
+class Gradients {
+public:
+    Gradients(const Linearised& linear, const at::Tensor& grad)
+        : linear_(linear), message_(linear.product.message),
+          grad_{linear.divided(grad), linear.product.target},
+          wide_(arithmetic_type(linear.product.type)) {}
+
+    at::Tensor of_operand(std::size_t index, const Metadata& input) const {
+        const Operand& operand = message_.operands[index];
+        const Slope slope = slope_of(message_, index);
+        Message message = sloped(message_, slope, grad_);
+        if (linear_.product.gather == Gather::dot) {
+            message.operands.erase(message.operands.begin());
+            message.scale = grad_;
+        }
+        const bool is_scalar = is_one(input.shape[2]) && !is_one(grad_.tensor.sym_size(2));
+        const at::Tensor sums =
+            is_scalar && message.formula == Formula::mul && !message.scale
+                ? per_row(operand.axis, dot(std::move(message.operands)))
+                : linear_.run(std::move(message),
+                              operand.axis == Axis::edge ? Gather::each : Gather::sum, operand.axis,
+                              slope.coefficient == Slope::Coefficient::minus_inverse_square
+                                  ? wide_
+                                  : input.type);
+        return as_type(with_coefficient(slope, fitted(sums, input), operand.tensor), input.type);
+    }
+
+    at::Tensor of_scale(Axis axis, const Metadata& input) const {
+        const std::vector<Operand>& operands = message_.operands;
+        const auto dot_with = [&](std::size_t first, std::size_t last) {
+            std::vector<Operand> factors{grad_};
+            for (std::size_t i = first; i < last; ++i) {
+                factors.push_back(operands[i]);
+            }
+            return dot(std::move(factors));
+        };
+        // Every other formula that takes a scale is the sum or difference of its halves.
+        const std::size_t count = operands.size();
+        const at::Tensor sums =
+            message_.formula == Formula::mul
+                ? dot_with(0, count)
+                : dot_with(0, count / 2)
+                      .add(dot_with(count / 2, count), message_.formula == Formula::sub ? -1 : 1);
+        return as_type(fitted(per_row(axis, sums), input), input.type);
+    }
+
+private:
+    at::Tensor dot(std::vector<Operand> factors) const {
+        return linear_.run({Formula::mul, std::move(factors)}, Gather::dot, Axis::edge, wide_);
+    }
+
+    at::Tensor per_row(Axis axis, const at::Tensor& per_edge) const {
+        if (axis == Axis::edge) {
+            return per_edge;
+        }
+        return edge_product({.graph = linear_.product.graph,
+                             .message = {Formula::mul, {{per_edge, Axis::edge}}},
+                             .target = axis,
+                             .type = wide_});
+    }
+
+    /// Undoes broadcasting.
+    static at::Tensor fitted(at::Tensor sums, const Metadata& input) {
+        for (const int dim : {1, 2}) {
+            if (is_one(input.shape[dim]) && !is_one(sums.sym_size(dim))) {
+                sums = sums.sum(dim, /*keepdim=*/true);
+            }
+        }
+        return sums.expand_symint(input.shape);
+    }
+
+    const Linearised& linear_;
+    const Message& message_;
+    Operand grad_;
+    at::ScalarType wide_;
+};
+
+/// Whether a backward pass needs the values of each input.
+std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inputs) {
+    const Message& message = product.message;
+    const std::size_t count = message.operands.size();
+    std::vector<bool> needed(inputs.size(), is_contest(product.gather));
+    for (std::size_t i = 0; i < count; ++i) {
+        if (message.scale) {
+            needed[i] = needed[i] || inputs[count].requires_grad();
+            needed[count] = needed[count] || inputs[i].requires_grad();
+        }
+        if (inputs[i].requires_grad()) {
+            const Slope slope = slope_of(message, i);
+            for (const std::size_t other : slope.others) {
+                needed[other] = true;
+            }
+            needed[i] = needed[i] || slope.coefficient == Slope::Coefficient::minus_inverse_square;
+        }
+    }
+    return needed;
+}
+
+void record_product(const EdgeProduct& product, at::TensorList inputs, const at::Tensor& out,
+                    const at::Tensor& best) {
+    FlatProduct flat(product);
+    Tensors saved = std::exchange(flat.operands, {});
+    const std::size_t operands = saved.size();
+    const std::vector<bool> needed = inputs_to_save(product, inputs);
+    std::vector<Metadata> metadata;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        metadata.push_back({inputs[i].sym_sizes().vec(), inputs[i].scalar_type()});
+        saved[i] = needed[i] ? saved[i] : at::Tensor();
+    }
+    saved.push_back(best);
+    saved.insert(saved.end(), product.graph.tensors().begin(), product.graph.tensors().end());
+
+    record("EdgeProductBackward", out, inputs, saved,
+           [flat, metadata, operands, target = product.target, type = product.type,
+            shares_ties = product.shares_ties](const BackwardCall& call) {
+               const at::TensorList all = call.saved;
+               const Linearised linear(parse_product(all.slice(operands + 1),
+                                                     all.slice(0, operands), flat.roles, flat.axes,
+                                                     flat.formula, flat.gather,
+                                                     static_cast<std::int64_t>(target),
+                                                     flat.entrant_formula, type, 0, shares_ties),
+                                       all[operands]);
+               const Gradients gradients(linear, call.grad);
+               Tensors result(metadata.size());
+               for (std::size_t i = 0; i < result.size(); ++i) {
+                   if (call.needed[i]) {
+                       result[i] =
+                           flat.roles[i] == FlatProduct::scale
+                               ? gradients.of_scale(static_cast<Axis>(flat.axes[i]), metadata[i])
+                               : gradients.of_operand(i, metadata[i]);
+                   }
+               }
+               return result;
+           });
+}
+
+at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs, const at::Tensor& best) {
+    product.message = mapped(product.message, primal_of);
+    const Linearised linear(std::move(product), best);
+    const Message& message = linear.product.message;
+    at::Tensor total;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const at::Tensor tangent = tangent_of(inputs[i]);
+        if (!tangent.defined()) {
+            continue;
+        }
+        Message changed = message;
+        if (i < message.operands.size()) {
+            const auto& [tensor, axis] = message.operands[i];
+            const Slope slope = slope_of(message, i);
+            changed = sloped(message, slope, {with_coefficient(slope, tangent, tensor), axis});
+        } else if (changed.scale) {
+            changed.scale->tensor = tangent;
+        }
+        const at::Tensor term =
+            linear.run(std::move(changed), linear.product.gather, linear.product.target,
+                       arithmetic_type(linear.product.type));
+        total = total.defined() ? total.add(term) : term;
+    }
+    return linear.divided(total);
+}
+
+at::Tensor differentiable_edge_product(at::TensorList graph, at::TensorList operands,
+                                       at::IntArrayRef roles, at::IntArrayRef axes,
+                                       std::string_view formula, std::string_view gather,
+                                       std::int64_t target, std::string_view entrant_formula,
+                                       at::ScalarType type, double empty, bool shares_ties) {
+    const EdgeProduct product = parse_product(graph, operands, roles, axes, formula, gather, target,
+                                              entrant_formula, type, empty, shares_ties);
+    const at::TensorList inputs =
+        operands.slice(0, product.message.operands.size() + (product.message.scale ? 1 : 0));
+    const bool reverse = requires_grad(inputs);
+    const bool forward =
+        std::ranges::any_of(inputs, [](const at::Tensor& x) { return tangent_of(x).defined(); });
+
+    at::Tensor best;
+    at::Tensor out = below_autograd([&] {
+        if (!is_contest(product.gather) || !(reverse || forward)) {
+            return edge_product(product);
+        }
+        // Only a result that was not rounded can tell the winners.
+        EdgeProduct exact = product;
+        exact.type = arithmetic_type(type);
+        best = edge_product(exact);
+        return as_type(best, type);
+    });
+    best = best.defined() ? best.detach() : best;
+    if (reverse) {
+        record_product(product, inputs, out, best);
+    }
+    if (forward) {
+        set_tangent(
+            out,
+            as_type(tangent_of_product(product, inputs, best), type).expand_as(out).contiguous());
+    }
+    return out;
+}
+
+} // namespace
+
+TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
+    library.impl("_edge_product", differentiable_edge_product);
+}
+
+} // namespace keyreduce::detail::autograd

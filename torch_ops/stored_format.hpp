@@ -1,0 +1,52 @@
+#pragma once
+
+// What is stored as a list of tensors starts with a marker without elements, of the shape
+// [0, kind, version]. Those lie in a shape, so that a GPU need not be waited for and a trace can
+// check them.
+
+#include <cstdint>
+#include <string_view>
+
+#include <ATen/core/Tensor.h>
+
+#include "torch_ops/checks.hpp"
+
+namespace keyreduce::detail {
+
+struct StoredFormat {
+    std::string_view class_name;
+    std::string_view noun;
+    std::int64_t kind;
+    std::int64_t version;
+};
+
+inline constexpr StoredFormat plan_format{"Plan", "plan", 1, 1};
+inline constexpr StoredFormat graph_format{"SparseGraph", "graph", 2, 1};
+
+/// The marker, with the type and device of `like`.
+inline at::Tensor marker_of(const StoredFormat& format, const at::Tensor& like) {
+    return like.new_empty({0, format.kind, format.version});
+}
+
+inline void check_marker(at::TensorList tensors, const StoredFormat& format) {
+    const Argument stored{format.class_name, "tensors"};
+    TORCH_CHECK_VALUE(!tensors.empty() && tensors[0].defined() && tensors[0].dim() == 3 &&
+                          tensors[0].sym_size(0) == 0 && tensors[0].sym_size(1) == format.kind,
+                      stored, " must come from ", format.class_name,
+                      ".tensors(), got a list without a ", format.noun, "'s marker");
+    TORCH_CHECK_VALUE(tensors[0].sym_size(2) == format.version, stored,
+                      " must have format version ", format.version, ", got version ",
+                      tensors[0].sym_size(2), ": upgrade keyreduce to read this ", format.noun);
+}
+
+/// Whether `tensor` is a dense array of int32 or int64.
+inline bool holds_ids(const at::Tensor& tensor) {
+    return tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+           (tensor.scalar_type() == at::kInt || tensor.scalar_type() == at::kLong);
+}
+
+inline bool is_id_vector(const at::Tensor& tensor) {
+    return holds_ids(tensor) && tensor.dim() == 1;
+}
+
+} // namespace keyreduce::detail
