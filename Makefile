@@ -19,13 +19,16 @@ endif
 SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
-.PHONY: example test test-cpp test-python test-emulated test-full test-architectures \
-	test-oldest-torch bench lint format install clean
+.PHONY: example example-links test test-cpp test-python test-emulated test-full \
+	test-architectures test-oldest-torch bench lint format install clean
 .NOTPARALLEL:
 .SECONDARY:
 
 example: install $(VENV)/.group-example
 	$(BIN)/python examples/linear_potential/fit.py $(ARGS)
+
+example-links: install $(VENV)/.group-example
+	$(BIN)/python examples/link_prediction/train.py $(ARGS)
 
 test: test-cpp test-python test-emulated
 

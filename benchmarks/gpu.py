@@ -4,6 +4,7 @@ import argparse
 
 import contenders as who
 import keyreduce
+import relational
 import torch
 import workloads
 from measure import race
@@ -63,6 +64,11 @@ def main() -> None:
     bandwidth("soap", soap, seconds)
     contenders = {OURS: who.ours(messages), "torch": who.by_hand(messages)}
     compare("messages, forward", contenders, [Target("torch", at_least=2)], seconds)
+    for width in (64, 512):
+        with device:
+            contenders = relational.with_gradients(width, scale)
+        title = f"rspmm, width {width}, with all gradients"
+        compare(title, contenders, [Target("torch", at_least=2)], seconds)
 
 
 if __name__ == "__main__":

@@ -84,7 +84,13 @@ def adapter(scale: float, seconds: float) -> None:
             "metatensor": metatensor_peer.sum_over_atoms(load),
         }
         targets = [Target("metatensor", at_least=ratio)]
-        compare(f"{title}, through the adapter", contenders, targets, seconds, {"by_key": who.ours(load)})
+        compare(
+            f"{title}, through the adapter",
+            contenders,
+            targets,
+            seconds,
+            {"by_key": who.ours(load)},
+        )
 
 
 def balance(scale: float, seconds: float) -> None:

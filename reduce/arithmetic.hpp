@@ -7,6 +7,8 @@
 //   load(row, at), store(row, at)   converting accesses. Only the pack knows what `at` means
 //   as<To>(), root()            a conversion, and the square root
 //   zip(function, packs...)     lane by lane. The function gets numbers, or the compiler's vectors
+//
+// Kernels do not declare packs `const`: GCC 12 would keep them in memory instead of registers.
 
 #include "reduce/portability.hpp"
 

@@ -23,6 +23,7 @@ template <class Guard> struct Deviation {
     using Element = float;
     static constexpr bool branches = true;
     static constexpr int least_width = 1;
+    static constexpr int slots = 0;
 
     enum class Kind : std::uint8_t {
         /// The row less the first row of its group.
@@ -52,16 +53,14 @@ template <class Guard> struct Deviation {
 
     KEYREDUCE_INLINE bool aligned(int lanes) const { return values.aligned(lanes); }
 
-    KEYREDUCE_INLINE Cursor at(std::int64_t row, std::int64_t group, std::int64_t /*head*/) const {
-        return {row, group};
-    }
+    KEYREDUCE_INLINE Cursor at(std::int64_t row, std::int64_t group) const { return {row, group}; }
 
-    template <class Pack, class At> KEYREDUCE_INLINE Pack load(Cursor cursor, const At& at) const {
+    template <class Pack, class At>
+    KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t /*head*/, const At& at) const {
         const auto [row, group] = cursor;
         const bool wins = kind == Kind::wins;
-        const AnyConstFloats anchors =
-            wins ? AnyConstFloats{best, centre.stride, values.type} : values;
-        const Pack anchor = load_pack<Pack>(anchors, wins ? group : first_row(group), 0, at);
+        AnyConstFloats anchors = wins ? AnyConstFloats{best, centre.stride, values.type} : values;
+        Pack anchor = load_pack<Pack>(anchors, wins ? group : first_row(group), 0, at);
         Pack result = load_pack<Pack>(values, row, 0, at);
         if (wins) {
             result = if_winner(result, anchor, Pack::all(1));
@@ -84,8 +83,8 @@ template <class Guard> struct Deviation {
     }
 
     template <class Fetch>
-    KEYREDUCE_INLINE void prefetch(std::int64_t row, std::int64_t /*head*/, Fetch fetch) const {
-        values.with_row(row, 0, [&](const auto* start) { fetch.row(start); });
+    KEYREDUCE_INLINE void prefetch(Cursor cursor, std::int64_t /*head*/, Fetch fetch) const {
+        values.with_row(cursor.row, 0, fetch);
     }
 
 private:
@@ -111,15 +110,15 @@ struct Statistic {
 
     template <class Pack>
     KEYREDUCE_INLINE Pack operator()(const Pack& total, std::int64_t count) const {
-        const Pack rows = Pack::all(static_cast<double>(count));
+        Pack rows = Pack::all(static_cast<double>(count));
         if (kind == Kind::inverse) {
             return Pack::all(1) / total;
         }
-        const Pack mean = total / rows;
+        Pack mean = total / rows;
         if (kind == Kind::mean) {
             return mean;
         }
-        const Pack root = mean.root();
+        Pack root = mean.root();
         return kind == Kind::root_mean ? root : unless_zero(root, Pack::all(1) / (rows * root));
     }
 };

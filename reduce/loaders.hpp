@@ -7,10 +7,12 @@
 //   branches                   whether `load` branches. The CPU then loads a whole tile at once
 //   least_width                a promise that spares the CPU the code for narrower heads
 //   aligned(lanes)             whether all its rows are aligned for that many lanes
-//   at(row, group, head)       a cursor, computed once per row and head
-//   load<Pack>(cursor, at)     the lanes at some columns of that head
-//   prefetch(row, head, fetch) calls `fetch.row(start)` or `fetch.element(address)` for the memory
-//                              worth fetching ahead
+//   at(row, group)             a cursor for that row
+//   load<Pack>(cursor, head, at)   the lanes at some columns of a head
+//   prefetch(cursor, head, fetch)  calls `fetch(start)` for each row that is worth fetching ahead
+//   slots                      0, or how many pointers it keeps per row when it is *staged*
+//   stage(mapping, rows, table)    for a staged loader: fills `table[slot][row - rows.begin]`. The
+//                              CPU then passes it a `Staged` cursor, and its loops read no index
 //
 // `Pack` is the back end's short vector, so one loader serves every instruction set and device.
 // A loader that reads indices passes them through the `Guard::checked` of its engine.
@@ -23,6 +25,19 @@
 
 namespace keyreduce::detail {
 
+/// How many rows a staged loader looks up at a time.
+inline constexpr int staged_rows = 384;
+using StagedSlot = const void* [staged_rows];
+
+/// A column of the table that a staged loader filled.
+struct Staged {
+    const void* const* first;
+
+    KEYREDUCE_INLINE const void* operator[](int slot) const {
+        return first[std::int64_t{slot} * staged_rows];
+    }
+};
+
 /// Whether a matrix has one row per input row or one per group.
 enum class Per : std::uint8_t { row, group };
 
@@ -33,24 +48,24 @@ template <class Stored, class Lane, Per per> struct Load {
     using Cursor = const Stored*;
     static constexpr bool branches = false;
     static constexpr int least_width = 1;
+    static constexpr int slots = 0;
 
     Rows<const Stored> matrix;
 
     KEYREDUCE_INLINE bool aligned(int lanes) const { return matrix.aligned(lanes); }
 
-    KEYREDUCE_INLINE Cursor at(std::int64_t row, std::int64_t group, std::int64_t /*head*/) const {
+    KEYREDUCE_INLINE Cursor at(std::int64_t row, std::int64_t group) const {
         return matrix[per == Per::row ? row : group];
     }
 
-    template <class Pack, class At> KEYREDUCE_INLINE Pack load(Cursor cursor, const At& at) const {
+    template <class Pack, class At>
+    KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t /*head*/, const At& at) const {
         return Pack::load(cursor, at);
     }
 
     template <class Fetch>
-    KEYREDUCE_INLINE void prefetch(std::int64_t row, std::int64_t /*head*/, Fetch fetch) const {
-        if constexpr (per == Per::row) {
-            fetch.row(matrix[row]);
-        }
+    KEYREDUCE_INLINE void prefetch(Cursor cursor, std::int64_t /*head*/, Fetch fetch) const {
+        fetch(cursor);
     }
 };
 
@@ -59,7 +74,7 @@ template <class Stored> struct LoadMirrored : Load<Stored, Arithmetic<Stored>, P
     Mirror<Arithmetic<Stored>> mirror;
 
     template <class Pack, class At>
-    KEYREDUCE_INLINE Pack load(const Stored* cursor, const At& at) const {
+    KEYREDUCE_INLINE Pack load(const Stored* cursor, std::int64_t /*head*/, const At& at) const {
         return mirror(Pack::load(cursor, at));
     }
 };

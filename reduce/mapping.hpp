@@ -6,6 +6,14 @@
 
 namespace keyreduce::detail {
 
+/// A half-open range.
+struct Range {
+    std::int64_t begin;
+    std::int64_t end;
+
+    KEYREDUCE_INLINE std::int64_t size() const { return end - begin; }
+};
+
 /// Which rows form which group, in CSR form. A view: it owns nothing.
 ///
 /// Group `g` consists of the *entries* `offsets[g]` to `offsets[g + 1]`, and entry `e` stands for
@@ -26,6 +34,14 @@ struct Mapping {
 
     KEYREDUCE_INLINE std::int64_t count(std::int64_t group) const {
         return offsets[group + 1] - offsets[group];
+    }
+
+    /// The group that holds `entry`, by counting up from an earlier `group`.
+    KEYREDUCE_INLINE std::int64_t group_from(std::int64_t group, std::int64_t entry) const {
+        while (group + 1 < groups && offsets[group + 1] <= entry) {
+            ++group;
+        }
+        return group;
     }
 
     /// The group that holds `entry`, by bisection. Requires `0 <= entry < rows`.

@@ -30,6 +30,13 @@ inline constexpr Type type_of = std::is_same_v<T, Float16>        ? Type::float1
                                 : std::is_same_v<T, std::int32_t> ? Type::int32
                                                                   : Type::int64;
 
+constexpr std::int64_t element_bytes(Type type) {
+    if (type == Type::float16 || type == Type::bfloat16) {
+        return 2;
+    }
+    return type == Type::float32 || type == Type::int32 ? 4 : 8;
+}
+
 /// Calls `body.operator()<T>()` with the element type that `type` names.
 template <class Body> void with_type(Type type, const Body& body) {
     switch (type) {

@@ -95,19 +95,25 @@ struct EdgeJob {
     double empty = 0;
 };
 
-/// Calls `visit` with each operand that `job` reads.
+// A number for each operand that a job can have. Those of a message come first.
+inline constexpr int scale_slot = 4;
+inline constexpr int entrant_slot = 5;
+inline constexpr int best_slot = 10;
+inline constexpr int operand_slots = 11;
+
+/// Calls `visit(operand, slot)` for each operand that `job` reads.
 template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
-    for (int side = 0; side < (job.contested ? 2 : 1); ++side) {
-        auto& message = side == 0 ? job.message : job.entrant;
+    for (int first = 0; first <= (job.contested ? entrant_slot : 0); first += entrant_slot) {
+        auto& message = first == 0 ? job.message : job.entrant;
         for (int i = 0; i < message.count; ++i) {
-            visit(message.operands[i]);
+            visit(message.operands[i], first + i);
         }
         if (message.scaled) {
-            visit(message.scale);
+            visit(message.scale, first + scale_slot);
         }
     }
     if (job.contested) {
-        visit(job.best);
+        visit(job.best, best_slot);
     }
 }
 

@@ -133,8 +133,9 @@ public:
                        std::string_view label) const override {
         const auto values = span_of(offsets);
         if (const auto bad = cpu::find_bad_offset(values, rows, threads())) {
-            TORCH_CHECK_VALUE(false, label, " must start at 0, never decrease and end at the ", rows,
-                              " rows that they divide, got ", values[*bad], " at position ", *bad, " of ", values.size());
+            TORCH_CHECK_VALUE(false, label, " must start at 0, never decrease and end at the ",
+                              rows, " rows that they divide, got ", values[*bad], " at position ",
+                              *bad, " of ", values.size());
         }
     }
 

@@ -40,9 +40,7 @@ class Gradient:
         self.keys = table
         self.names = names
 
-    def to(
-        self, device: DeviceOrType | None = None, dtype: DType | None = None
-    ) -> "Gradient":
+    def to(self, device: DeviceOrType | None = None, dtype: DType | None = None) -> "Gradient":
         """Move the values and keys to `device`, and convert the values to `dtype`."""
         if not torch.jit.is_scripting():
             device, dtype = device_and_type("Gradient.to", device, dtype)

@@ -111,7 +111,16 @@ class SparseGraph:
         """Give the same graph on `device`."""
         if not torch.jit.is_scripting():
             check_types("SparseGraph.to", {"device": device})
-        return SparseGraph((0, 0), None, None, None, None, None, None, [tensor.to(device) for tensor in self._tensors])
+        return SparseGraph(
+            (0, 0),
+            None,
+            None,
+            None,
+            None,
+            None,
+            None,
+            [tensor.to(device) for tensor in self._tensors],
+        )
 
     def prepare(self, backward: bool = True) -> "SparseGraph":
         """Derive now what forward passes, and with `backward` all derivatives, can need.

@@ -66,7 +66,8 @@ private:
     KEYREDUCE_LOOP static void reduce_with(const Mapping& mapping, Shape shape,
                                            const Loader& loader, const Output& output,
                                            const ReduceTask& task) {
-        ReduceLoop<Tile, Combiner, Loader, Output>(mapping, shape, loader, output, task).run();
+        Stage<Loader> stage(loader, mapping, task.entries.end);
+        ReduceLoop<Tile, Combiner, Loader, Output>(mapping, shape, loader, output, task).run(stage);
     }
 };
 

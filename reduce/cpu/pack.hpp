@@ -124,6 +124,19 @@ template <int lanes> struct Narrow {
     }
 };
 
+/// A column, as the sum of a part that varies and a small constant.
+struct SplitColumn {
+    std::int64_t start;
+    int offset;
+
+    template <class T> KEYREDUCE_INLINE T* in(T* row) const {
+        T* base = row + start;
+        // Otherwise the compiler adds the two parts outside the loop, and runs out of registers.
+        asm("" : "+r"(base));
+        return base + offset;
+    }
+};
+
 /// `lanes` values of type `T`. Loads and stores convert, and need no alignment.
 template <class T, int lanes> struct Pack {
     using Value = T;
@@ -158,6 +171,11 @@ template <class T, int lanes> struct Pack {
             const auto stored = convert<Stored, lanes>(vector);
             std::memcpy(target, &stored, sizeof(stored));
         }
+    }
+
+    template <class Stored>
+    KEYREDUCE_INLINE static Pack load(const Stored* row, SplitColumn column) {
+        return load(column.in(row));
     }
 
     template <class To> KEYREDUCE_INLINE Pack<To, lanes> as() const {

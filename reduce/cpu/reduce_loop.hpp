@@ -9,6 +9,7 @@
 #include "reduce/combiners.hpp"
 #include "reduce/cpu/pack.hpp"
 #include "reduce/cpu/schedule.hpp"
+#include "reduce/cpu/stage.hpp"
 #include "reduce/cpu/tiles.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "reduce/mapping.hpp"
@@ -64,8 +65,9 @@ public:
           prefetches_(task.prefetch &&
                       (Tile::columns * sizeof(Value) >= 32 || mapping.order != nullptr)) {}
 
-    void run() const {
+    void run(Stage<Loader>& stage) const {
         Carries carries[max_task_heads + (Tile::largest ? max_task_columns / Tile::columns : 0)];
+
         // Where a row takes several tiles, each row of a block is a stream of its own.
         const std::int64_t block_rows = streaming_ ? streams : max_block_rows;
         for (std::int64_t group = task_.groups.begin; group < task_.groups.end; ++group) {
@@ -79,9 +81,12 @@ public:
             const bool direct = entries.size() <= block_rows && task_.carries == nullptr;
             for (std::int64_t begin = entries.begin; begin < entries.end; begin += block_rows) {
                 const Range rows{begin, lesser(begin + block_rows, entries.end)};
+                if constexpr (Loader::slots > 0) {
+                    stage.reach(rows);
+                }
                 Carries* carry = carries;
                 each_tile<Tile>(task_.part, [&](std::int64_t head, const Tile& at) {
-                    const Values block = combine_rows(group, rows, head, at);
+                    Values block = combine_rows(stage, group, rows, head, at);
                     if (direct) {
                         output_.store(group, head * width_, at, block, entries.size());
                     } else if (begin == entries.begin) {
@@ -107,8 +112,31 @@ private:
     /// How many rows a core can stream at once.
     static constexpr std::int64_t streams = 8;
 
-    Values combine_rows(std::int64_t group, Range entries, std::int64_t head,
-                        const Tile& at) const {
+    Values combine_rows(const Stage<Loader>& stage, std::int64_t group, Range entries,
+                        std::int64_t head, Tile at) const {
+        // Streams fetch the same tile of the next block.
+        const std::int64_t distance = streaming_ ? streams : max_rows_ahead;
+        const auto cursor_at = [&](std::int64_t entry) {
+            if constexpr (Loader::slots > 0) {
+                return stage.at(entry);
+            } else {
+                const std::int64_t* const order = mapping_.order;
+                return loader_.at(order != nullptr ? checked(order[entry], mapping_.rows) : entry,
+                                  group);
+            }
+        };
+        const auto take = [&](Values& block, std::int64_t entry) {
+            if (prefetches_) {
+                const std::int64_t ahead = entry + distance;
+                loader_.prefetch(
+                    cursor_at(Loader::slots > 0 ? ahead : lesser(ahead, mapping_.rows - 1)), head,
+                    Fetch<Tile>{at});
+            }
+            load_parts(loader_, cursor_at(entry), head, at, [&](auto i, auto part) {
+                block.parts[i] = Combiner::combine(block.parts[i], part);
+            });
+        };
+
         Values block = Values::all(Combiner::template identity<Value>());
         std::int64_t entry = entries.begin;
         if constexpr (Tile::columns == 1 && !Loader::branches) {
@@ -116,34 +144,17 @@ private:
             if (entries.size() >= 8) {
                 Values others[3] = {block, block, block};
                 for (; entry + 4 <= entries.end; entry += 4) {
-                    take(block, group, entry, head, at);
-                    take(others[0], group, entry + 1, head, at);
-                    take(others[1], group, entry + 2, head, at);
-                    take(others[2], group, entry + 3, head, at);
+                    take(block, entry);
+                    unrolled<3>([&](auto i) { take(others[i], entry + 1 + i); });
                 }
                 block = Combiner::combine(Combiner::combine(block, others[0]),
                                           Combiner::combine(others[1], others[2]));
             }
         }
         for (; entry < entries.end; ++entry) {
-            take(block, group, entry, head, at);
+            take(block, entry);
         }
         return block;
-    }
-
-    std::int64_t row_of(std::int64_t entry) const {
-        return mapping_.order != nullptr ? checked(mapping_.order[entry], mapping_.rows) : entry;
-    }
-
-    void take(Values& block, std::int64_t group, std::int64_t entry, std::int64_t head,
-              const Tile& at) const {
-        if (prefetches_) {
-            // Streams fetch the same tile of the next block.
-            const std::int64_t ahead = entry + (streaming_ ? streams : 3 * streams);
-            loader_.prefetch(row_of(lesser(ahead, mapping_.rows - 1)), head, Fetch<Tile>{at});
-        }
-        block = take_tile(block, loader_, loader_.at(row_of(entry), group, head), at,
-                          [](const auto& a, const auto& b) { return Combiner::combine(a, b); });
     }
 
     // The loop's own copies, so that the compiler knows that stores leave them alone.

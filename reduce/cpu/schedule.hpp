@@ -15,14 +15,6 @@ namespace keyreduce::detail::cpu {
 inline constexpr std::int64_t max_task_columns = 8192;
 inline constexpr std::int64_t max_task_heads = 32;
 
-/// A half-open range.
-struct Range {
-    std::int64_t begin;
-    std::int64_t end;
-
-    KEYREDUCE_INLINE std::int64_t size() const { return end - begin; }
-};
-
 /// A part of a row: the same columns of each of some heads.
 struct Part {
     Range heads;

@@ -4,6 +4,7 @@
 // instruction set.
 
 #include <cstdint>
+#include <utility>
 
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
@@ -38,14 +39,18 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
         : start{lesser(range.begin + (index * columns), range.end - half_columns),
                 lesser(range.begin + (index * columns) + half_columns, range.end - half_columns)} {}
 
-    template <class T> KEYREDUCE_INLINE T* in(T* row, int pack) const {
-        return row + start[pack / half_packs] + (std::int64_t{pack % half_packs} * lanes);
-    }
-
-    KEYREDUCE_INLINE std::int64_t column(int pack) const {
-        return start[pack / half_packs] + (std::int64_t{pack % half_packs} * lanes);
+    KEYREDUCE_INLINE SplitColumn column(int pack) const {
+        return {start[pack / half_packs], (pack % half_packs) * lanes};
     }
 };
+
+/// Calls `visit(i)` for each `i` below `count`. Unlike in a loop, `i` is a constant from the start,
+/// which is what lets the compiler keep an array in registers.
+template <int count, class Visit> KEYREDUCE_INLINE void unrolled(Visit visit) {
+    [&]<int... i>(std::integer_sequence<int, i...>) {
+        (visit(std::integral_constant<int, i>()), ...);
+    }(std::make_integer_sequence<int, count>());
+}
 
 /// The lanes of a whole tile. It is a pack too, whose loads and stores are `at` a tile.
 template <class T, class Tile> struct Block {
@@ -57,53 +62,48 @@ template <class T, class Tile> struct Block {
     /// The block whose part `i` is `make(i)`.
     template <class Make> KEYREDUCE_INLINE static Block from(Make make) {
         Block result;
-#pragma GCC unroll 8
-        for (int i = 0; i < Tile::packs; ++i) {
-            result.parts[i] = make(i);
-        }
+        unrolled<Tile::packs>([&](auto i) { result.parts[i] = make(i); });
         return result;
     }
 
     KEYREDUCE_INLINE static Block all(T value) {
-        return from([&](int) { return Part::all(value); });
+        return from([&](auto) { return Part::all(value); });
     }
 
     template <class Stored> KEYREDUCE_INLINE static Block load(const Stored* row, const Tile& at) {
-        return from([&](int i) { return Part::load(at.in(row, i)); });
+        return from([&](auto i) { return Part::load(row, at.column(i)); });
     }
 
     template <class Stored> KEYREDUCE_INLINE void store(Stored* row, const Tile& at) const {
-#pragma GCC unroll 8
-        for (int i = 0; i < Tile::packs; ++i) {
-            parts[i].store(at.in(row, i));
-        }
+        unrolled<Tile::packs>([&](auto i) { parts[i].store(at.column(i).in(row)); });
     }
 
     template <class To> KEYREDUCE_INLINE Block<To, Tile> as() const {
-        return Block<To, Tile>::from([&](int i) { return parts[i].template as<To>(); });
+        return Block<To, Tile>::from([&](auto i) { return parts[i].template as<To>(); });
     }
 
     template <class Function, class... Blocks>
     KEYREDUCE_INLINE static Block zip(Function function, const Blocks&... blocks) {
-        return from([&](int i) { return Part::zip(function, blocks.parts[i]...); });
+        return from([&](auto i) { return Part::zip(function, blocks.parts[i]...); });
     }
 
     KEYREDUCE_INLINE Block root() const {
-        return from([&](int i) { return parts[i].root(); });
+        return from([&](auto i) { return parts[i].root(); });
     }
 };
 
-/// `combine(so_far, what the loader gives for a tile)`. Where the loader does not branch, it goes
-/// a vector at a time, which needs fewer registers.
-template <class Values, class Loader, class Cursor, class Tile, class Combine>
-KEYREDUCE_INLINE Values take_tile(const Values& so_far, const Loader& loader, const Cursor& cursor,
-                                  const Tile& at, Combine combine) {
+/// Calls `take(i, part)` with each vector that the loader gives for a tile. Where the loader does
+/// not branch, it loads a vector at a time, which needs fewer registers.
+template <class Loader, class Cursor, class Tile, class Take>
+KEYREDUCE_INLINE void load_parts(const Loader& loader, const Cursor& cursor, std::int64_t head,
+                                 const Tile& at, Take take) {
+    using Values = Block<typename Loader::Value, Tile>;
     if constexpr (Loader::branches) {
-        return combine(so_far, loader.template load<Values>(cursor, at));
+        Values loaded = loader.template load<Values>(cursor, head, at);
+        unrolled<Tile::packs>([&](auto i) { take(i, loaded.parts[i]); });
     } else {
-        return Values::from([&](int i) {
-            return combine(so_far.parts[i],
-                           loader.template load<typename Values::Part>(cursor, at.column(i)));
+        unrolled<Tile::packs>([&](auto i) {
+            take(i, loader.template load<typename Values::Part>(cursor, head, at.column(i)));
         });
     }
 }
@@ -112,19 +112,15 @@ KEYREDUCE_INLINE Values take_tile(const Values& so_far, const Loader& loader, co
 template <class Tile> struct Fetch {
     Tile at;
 
-    template <class T> KEYREDUCE_INLINE void row(const T* start) const {
+    template <class T> KEYREDUCE_INLINE void operator()(const T* start) const {
         constexpr int packs_per_line = greater<int>(1, 64 / (Tile::lanes * sizeof(T)));
-#pragma GCC unroll 8
-        for (int pack = 0; pack < Tile::packs; pack += packs_per_line) {
-            prefetch_line(at.in(start, pack));
-        }
+        unrolled<divide_up(Tile::packs, packs_per_line)>(
+            [&](auto line) { prefetch_line(at.column(line * packs_per_line).in(start)); });
         if constexpr (Tile::columns > 1) {
             // A row that starts within a cache line reaches into one more.
-            prefetch_line(at.in(start, Tile::packs - 1) + (Tile::lanes - 1));
+            prefetch_line(at.column(Tile::packs - 1).in(start) + (Tile::lanes - 1));
         }
     }
-
-    KEYREDUCE_INLINE void element(const void* address) const { prefetch_line(address); }
 };
 
 template <int lanes, int packs, bool largest, int least_width, class Body>

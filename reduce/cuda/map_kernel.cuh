@@ -34,7 +34,7 @@ template <int lanes, class Loader, class Matrix> struct Map {
         if (row >= mapping.rows) {
             return;
         }
-        const std::int64_t group = group_of_row(mapping, row);
+        const auto cursor = loader.at(row, group_of_row(mapping, row));
         const std::int64_t tile = warp - (item * layout.row.tiles);
         const std::int64_t first =
             (tile * across * MapLayout::packs_per_thread) + (lane % layout.row.across);
@@ -48,8 +48,7 @@ template <int lanes, class Loader, class Matrix> struct Map {
             for (int i = 0; i < batch; ++i) {
                 if (const auto pack = first + ((done + i) * across); pack < layout.row.packs) {
                     const Spot spot(shape, pack * lanes);
-                    loaded[i] =
-                        loader.template load<Values>(loader.at(row, group, spot.head), spot.column);
+                    loaded[i] = loader.template load<Values>(cursor, spot.head, spot.column);
                 }
             }
             KEYREDUCE_UNROLL(batch)
@@ -89,14 +88,14 @@ template <int lanes, class Loader, class Sink> struct RowSums {
 
 private:
     __device__ Value share(std::int64_t row, std::int64_t head, std::int64_t thread) const {
-        const auto cursor = loader.at(row, group_of_row(mapping, row), head);
+        const auto cursor = loader.at(row, group_of_row(mapping, row));
         const std::int64_t step = std::int64_t{layout.across} * lanes;
         double total = 0;
         for (std::int64_t column = thread * lanes; column < shape.width;) {
             const std::int64_t stop = lesser(shape.width, column + (max_block_rows * step));
             Values sums = Values::all(0);
             for (; column < stop; column += step) {
-                sums = sums + loader.template load<Values>(cursor, column);
+                sums = sums + loader.template load<Values>(cursor, head, column);
             }
             Value sum = 0;
             KEYREDUCE_UNROLL(lanes)

@@ -149,7 +149,7 @@ private:
     }
 
     __device__ Values load(std::int64_t group, std::int64_t entry, Spot spot) const {
-        return loader.template load<Values>(loader.at(mapping.row(entry), group, spot.head),
+        return loader.template load<Values>(loader.at(mapping.row(entry), group), spot.head,
                                             spot.column);
     }
 };

@@ -12,7 +12,7 @@ namespace {
 /// The kernels read ids unchecked, behind these assertions.
 void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
     std::vector<spmm::RowIds> all{job.out_ids};
-    const auto add = [&all](const spmm::Operand& operand) {
+    const auto add = [&all](const spmm::Operand& operand, int /*slot*/) {
         if (std::ranges::find(all, operand.ids) == all.end()) {
             all.push_back(operand.ids);
         }

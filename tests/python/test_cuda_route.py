@@ -1,5 +1,6 @@
 """What only the CUDA route does, on a GPU or emulated."""
 
+import graphs
 import keyreduce
 import pytest
 import torch
@@ -20,6 +21,11 @@ EDITED_PLAN = """
 plan = keyreduce.Plan(tensor([1, 0, 1]), 0)
 plan.tensors()[{}][1] = {}
 """
+EDITED_GRAPH = """
+sources = tensor([0, 1, 2])
+graph = keyreduce.SparseGraph((3, 1), src_ids=sources, cdst_ids=tensor([0, 3]))
+sources[1] = 3
+"""
 BAD_CALLS = {
     "index_too_large": "keyreduce.by_index(ones, tensor([0, 2, 1]), 2)",
     "negative_index": "keyreduce.by_index(ones, tensor([0, -1, 1]), 2)",
@@ -29,6 +35,8 @@ BAD_CALLS = {
     "edited_offsets": EDITED_PLAN.format(2, 99) + "plan.reduce(ones)",
     "edited_order": EDITED_PLAN.format(3, 3) + "plan.reduce(ones)",
     "edited_inverse": EDITED_PLAN.format(4, 2) + "plan.broadcast(ones[:2])",
+    "source_too_large": "keyreduce.SparseGraph.from_edge_index(tensor([[2], [0]]).int(), 2)",
+    "edited_source": EDITED_GRAPH + "keyreduce.gspmm(graph, 'copy_lhs', 'sum', ones)",
 }
 
 
@@ -84,3 +92,13 @@ def test_long_groups_among_short_and_empty_ones(operator, width, cuda_route):
     index = torch.cat([torch.full((2500,), 4), torch.full((300,), 5), torch.randint(90, (100,))])
     values = random_values(len(index), width, dtype=torch.float32, device=cuda_route)
     operator.check_grouped(values, index[torch.randperm(len(index))].to(cuda_route), 95, empty=3)
+
+
+@pytest.mark.parametrize("op", ["sum", "max"])
+@pytest.mark.parametrize("width", [3, 20])
+def test_a_hub_among_short_and_empty_destinations(op, width, cuda_route):
+    edges = graphs.KINDS["hub_destination"]()
+    parts = [("type", width), ("u", width), "e"]
+    inputs = [edges.features(*part, dtype=torch.float32, device=cuda_route) for part in parts]
+    result = keyreduce.rspmm(edges.graph(device=cuda_route), *inputs, op=op)
+    graphs.assert_close_with_gradients(result, graphs.rspmm(edges, *inputs, op=op), inputs)

@@ -18,14 +18,18 @@ from support import (
 )
 
 ROWS, GROUPS = 20_000, 7
-each_unsynchronised = pytest.mark.parametrize("name", ["by_index", "by_offsets", "Plan"])
+each_unsynchronised = pytest.mark.parametrize("name", ["by_index", "by_offsets", "Plan", "rspmm"])
 
 
 def step_of(name, op, device):
     """A forward and backward pass as a function of the values, with its keys made beforehand."""
     index = random_index(ROWS, GROUPS, device)
     offsets, plan = offsets_of(index, GROUPS), keyreduce.Plan(index, 0)
+    edges = torch.stack([torch.arange(ROWS, device=device), index])
+    graph = keyreduce.SparseGraph.from_edge_index(edges, ROWS, index, GROUPS).prepare()
+    graph_op = op if op in ("sum", "min", "max") else "mean"
     forward = {
+        "rspmm": lambda x: keyreduce.rspmm(graph, x[:GROUPS], x, x[:, 0], op=graph_op),
         "by_index": lambda values: keyreduce.by_index(values, index, GROUPS, op),
         "by_offsets": lambda values: keyreduce.by_offsets(values, offsets, op),
         "Plan": lambda values: plan.reduce(values, op)[0],
@@ -83,6 +87,16 @@ def test_captured_graph_replays_on_new_values(name, op, gpu):
         values.normal_()
         graph.replay()
         assert_same(captured, step(values))
+
+
+def test_a_graph_keeps_nothing_that_was_only_captured(gpu):
+    edges = torch.stack([random_index(ROWS, 99, gpu), random_index(ROWS, 99, gpu)])
+    warm, graph = (keyreduce.SparseGraph.from_edge_index(edges, 99) for _ in range(2))
+    x = random_values(99, 8, device=gpu)
+    expected = keyreduce.gspmm(warm, "copy_lhs", "sum", x)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        keyreduce.gspmm(graph, "copy_lhs", "sum", x)
+    assert_same(keyreduce.gspmm(graph, "copy_lhs", "sum", x), expected)
 
 
 @each_op

@@ -68,8 +68,14 @@ def flavour(request):
 
 def plain(block):
     gradients = [gradient for _, gradient in block.gradients()]
-    values, *blocks = (torch.tensor(part.values.tolist(), dtype=torch.float64).view(part.values.shape) for part in (block, *gradients))
-    keys, *tables = (torch.tensor(part.samples.values.tolist(), dtype=torch.int32) for part in (block, *gradients))
+    values, *blocks = (
+        torch.tensor(part.values.tolist(), dtype=torch.float64).view(part.values.shape)
+        for part in (block, *gradients)
+    )
+    keys, *tables = (
+        torch.tensor(part.samples.values.tolist(), dtype=torch.int32)
+        for part in (block, *gradients)
+    )
     return reference.Block(values, keys, blocks, tables)
 
 

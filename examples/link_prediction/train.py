@@ -1,0 +1,131 @@
+"""Train a small NBFNet-style link predictor, and print its filtered MRR on held-out triples."""
+
+import argparse
+import random
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import keyreduce
+import torch
+from families import family_triples
+from nbfnet import LinkPredictor
+from ranking import Answers, Vocabulary, ranks
+from torch import Tensor
+from tqdm import tqdm
+from triples import InputError, Triple, read_triples
+
+HOLD_OUT_ONE_IN = 10
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a positive integer, got {text!r}")
+    return int(text)
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Read the command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("file", nargs="?", type=Path, help="one triple per line (default: generated families)")
+    add("--test", type=Path, help="the triples to predict (default: a tenth of the file's)")
+    add("--known", type=Path, help="further true triples, which only filter the ranks")
+    add("--order", choices=["hrt", "htr", "rht"], default="hrt", help="of head, relation and tail")
+    add("--steps", type=_positive, default=300, help="of training (default: %(default)s)")
+    add("--batch", type=_positive, default=32, help="queries per step (default: %(default)s)")
+    add("--width", type=_positive, default=32, help="features per query (default: %(default)s)")
+    add("--layers", type=_positive, default=3, help="the longest path (default: %(default)s)")
+    add("--seed", type=int, default=0, help="for data, split and weights (default: %(default)s)")
+    return parser.parse_args(argv)
+
+
+def load(options: argparse.Namespace) -> tuple[list[Triple], list[Triple], list[Triple]]:
+    """Give the triples to train on, those to predict, and further true ones."""
+    if options.file is None and (options.test or options.known):
+        raise InputError("--test and --known need a file to train on")
+    triples = read_triples(options.file, options.order) if options.file else family_triples(options.seed)
+    known = read_triples(options.known, options.order) if options.known else []
+    if options.test:
+        test = read_triples(options.test, options.order)
+        if leaked := set(test) & set(triples):
+            raise InputError(f"{len(leaked)} test triples are also training triples, such as {min(leaked)}")
+        return triples, test, known
+    if len(triples) < HOLD_OUT_ONE_IN:
+        raise InputError(f"training needs at least {HOLD_OUT_ONE_IN} triples, got {len(triples)}")
+    random.Random(options.seed).shuffle(triples)
+    cut = len(triples) // HOLD_OUT_ONE_IN
+    return triples[cut:], triples[:cut], known
+
+
+def train(
+    model: LinkPredictor, graph: keyreduce.SparseGraph, facts: Tensor, steps: int, batch: int
+) -> None:
+    """Train on `facts`, which are the edges of `graph`, in their order."""
+    answers = Answers(facts)
+    optimiser = torch.optim.Adam(model.parameters(), lr=5e-3)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    progress = tqdm(range(steps), "Training")
+    for _ in progress:
+        chosen = torch.randint(len(facts), (batch,))
+        # A query must not find its answer along its own edge, or along the inverse of that.
+        kept = torch.ones(len(facts), dtype=torch.bool)
+        kept[chosen] = kept[(chosen + len(facts) // 2) % len(facts)] = False
+        heads, relations, tails = facts[chosen].T
+        scores = model(graph.select_edges(kept), heads, relations)
+        loss = torch.nn.functional.cross_entropy(answers.filtered(scores, facts[chosen]), tails)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+        progress.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+
+
+@torch.no_grad()
+def evaluate(
+    model: LinkPredictor, graph: keyreduce.SparseGraph, facts: Tensor, answers: Answers, batch: int
+) -> Tensor:
+    """Give the filtered rank of each fact's tail."""
+    results = []
+    for part in tqdm(facts.split(batch), "Ranking", leave=False):
+        scores = answers.filtered(model(graph, part[:, 0], part[:, 1]), part)
+        results.append(ranks(scores, part[:, 2]))
+    return torch.cat(results)
+
+
+def run(options: argparse.Namespace) -> dict[str, float]:
+    """Train, print the results, and give the MRR before and after."""
+    training, test, known = load(options)
+    words = Vocabulary(training + test + known)
+    print(f"Triples:  {options.file or 'generated families'}, {len(training)} to train on and {len(test)} held out")
+    print(f"Graph:    {len(words.entities)} entities and {len(words.relations)} relations")
+
+    facts, types = words.facts(training), 2 * len(words.relations)
+    graph = keyreduce.SparseGraph.from_edge_index(facts[:, [0, 2]].T, len(words.entities), facts[:, 1], types)
+    answers = Answers(words.facts(training + test + known))
+    torch.manual_seed(options.seed % 2**64)
+    model = LinkPredictor(types, options.width, options.layers)
+    results = {"untrained": evaluate(model, graph, words.facts(test), answers, options.batch)}
+    train(model, graph, facts, options.steps, options.batch)
+    results["trained"] = evaluate(model, graph, words.facts(test), answers, options.batch)
+
+    mrr = {name: places.reciprocal().mean().item() for name, places in results.items()}
+    print(f"\n{'Filtered':<10}{'MRR':>8}{'Hits@1':>8}{'Hits@10':>9}")
+    for name, places in results.items():
+        first, ten = ((places <= most).float().mean().item() for most in (1, 10))
+        print(f"{name:<10}{mrr[name]:>8.3f}{first:>8.3f}{ten:>9.3f}")
+    return mrr
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the example and return its exit status."""
+    try:
+        run(parse_arguments(argv))
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
