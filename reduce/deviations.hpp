@@ -16,8 +16,8 @@ using AnyConstFloats = AnyRows<const float, const double, const Float16, const B
 
 /// How a row stands to its group.
 ///
-/// A deviation is `(row - first row of the group) - centre`, where the centre is the mean of those
-/// differences. Nothing then cancels, and a constant group gives exactly 0.
+/// A deviation is `(row - shift) - centre`. The shift is the first row of the group, and the centre
+/// is the mean of those differences. Nothing then cancels, and a constant group gives exactly 0.
 template <class Guard> struct Deviation {
     using Value = double;
     using Element = float;
@@ -26,7 +26,7 @@ template <class Guard> struct Deviation {
     static constexpr int slots = 0;
 
     enum class Kind : std::uint8_t {
-        /// The row less the first row of its group.
+        /// The row less the shift.
         shifted,
         deviation,
         squared,
@@ -58,14 +58,15 @@ template <class Guard> struct Deviation {
     template <class Pack, class At>
     KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t /*head*/, const At& at) const {
         const auto [row, group] = cursor;
-        const bool wins = kind == Kind::wins;
-        AnyConstFloats anchors = wins ? AnyConstFloats{best, centre.stride, values.type} : values;
-        Pack anchor = load_pack<Pack>(anchors, wins ? group : first_row(group), 0, at);
         Pack result = load_pack<Pack>(values, row, 0, at);
-        if (wins) {
-            result = if_winner(result, anchor, Pack::all(1));
+        if (kind == Kind::wins) {
+            const AnyConstFloats extremes{best, centre.stride, values.type};
+            result = if_winner(result, load_pack<Pack>(extremes, group, 0, at), Pack::all(1));
         } else {
-            result = result - anchor;
+            // In float64, sums of this many narrower numbers are exact enough without a shift.
+            if (values.type == Type::float64 || mapping.rows >= 1 << 28) {
+                result = result - load_pack<Pack>(values, first_row(group), 0, at);
+            }
             if (kind != Kind::shifted) {
                 result = result - Pack::load(centre[group], at);
             }

@@ -101,13 +101,23 @@ template <class Value> bool is_aligned(const EdgeJob& job, int lanes) {
     return aligned;
 }
 
-/// The product of `factors` operands of type `T` that are not scalar, times `sign` and the scale.
-template <class T, int factors, class Guard, bool with_scale = true> struct Product {
+/// What a `Product` does beyond multiplying its factors.
+enum class Extra : std::uint8_t {
+    nothing,
+    /// It multiplies by the sign, and by the scale if there is one.
+    scale,
+    /// It gives 0 where its last factor is 0.
+    gate,
+};
+
+/// The product of `factors` operands of type `T` that are not scalar.
+template <class T, int factors, class Guard, Extra extra> struct Product {
+    static constexpr bool with_scale = extra == Extra::scale;
     using Value = Arithmetic<T>;
     using Element = T;
     static constexpr bool branches = false;
-    static constexpr int least_width = std::is_same_v<T, float> ? 1 : 16;
-    static constexpr int slots = factors + 1;
+    static constexpr int least_width = std::is_same_v<T, float> && extra != Extra::gate ? 1 : 16;
+    static constexpr int slots = factors + (with_scale ? 1 : 0);
 
     Product(const EdgeJob& job, Value sign)
         : scale_(job.message.scaled ? job.message.scale : Operand{}), sign_(sign),
@@ -129,7 +139,7 @@ template <class T, int factors, class Guard, bool with_scale = true> struct Prod
         for (int i = 0; i < factors; ++i) {
             stage_rows<Guard>(operands_[i], mapping, entries, table[i]);
         }
-        if (with_scale) {
+        if constexpr (with_scale) {
             // A row of ones spares the loop a branch.
             static constexpr Value one = 1;
             const Operand ones{&one, 0, 0, type_of<Value>, true, {}};
@@ -143,6 +153,9 @@ template <class T, int factors, class Guard, bool with_scale = true> struct Prod
         each_factor([&](int i) {
             Pack factor = Pack::load(start_at<T, Guard>(operands_[i], i, cursor, head), at);
             product = i == 0 ? factor : product * factor;
+            if (extra == Extra::gate && i == factors - 1) {
+                product = unless_zero(factor, product);
+            }
         });
         if constexpr (with_scale) {
             const bool reads = scaled_ || std::is_same_v<Cursor, Staged>;
@@ -154,7 +167,7 @@ template <class T, int factors, class Guard, bool with_scale = true> struct Prod
 
     template <class Fetch> void prefetch(Staged cursor, std::int64_t head, Fetch fetch) const {
         each_factor([&](int i) {
-            if (far_[i]) {
+            if (far_[i] && (head == 0 || operands_[i].head_stride != 0)) {
                 fetch(start_at<T, Guard>(operands_[i], i, cursor, head));
             }
         });

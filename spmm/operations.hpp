@@ -11,65 +11,71 @@
 
 namespace keyreduce::detail::spmm {
 
-/// The number of factors, if `Product` can compute the message. Otherwise 0.
-KEYREDUCE_INLINE int plain_factors(const EdgeJob& job) {
+/// Calls `body` with a `Product` of these `factors` and this `extra`, if one computes the message
+/// of `job`, and says whether it did.
+template <class Value, class Engine, int factors, Extra extra, bool narrow_types, class Body>
+bool try_product(const EdgeJob& job, Value sign, const Body& body) {
     const Message& message = job.message;
-    bool plain = message.formula == Formula::mul && !job.contested;
-    for (int i = 0; i < message.count; ++i) {
-        const Operand& operand = message.operands[i];
-        plain = plain && !operand.scalar && operand.type == message.operands[0].type;
+    bool fits = message.count == factors && !job.contested &&
+                message.formula == (extra == Extra::gate ? Formula::gate : Formula::mul) &&
+                (extra == Extra::scale || (!message.scaled && sign == 1));
+    for (int i = 0; fits && i < factors; ++i) {
+        fits = !message.operands[i].scalar && message.operands[i].type == message.operands[0].type;
     }
-    return plain ? message.count : 0;
-}
-
-/// Calls `body` with the fastest loader for `job`. `Product` is compiled for `fewest` factors and
-/// for one more.
-template <class Value, class Engine, int fewest, bool with_scale, class Body>
-void with_loader(const EdgeJob& job, Value sign, const Body& body) {
-    using Guard = typename Engine::Guard;
-    const int factors = with_scale || !job.message.scaled ? plain_factors(job) : 0;
     bool done = false;
-    const auto try_type = [&]<class T>() {
-        if constexpr (Engine::specialises && std::is_same_v<Arithmetic<T>, Value>) {
-            using Fewer = Product<T, fewest, Guard, with_scale>;
-            done = job.shape.width >= Fewer::least_width;
-            if (done && factors == fewest) {
-                body(Fewer(job, sign));
-            } else if (done) {
-                body(Product<T, fewest + 1, Guard, with_scale>(job, sign));
+    with_type(message.operands[0].type, [&]<class T>() {
+        if constexpr (Engine::specialises &&
+                      std::is_same_v<std::conditional_t<narrow_types, Arithmetic<T>, T>, Value>) {
+            using Loader = Product<T, factors, typename Engine::Guard, extra>;
+            done = fits && job.shape.width >= Loader::least_width;
+            if (done) {
+                body(Loader(job, sign));
             }
         }
-    };
-    if (factors == fewest || factors == fewest + 1) {
-        with_type(job.message.operands[0].type, try_type);
-    }
-    if (!done) {
-        body(AnyMessage<Value, Guard>(job, sign));
-    }
+    });
+    return done;
 }
 
 template <class Value, class Engine> void run_in(const Engine& engine, const EdgeJob& job) {
-    using Guard = typename Engine::Guard;
+    using Any = AnyMessage<Value, typename Engine::Guard>;
     const Outputs<Value> out{job.out, job.out_stride, job.out_type};
-    const auto reduce = [&]<class Combiner, class Finish>(Combiner, Finish finish, Value sign) {
-        const Output<Outputs<Value>, Finish, Value> output{out, finish,
-                                                           static_cast<Value>(job.empty)};
-        with_loader<Value, Engine, 1, true>(job, sign, [&](const auto& loader) {
-            engine.template reduce<Combiner>(job.mapping, job.shape, loader, output);
-        });
+    const auto empty = static_cast<Value>(job.empty);
+    // SpMM and relational SpMM, or else whatever the job is.
+    const auto with_scaled = [&](Value sign, const auto& body) {
+        if (!try_product<Value, Engine, 1, Extra::scale, true>(job, sign, body) &&
+            !try_product<Value, Engine, 2, Extra::scale, true>(job, sign, body)) {
+            body(Any(job, sign));
+        }
     };
+
     if (job.gather == Gather::each) {
-        engine.map(job.mapping, job.shape, AnyMessage<Value, Guard>(job, 1), out);
+        engine.map(job.mapping, job.shape, Any(job, 1), out);
     } else if (job.gather == Gather::dot) {
-        with_loader<Value, Engine, 2, false>(job, 1, [&](const auto& loader) {
+        const auto dot = [&](const auto& loader) {
             engine.sum_rows(job.mapping, job.shape, loader,
-                            DotSink<Value, Guard>{out, job.out_ids});
-        });
+                            DotSink<Value, typename Engine::Guard>{out, job.out_ids});
+        };
+        if (!try_product<Value, Engine, 2, Extra::nothing, true>(job, 1, dot) &&
+            !try_product<Value, Engine, 3, Extra::nothing, true>(job, 1, dot)) {
+            dot(Any(job, 1));
+        }
     } else if (job.gather == Gather::sum || job.gather == Gather::mean) {
-        reduce(Sum{}, Average{job.gather == Gather::mean}, 1);
+        const Output<Outputs<Value>, Average, Value> output{
+            out, {job.gather == Gather::mean}, empty};
+        const auto sum = [&](const auto& loader) {
+            engine.template reduce<Sum>(job.mapping, job.shape, loader, output);
+        };
+        // These two are for gradient blocks, whose row weights are never of a 16-bit type.
+        if (!try_product<Value, Engine, 2, Extra::nothing, false>(job, 1, sum) &&
+            !try_product<Value, Engine, 2, Extra::gate, false>(job, 1, sum)) {
+            with_scaled(1, sum);
+        }
     } else {
         const Mirror<Value> mirror(job.gather == Gather::min);
-        reduce(Max{}, mirror, mirror.sign);
+        const Output<Outputs<Value>, Mirror<Value>, Value> output{out, mirror, empty};
+        with_scaled(mirror.sign, [&](const auto& loader) {
+            engine.template reduce<Max>(job.mapping, job.shape, loader, output);
+        });
     }
 }
 

@@ -24,7 +24,7 @@ class Layer(nn.Module):
 
 
 class LinkPredictor(nn.Module):
-    """Scores each entity by the paths that lead to it. It learns nothing about entities themselves."""
+    """Scores each entity by the paths that lead to it. Entities have no parameters."""
 
     def __init__(self, relations: int, width: int, layers: int) -> None:
         super().__init__()

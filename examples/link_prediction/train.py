@@ -44,12 +44,16 @@ def load(options: argparse.Namespace) -> tuple[list[Triple], list[Triple], list[
     """Give the triples to train on, those to predict, and further true ones."""
     if options.file is None and (options.test or options.known):
         raise InputError("--test and --known need a file to train on")
-    triples = read_triples(options.file, options.order) if options.file else family_triples(options.seed)
+    triples = (
+        read_triples(options.file, options.order) if options.file else family_triples(options.seed)
+    )
     known = read_triples(options.known, options.order) if options.known else []
     if options.test:
         test = read_triples(options.test, options.order)
         if leaked := set(test) & set(triples):
-            raise InputError(f"{len(leaked)} test triples are also training triples, such as {min(leaked)}")
+            raise InputError(
+                f"{len(leaked)} test triples are also training triples, such as {min(leaked)}"
+            )
         return triples, test, known
     if len(triples) < HOLD_OUT_ONE_IN:
         raise InputError(f"training needs at least {HOLD_OUT_ONE_IN} triples, got {len(triples)}")
@@ -97,11 +101,14 @@ def run(options: argparse.Namespace) -> dict[str, float]:
     """Train, print the results, and give the MRR before and after."""
     training, test, known = load(options)
     words = Vocabulary(training + test + known)
-    print(f"Triples:  {options.file or 'generated families'}, {len(training)} to train on and {len(test)} held out")
+    source = options.file or "generated families"
+    print(f"Triples:  {source}, {len(training)} to train on and {len(test)} held out")
     print(f"Graph:    {len(words.entities)} entities and {len(words.relations)} relations")
 
     facts, types = words.facts(training), 2 * len(words.relations)
-    graph = keyreduce.SparseGraph.from_edge_index(facts[:, [0, 2]].T, len(words.entities), facts[:, 1], types)
+    graph = keyreduce.SparseGraph.from_edge_index(
+        facts[:, [0, 2]].T, len(words.entities), facts[:, 1], types
+    )
     answers = Answers(words.facts(training + test + known))
     torch.manual_seed(options.seed % 2**64)
     model = LinkPredictor(types, options.width, options.layers)

@@ -11,8 +11,8 @@ class SparseGraph:
     """A directed graph, which may be bipartite and have a type per edge.
 
     Ids are int32 or int64, and are checked once, here. Other formats are derived when they are
-    first needed, and kept. It is a TorchScript class, so a scripted `forward` can build one. To keep
-    one in a module, use `Buffers(graph.prepare().tensors())`.
+    first needed, and kept. It is a TorchScript class, so a scripted `forward` can build one. To
+    keep one in a module, use `Buffers(graph.prepare().tensors())`.
 
     Args:
         size: The number of sources and of destinations.
@@ -104,7 +104,7 @@ class SparseGraph:
         return matrix_of_edges(*self.coo(), size, values, layout)
 
     def tensors(self) -> list[Tensor]:
-        """Give the stored form, with what is derived so far. Its layout is private, and versioned."""
+        """Give the stored form, with what is derived so far. It is private, and versioned."""
         return list(self._tensors)
 
     def to(self, device: Device) -> "SparseGraph":
@@ -125,8 +125,8 @@ class SparseGraph:
     def prepare(self, backward: bool = True) -> "SparseGraph":
         """Derive now what forward passes, and with `backward` all derivatives, can need.
 
-        A graph keeps nothing while it is compiled, exported, transformed by `torch.func` or captured
-        in a CUDA graph, so call this before. Returns the graph itself.
+        A graph keeps nothing while it is compiled, exported, transformed by `torch.func` or
+        captured in a CUDA graph, so call this before. Returns the graph itself.
         """
         if not torch.jit.is_scripting():
             check_types("SparseGraph.prepare", {"backward": backward})

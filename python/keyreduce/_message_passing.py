@@ -66,9 +66,9 @@ def generalized_rspmm(
 ) -> Tensor:
     """Replace the function of this name in ULTRA and NBFNet-PyG, with its conventions.
 
-    `edge_index[0]` is the *output* row. `sum` is "add", "min" or "max", and `mul` is "mul" or "add".
-    An empty row holds the type's largest finite value under min and its lowest under max, and every
-    tied edge gets the full gradient.
+    `edge_index[0]` is the *output* row. `sum` is "add", "min" or "max", and `mul` is "mul" or
+    "add". An empty row holds the type's largest finite value under min and its lowest under max,
+    and every tied edge gets the full gradient.
     """
     if not torch.jit.is_scripting():
         check_types(
@@ -100,7 +100,7 @@ def gspmm(
 
     Args:
         graph: The edges.
-        message: "add", "sub", "mul", "div", or "copy_lhs" or "copy_rhs", which ignore the other side.
+        message: "add", "sub", "mul", "div", "copy_lhs" or "copy_rhs". A copy reads one side.
         op: "sum", "mean", "min" or "max". A destination without edges gets 0.
         node_data: `[sources, ...]`.
         edge_data: `[edges, ...]`.

@@ -39,12 +39,9 @@ __all__ = [
 
 
 def _check_arguments(function: str, name: str, given: Any, kind: str, sample_names: Any) -> None:
-    got = given._type().name() if isinstance(given, torch.ScriptObject) else type(given).__name__
-    if not (
-        got == kind
-        if isinstance(given, torch.ScriptObject)
-        else isinstance(given, getattr(_core, kind))
-    ):
+    scripted = type(given) is torch.ScriptObject
+    got = given._type().name() if scripted else type(given).__name__
+    if not (got == kind if scripted else isinstance(given, getattr(_core, kind))):
         raise TypeError(f"keyreduce.{function}: {name} must be a metatensor {kind}, got {got}")
     check_types(function, {"sample_names": sample_names})
 

@@ -137,8 +137,9 @@ KEYREDUCE_INLINE void with_tile_up_to(std::int64_t width, const Body& body) {
 }
 
 /// Calls `body.operator()<Tile>()` with the smallest tile that covers `width` columns for `Loader`,
-/// or else with the largest.
-template <class Loader, int most_packs = Loader::branches ? 4 : max_packs, class Body>
+/// or else with the largest. A branching loader of several operands needs registers of its own.
+template <class Loader, int most_packs = Loader::branches && Loader::slots != 0 ? 4 : max_packs,
+          class Body>
 KEYREDUCE_INLINE void with_tile(std::int64_t width, const Body& body) {
     with_tile_up_to<register_bytes / sizeof(typename Loader::Value), most_packs, true,
                     Loader::least_width>(width, body);

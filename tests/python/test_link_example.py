@@ -33,6 +33,7 @@ def test_files_as_people_save_them(separator, newline, encoding, tmp_path):
     ("data", "expected"),
     [
         ("Head,Relation,Tail\na,b,c\n,,\n", [("a", "b", "c")]),
+        ("sep=;\ntail;note;head;relation\nc;;a\xa0z;b\n", [("a z", "b", "c")]),
         ("# a comment\n#tag b c\n#tag b c\n", [("#tag", "b", "c")]),
         ("New York\tlies in\tthe US, east\t\n", [("New York", "lies in", "the US, east")]),
         ('"Paris, TX",lies in,US\n', [("Paris, TX", "lies in", "US")]),

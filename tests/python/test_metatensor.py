@@ -44,7 +44,7 @@ class Flavour:
         )
 
     def mixed_map(self):
-        """A full block with a sparse gradient, a block without rows, and one without gradient rows."""
+        """Blocks with a sparse gradient, without rows, and without gradient rows."""
         blocks = []
         for values, rows, slopes in (
             ([1, 3], [[0, 0], [0, 1]], [1]),

@@ -42,8 +42,9 @@ def test_every_stored_reduction_matches(operator, data_dir, device):
         if operator.op == "std":
             # Where atoms are nearly equal, the stored gradients have rounding errors of 4e-10.
             torch.testing.assert_close(result, expected, rtol=0, atol=1e-9, check_device=False)
-            expected = reference.by_key(block, columns, "std")
-        assert_block_close(result, expected)
+            assert_block_close(result, reference.by_key(block, columns, "std"))
+        else:
+            assert_block_close(result, expected)
 
 
 @pytest.mark.parametrize("alias", REDUCE_ALIASES)
