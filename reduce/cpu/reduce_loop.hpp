@@ -116,39 +116,50 @@ private:
                         std::int64_t head, Tile at) const {
         // Streams fetch the same tile of the next block.
         const std::int64_t distance = streaming_ ? streams : max_rows_ahead;
-        const auto cursor_at = [&](std::int64_t entry) {
+        const auto cursor_of = [&](std::int64_t row) {
             if constexpr (Loader::slots > 0) {
-                return stage.at(entry);
+                return stage.at(row);
             } else {
-                const std::int64_t* const order = mapping_.order;
-                return loader_.at(order != nullptr ? checked(order[entry], mapping_.rows) : entry,
-                                  group);
+                return loader_.at(row, group);
             }
         };
-        const auto take = [&](Values& block, std::int64_t entry) {
-            if (prefetches_) {
-                const std::int64_t ahead = entry + distance;
-                loader_.prefetch(
-                    cursor_at(Loader::slots > 0 ? ahead : lesser(ahead, mapping_.rows - 1)), head,
-                    Fetch<Tile>{at});
-            }
-            load_parts(loader_, cursor_at(entry), head, at, [&](auto i, auto part) {
-                block.parts[i] = Combiner::combine(block.parts[i], part);
+        const auto cursor_at = [&](std::int64_t entry) {
+            const bool direct = Loader::slots > 0 || mapping_.order == nullptr;
+            return cursor_of(direct ? entry : checked(mapping_.order[entry], mapping_.rows));
+        };
+        const auto add = [&](Values& total, auto cursor) {
+            load_parts(loader_, cursor, head, at, [&](auto i, auto part) {
+                total.parts[i] = Combiner::combine(total.parts[i], part);
             });
+        };
+        const auto take = [&](Values& total, std::int64_t entry) {
+            if (prefetches_) {
+                const std::int64_t last = Loader::slots > 0 ? entry + distance : mapping_.rows - 1;
+                loader_.prefetch(cursor_at(lesser(entry + distance, last)), head, Fetch<Tile>{at});
+            }
+            add(total, cursor_at(entry));
         };
 
         Values block = Values::all(Combiner::template identity<Value>());
         std::int64_t entry = entries.begin;
         if constexpr (Tile::columns == 1 && !Loader::branches) {
             // A single accumulator would wait for each addition to finish.
-            if (entries.size() >= 8) {
+            const auto four_at_a_time = [&](auto take_one) {
                 Values others[3] = {block, block, block};
                 for (; entry + 4 <= entries.end; entry += 4) {
-                    take(block, entry);
-                    unrolled<3>([&](auto i) { take(others[i], entry + 1 + i); });
+                    take_one(block, entry);
+                    unrolled<3>([&](auto i) { take_one(others[i], entry + 1 + i); });
                 }
                 block = Combiner::combine(Combiner::combine(block, others[0]),
                                           Combiner::combine(others[1], others[2]));
+            };
+            if (entries.size() >= 8 && mapping_.order == nullptr) {
+                four_at_a_time(
+                    [&](Values& total, std::int64_t row) { add(total, cursor_of(row)); });
+            } else if constexpr (Loader::slots == 0) {
+                if (entries.size() >= 8) {
+                    four_at_a_time(take);
+                }
             }
         }
         for (; entry < entries.end; ++entry) {
