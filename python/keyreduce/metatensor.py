@@ -5,6 +5,7 @@ With the latter installed they also compile under TorchScript. `sample_names` ar
 reduce *away*.
 """
 
+import sys
 from typing import Any
 
 import torch
@@ -25,6 +26,10 @@ try:
     from metatensor.torch import Labels, TensorBlock, TensorMap
 except ImportError:
     from metatensor import Labels, TensorBlock, TensorMap
+else:
+    # That import also points this alias at functions that refuse the objects of metatensor-core.
+    if "metatensor_operations" in sys.modules:
+        sys.modules["metatensor.operations"] = sys.modules["metatensor_operations"]
 
 __all__ = [
     "mean_over_samples",

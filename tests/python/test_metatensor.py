@@ -27,7 +27,7 @@ class Flavour:
                 )
             self.classes = importlib.import_module("metatensor.torch")
         self.operations = (
-            self.classes if name == "script" else importlib.import_module("metatensor.operations")
+            self.classes if name == "script" else importlib.import_module("metatensor_operations")
         )
 
     def labels(self, names, rows):
@@ -168,6 +168,16 @@ def test_the_functions_compile_under_torchscript(op):
             assert equal(scripted(given, names), function(given, names))
         with raises(torch.jit.Error, "got 'atoms'"):
             scripted(given, "atoms")
+
+
+def test_importing_the_adapter_leaves_metatensors_own_functions_working():
+    Flavour("script")
+    printed = run_python("""
+        import keyreduce.metatensor, numpy
+        from metatensor.operations import block_from_array
+        print(type(block_from_array(numpy.ones((2, 2))).values).__name__)
+    """)
+    assert printed.strip() == "ndarray"
 
 
 def test_metatensor_is_optional():
