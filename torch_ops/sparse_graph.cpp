@@ -74,7 +74,9 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
         type.size = *std::move(num_types);
     } else if (edge_type.tensor.defined() && !TORCH_GUARD_OR_FALSE(edges.sym_eq(0))) {
         constexpr std::int64_t most = std::int64_t{1} << 48;
-        type.size = type.given.tensor.max().to(at::kLong).clamp(0, most).item().toSymInt() + 1;
+        // All arithmetic comes before the read, since a trace wants the size that it returns as it
+        // is.
+        type.size = type.given.tensor.max().to(at::kLong).clamp(0, most).add(1).item().toSymInt();
     }
     check_count(type.size, types_argument);
 
