@@ -7,7 +7,7 @@ import torch
 from graphs import assert_close_with_gradients, random_edges
 from support import assert_close, saved_and_loaded, script
 from torch import Tensor
-from tracing import assert_opcheck_passes, each_backend, exported
+from tracing import Module, assert_opcheck_passes, each_backend, exported
 
 ops = torch.ops.reduce
 
@@ -107,6 +107,19 @@ def test_compiled_use_of_a_graph_built_beforehand(prepared, backend, device):
 def test_an_exported_model_builds_its_graph(decompose, device):
     _, ids, inputs = problem(6, device)
     check_builder(exported(BuildsItsGraph(), *ids, *inputs, decompose=decompose), device)
+
+
+@pytest.mark.slow
+def test_an_exported_model_infers_the_number_of_types():
+    def function(src, dst, types, relation, x):
+        graph = keyreduce.SparseGraph.from_edge_index(torch.stack([src, dst]), x.shape[0], types)
+        return keyreduce.rspmm(graph, relation, x)
+
+    edges, ids, (relation, x, _) = problem(6, "cpu")
+    program = torch.export.export(Module(function), (*ids, relation, x)).module()
+    for types in (edges.type, edges.type % 2):
+        expected = graphs.rspmm(edges._replace(type=types), relation, x)
+        assert_close(program(*ids[:2], types, relation, x), expected)
 
 
 def test_an_exported_model_carries_its_graph(device):
