@@ -5,6 +5,8 @@ VENV ?= .venv
 BUILD ?= build/dev
 # More for pip to install beside the dependency groups, such as torch==2.10.*
 PACKAGES ?=
+# Installs what PyPI lacks. conda and mamba work too.
+CONDA ?= micromamba
 # Passed on to the example, the benchmark or pytest.
 ARGS ?=
 # Which tests pytest runs.
@@ -20,7 +22,7 @@ SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
 .PHONY: example example-links test test-cpp test-python test-emulated test-full \
-	test-architectures test-oldest-torch bench lint format install clean
+	test-architectures test-oldest-torch bench bench-peers lint format install clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -63,7 +65,12 @@ test-oldest-torch:
 	$(MAKE) test VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.* metatensor-torch'
 
 bench: install $(VENV)/.group-bench
-	$(BIN)/python benchmarks/keyed.py $(ARGS)
+	$(BIN)/python benchmarks/main.py --peers build/peers/bin/python $(ARGS)
+
+# DGL and torch_sparse exist only for older torch, so they get an environment of their own.
+bench-peers:
+	$(CONDA) create --yes --prefix $(abspath build/peers) --channel conda-forge python=3.11 dgl=2.3 \
+		pytorch_sparse 'pytorch=*=cpu*' 'numpy<2' 'torchdata<0.10'
 
 lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.group-bench
 	scripts/get-catch2

@@ -3,8 +3,9 @@
 import argparse
 
 import contenders as who
+import graph_contenders
+import graph_workloads
 import keyreduce
-import relational
 import torch
 import workloads
 from measure import race
@@ -66,7 +67,11 @@ def main() -> None:
     compare("messages, forward", contenders, [Target("torch", at_least=2)], seconds)
     for width in (64, 512):
         with device:
-            contenders = relational.with_gradients(width, scale)
+            load = graph_workloads.with_features(graph_workloads.like_fb15k237(scale), width)
+        contenders = {
+            OURS: graph_contenders.rspmm(load, "sum", graph_contenders.ALL),
+            "torch": graph_contenders.gather(load, "sum", graph_contenders.ALL),
+        }
         title = f"rspmm, width {width}, with all gradients"
         compare(title, contenders, [Target("torch", at_least=2)], seconds)
 

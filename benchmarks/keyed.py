@@ -1,8 +1,5 @@
 """The keyed reductions on the CPU, each beside its peers and the memory limit."""
 
-import argparse
-import importlib.util
-import platform
 from collections.abc import Callable
 
 import contenders as who
@@ -148,31 +145,4 @@ def scaling(scale: float, seconds: float) -> None:
         del small, large
 
 
-SUITES = {
-    suite.__name__.replace("_", "-"): suite
-    for suite in (wide, energies, soap, md_step, messages, statistics, adapter, balance, scaling)
-}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--seconds", type=float, default=4, help="per comparison, at least")
-    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of rows")
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
-        parser.error(f"unknown suites {sorted(unknown)}; choose from {', '.join(SUITES)}")
-
-    torch.set_num_threads(options.threads)
-    print(f"torch {torch.__version__}, {options.threads} threads, {platform.machine()}")
-    if importlib.util.find_spec("torch_scatter") is None:
-        print("torch_scatter is not installed, and is left out")
-    for name in options.suites or SUITES:
-        torch.manual_seed(options.seed)
-        SUITES[name](options.scale, options.seconds)
-
-
-if __name__ == "__main__":
-    main()
+SUITES = [wide, energies, soap, md_step, messages, statistics, adapter, balance, scaling]

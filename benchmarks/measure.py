@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import torch
 
@@ -14,6 +15,21 @@ Call = Callable[[], object]
 Contenders = Mapping[str, Sequence[Call]]
 
 MIN_ROUNDS = 7
+# A variant stays in the race if its trial is within this factor of the best.
+CLOSE = 1.3
+# Where a round takes more than these seconds, that many rounds do.
+LONG_ROUND, LONG_ROUNDS = 3, 3
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """A contender in another process, which measures itself."""
+
+    def seconds(self) -> float:
+        """Run once, and give the time."""
+
+    def peak_bytes(self) -> int:
+        """Run once, and give the memory."""
 
 
 def _now() -> float:
@@ -22,32 +38,57 @@ def _now() -> float:
     return time.perf_counter()
 
 
-def _seconds(call: Call) -> float:
+def seconds_of(call: Call) -> float:
+    """Time one call."""
+    if isinstance(call, Remote):
+        return call.seconds()
     start = _now()
     call()
     return _now() - start
 
 
-def race(contenders: Contenders, seconds: float) -> dict[str, float]:
-    """Give each contender's median time in ms, over rounds in which all take turns.
+def _trial(call: Call) -> float:
+    times = [seconds_of(call)]
+    while sum(times) < 0.5 and len(times) < MIN_ROUNDS:
+        times.append(seconds_of(call))
+    return min(times)
 
-    The order is shuffled in every round, so that nobody always inherits a warm cache.
+
+def fastest(contenders: Contenders, seconds: float) -> dict[str, tuple[float, Call]]:
+    """Give each contender's median time in ms, and its variant that took it.
+
+    All take turns, in an order that is shuffled in every round, so that nobody always inherits a
+    warm cache.
     """
-    entries: list[tuple[str, Call, list[float]]] = [
-        (name, call, []) for name, calls in contenders.items() for call in calls
-    ]
-    for _, call, _ in entries:
-        call()
+    entries: list[tuple[str, Call, list[float]]] = []
+    warm_up = 0.0
+    for name, calls in contenders.items():
+        trials = [_trial(call) for call in calls]
+        # Clearly slower variants would only keep the caches warm for their sibling.
+        kept = [
+            (call, trial)
+            for call, trial in zip(calls, trials, strict=True)
+            if trial <= CLOSE * min(trials)
+        ]
+        entries += [(name, call, []) for call, _ in kept]
+        warm_up += sum(trial for _, trial in kept)
+    rounds = LONG_ROUNDS if warm_up > LONG_ROUND else MIN_ROUNDS
     shuffle = random.Random(0).shuffle
     deadline = time.perf_counter() + seconds
-    while len(entries[0][2]) < MIN_ROUNDS or time.perf_counter() < deadline:
+    while len(entries[0][2]) < rounds or time.perf_counter() < deadline:
         shuffle(entries)
         for _, call, times in entries:
-            times.append(_seconds(call))
+            times.append(seconds_of(call))
+    medians = [(name, (1e3 * statistics.median(times), call)) for name, call, times in entries]
     return {
-        name: 1e3 * min(statistics.median(times) for who, _, times in entries if who == name)
+        name: min((entry for who, entry in medians if who == name), key=lambda entry: entry[0])
         for name in contenders
     }
+
+
+def race(contenders: Contenders, seconds: float) -> dict[str, float]:
+    """Give the times of `fastest`."""
+    return {name: time for name, (time, _) in fastest(contenders, seconds).items()}
 
 
 def _status_bytes(field: str) -> int:
@@ -55,11 +96,20 @@ def _status_bytes(field: str) -> int:
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
-def extra_bytes(call: Callable[[], Sequence[torch.Tensor]]) -> int:
-    """Give the peak resident memory of one call beyond its results. Needs Linux and glibc."""
-    call()
+def peak_bytes(call: Call) -> int:
+    """Give the peak resident memory of one call, results included. Needs Linux and glibc."""
+    if isinstance(call, Remote):
+        return call.peak_bytes()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _status_bytes("VmRSS")
     results = call()
-    return max(0, _status_bytes("VmHWM") - before - sum(tensor.nbytes for tensor in results))
+    peak = _status_bytes("VmHWM")
+    del results
+    return peak - before
+
+
+def extra_bytes(call: Callable[[], Sequence[torch.Tensor]]) -> int:
+    """Give that memory without the results."""
+    results = sum(tensor.nbytes for tensor in call())
+    return max(0, peak_bytes(call) - results)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from contenders import Reducer
-from measure import Contenders, race
+from measure import Contenders, fastest, peak_bytes
 
 OURS = "keyreduce"
 
@@ -18,7 +18,8 @@ class Target(NamedTuple):
     at_least: float | None = None
 
 
-def _check_answers(title: str, contenders: Mapping[str, Sequence[Reducer]]) -> None:
+def check_answers(title: str, contenders: Mapping[str, Sequence[Reducer]]) -> None:
+    """Exit unless all give what we give."""
     expected = contenders[OURS][0]()
     for name, calls in contenders.items():
         for call in calls if name != OURS else []:
@@ -42,17 +43,26 @@ def compare(
     targets: Sequence[Target],
     seconds: float,
     references: Contenders | None = None,
-) -> None:
-    """Check that the contenders agree, then time them together with the `references`."""
-    _check_answers(title, contenders)
+    memory: bool = False,
+) -> dict[str, float]:
+    """Check that the contenders agree, then time them together with the `references`, in ms."""
+    check_answers(title, contenders)
     everyone = {**contenders, **(references or {})}
-    times = race({name: calls for name, calls in everyone.items() if calls}, seconds)
-    ours = times.pop(OURS)
-    print(f"{title}\n  {OURS:<14}{ours:10.3f} ms")
+    best = fastest({name: calls for name, calls in everyone.items() if calls}, seconds)
+    times = {name: time for name, (time, _) in best.items()}
+    ours = times[OURS]
+
+    def figures(name: str) -> str:
+        peak = f"{peak_bytes(best[name][1]) / 1e6:9.1f} MB" if memory else ""
+        return f"  {name:<14}{times[name]:10.3f} ms{peak}"
+
+    print(f"{title}\n{figures(OURS)}")
     by_peer = {target.peer: target for target in targets}
     for name, time in times.items():
+        if name == OURS:
+            continue
         target = by_peer.get(name, Target(name))
-        if name in (references or {}):
+        if name in (references or {}) and target.at_least is None:
             ratio = f"we take {ours / time:.2f}x its time"
         else:
             ratio = f"we are {time / ours:.2f}x as fast"
@@ -60,4 +70,5 @@ def compare(
             ratio += f"; target <= {target.at_most}x: {verdict(ours / time <= target.at_most)}"
         if target.at_least is not None:
             ratio += f"; target >= {target.at_least}x: {verdict(time / ours >= target.at_least)}"
-        print(f"  {name:<14}{time:10.3f} ms   {ratio}", flush=True)
+        print(f"{figures(name)}   {ratio}", flush=True)
+    return times

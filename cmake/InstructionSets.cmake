@@ -22,7 +22,7 @@ function(keyreduce_add_per_isa target source)
     # Without contraction, a column's bits do not depend on which lane or loop computed it.
     # Every configuration optimises, since shared functions must be inlined: see KEYREDUCE_LOOP.
     target_compile_options(${target}_${isa} PRIVATE ${keyreduce_flags_${isa}} -ffp-contract=off
-      -fno-math-errno -O2)
+      -fno-math-errno -fopenmp-simd -O2)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${isa}>)
   endforeach()
 endfunction()

@@ -13,6 +13,7 @@
 //   slots                      0, or how many pointers it keeps per row when it is *staged*
 //   stage(mapping, rows, table)    for a staged loader: fills `table[slot][row - rows.begin]`. The
 //                              CPU then passes it a `Staged` cursor, and its loops read no index
+//   add_to(total, cursor, head, tile)   optional, for sums on the CPU: stands in for `load`
 //
 // `Pack` is the back end's short vector, so one loader serves every instruction set and device.
 // A loader that reads indices passes them through the `Guard::checked` of its engine.
@@ -25,13 +26,21 @@
 
 namespace keyreduce::detail {
 
-/// How many rows a staged loader looks up at a time.
+/// The length of a slot. A loader is asked for fewer rows, and may write up to 8 past them.
 inline constexpr int staged_rows = 384;
 using StagedSlot = const void* [staged_rows];
 
 /// A column of the table that a staged loader filled.
 struct Staged {
     const void* const* first;
+    std::int64_t row;
+
+    /// The cursor for a part of the loader, whose slots begin at `slot`.
+    KEYREDUCE_INLINE Staged from(int slot) const {
+        return {first + (std::int64_t{slot} * staged_rows), row};
+    }
+
+    KEYREDUCE_INLINE Staged ahead(std::int64_t rows) const { return {first + rows, row + rows}; }
 
     KEYREDUCE_INLINE const void* operator[](int slot) const {
         return first[std::int64_t{slot} * staged_rows];

@@ -22,6 +22,7 @@ struct Mapping {
     std::int64_t rows = 0;
     std::int64_t groups = 0;
     /// `groups + 1` values that ascend from 0 to `rows`. A map over one group does not read them.
+    /// On the CPU, a run of them stands for those groups alone.
     const std::int64_t* offsets = nullptr;
     /// The row of each entry, or null if the rows already stand in group order.
     const std::int64_t* order = nullptr;
@@ -34,6 +35,10 @@ struct Mapping {
 
     KEYREDUCE_INLINE std::int64_t count(std::int64_t group) const {
         return offsets[group + 1] - offsets[group];
+    }
+
+    KEYREDUCE_INLINE Range entries() const {
+        return offsets != nullptr ? Range{offsets[0], offsets[groups]} : Range{0, rows};
     }
 
     /// The group that holds `entry`, by counting up from an earlier `group`.

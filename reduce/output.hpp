@@ -17,6 +17,9 @@ template <class Matrix, class Finish, class Value> struct Output {
     /// What a group without rows gets.
     Value empty;
 
+    /// Whether a group without rows keeps what it has instead. Only the CPU asks.
+    KEYREDUCE_INLINE bool keeps_empty() const { return false; }
+
     template <class Pack, class At>
     KEYREDUCE_INLINE void store(std::int64_t group, std::int64_t offset, const At& at,
                                 const Pack& total, std::int64_t count) const {

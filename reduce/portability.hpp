@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 /// Marks a function that the kernels of every back end call.
 #ifdef __CUDACC__
 #define KEYREDUCE_INLINE __host__ __device__ __forceinline__
@@ -14,15 +16,35 @@
 /// could hand an out-of-line AVX-512 copy of a shared function to every caller.
 #define KEYREDUCE_LOOP [[gnu::noinline, gnu::flatten]]
 
+#define KEYREDUCE_PRAGMA(text) _Pragma(#text)
+
 /// Unrolls the next loop that many times on a GPU.
 #ifdef __CUDA_ARCH__
-#define KEYREDUCE_PRAGMA(text) _Pragma(#text)
 #define KEYREDUCE_UNROLL(count) KEYREDUCE_PRAGMA(unroll(count))
 #else
 #define KEYREDUCE_UNROLL(count)
 #endif
 
+/// Vectorises the next loop in a CPU kernel. Its iterations must be independent but for `clauses`.
+#ifdef KEYREDUCE_ISA_NAME
+#define KEYREDUCE_VECTORISE(clauses) KEYREDUCE_PRAGMA(omp simd clauses)
+#else
+#define KEYREDUCE_VECTORISE(clauses)
+#endif
+
 namespace keyreduce::detail {
+
+template <class Visit, int... i>
+KEYREDUCE_INLINE void visit_each([[maybe_unused]] Visit visit,
+                                 std::integer_sequence<int, i...> /*indices*/) {
+    (visit(std::integral_constant<int, i>()), ...);
+}
+
+/// Calls `visit(i)` for each `i` below `count`. Unlike in a loop, `i` is a constant from the start,
+/// which is what lets the compiler keep an array in registers.
+template <int count, class Visit> KEYREDUCE_INLINE void unrolled(Visit visit) {
+    visit_each(visit, std::make_integer_sequence<int, count>());
+}
 
 template <class T> KEYREDUCE_INLINE constexpr T lesser(T a, T b) { return b < a ? b : a; }
 

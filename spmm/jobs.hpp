@@ -10,6 +10,7 @@
 #include "reduce/mapping.hpp"
 #include "reduce/rows.hpp"
 #include "reduce/types.hpp"
+#include "spmm/schedule.hpp"
 
 namespace keyreduce::detail::spmm {
 
@@ -21,6 +22,8 @@ struct RowIds {
     /// For int32 and int64: an id per entry. The kernels check it against `rows`.
     const void* data = nullptr;
     std::int64_t rows = 0;
+    /// The id of row 0. Only the CPU takes another than 0.
+    std::int64_t first = 0;
 
     bool operator==(const RowIds&) const = default;
 };
@@ -35,6 +38,8 @@ struct Operand {
     /// Whether a head is one number for all columns. Its type is then the job's `arithmetic`.
     bool scalar = false;
     RowIds ids;
+
+    bool operator==(const Operand&) const = default;
 };
 
 /// A formula in the operands a, b, c and d.
@@ -73,6 +78,14 @@ enum class Gather : std::uint8_t {
     dot,
 };
 
+/// A second result of a sum: the dot of each entry's message, without its scale, with a row of
+/// `partner`. That makes the gradients of a factor and of the scale from one sweep.
+struct Tap {
+    Operand partner;
+    /// `[entries, heads]` of the job's `arithmetic`, placed by `out_ids`. Null for no tap.
+    void* out = nullptr;
+};
+
 struct EdgeJob {
     Mapping mapping;
     Shape shape{1, 0};
@@ -93,6 +106,16 @@ struct EdgeJob {
     RowIds out_ids;
     /// The result of a group without entries.
     double empty = 0;
+
+    /// Needs a sum of the product of at most two operands.
+    Tap tap;
+
+    /// Only for the CPU. Its rules for `out` and `mapping` are in spmm/schedule.hpp.
+    Schedule schedule;
+    /// With partitions: the ids that they divide.
+    RowIds partitioned;
+    /// Only within spmm/cpu: whether `out` already holds the result of other entries or columns.
+    bool resumes = false;
 };
 
 // A number for each operand that a job can have. Those of a message come first.
@@ -100,6 +123,8 @@ inline constexpr int scale_slot = 4;
 inline constexpr int entrant_slot = 5;
 inline constexpr int best_slot = 10;
 inline constexpr int operand_slots = 11;
+/// No loader of a general message reads this one.
+inline constexpr int partner_slot = 11;
 
 /// Calls `visit(operand, slot)` for each operand that `job` reads.
 template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
@@ -115,6 +140,21 @@ template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
     if (job.contested) {
         visit(job.best, best_slot);
     }
+    if (job.tap.out != nullptr) {
+        visit(job.tap.partner, partner_slot);
+    }
+}
+
+/// The job that computes the tap of `job` by itself.
+inline EdgeJob tap_alone(EdgeJob job) {
+    job.gather = Gather::dot;
+    job.message.operands[job.message.count++] = job.tap.partner;
+    job.message.scaled = false;
+    job.out = job.tap.out;
+    job.out_stride = job.shape.heads;
+    job.out_type = job.arithmetic;
+    job.tap = {};
+    return job;
 }
 
 } // namespace keyreduce::detail::spmm

@@ -3,7 +3,6 @@
 // Messages as loaders for the engine: see reduce/loaders.hpp. `AnyMessage` computes them all, and
 // `Product` the common ones faster. The two give the same bits, or a derivative would miss winners.
 
-#include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
@@ -11,120 +10,33 @@
 #include "reduce/loaders.hpp"
 #include "reduce/rows.hpp"
 #include "spmm/jobs.hpp"
+#include "spmm/operands.hpp"
 
 namespace keyreduce::detail::spmm {
 
-/// The matrices that go with arithmetic in `Value`.
-template <class Value>
-using Outputs = std::conditional_t<std::is_same_v<Value, float>, AnyRows<float, Float16, BFloat16>,
-                                   AnyRows<double>>;
-template <class Value>
-using Inputs =
-    std::conditional_t<std::is_same_v<Value, float>,
-                       AnyRows<const float, const Float16, const BFloat16>, AnyRows<const double>>;
-
-/// The cursor of a GPU, which looks up each row when it needs it.
-struct Place {
-    std::int64_t entry;
-    std::int64_t group;
-};
-
-template <class Guard>
-KEYREDUCE_INLINE std::int64_t row_at(const RowIds& ids, std::int64_t entry, std::int64_t group) {
-    if (ids.kind == RowIds::Kind::int64) {
-        return Guard::checked(static_cast<const std::int64_t*>(ids.data)[entry], ids.rows);
-    }
-    if (ids.kind == RowIds::Kind::int32) {
-        return Guard::checked(static_cast<const std::int32_t*>(ids.data)[entry], ids.rows);
-    }
-    return ids.kind == RowIds::Kind::entry ? entry : group;
-}
-
-/// Where a head of `operand` starts, which is of the type `T` and has this `slot` when staged.
-template <class T, class Guard, class Cursor>
-KEYREDUCE_INLINE const T* start_at(const Operand& operand, int slot, Cursor cursor,
-                                   std::int64_t head) {
-    if constexpr (std::is_same_v<Cursor, Staged>) {
-        return static_cast<const T*>(cursor[slot]) + (head * operand.head_stride);
-    } else {
-        return static_cast<const T*>(operand.data) + (head * operand.head_stride) +
-               (row_at<Guard>(operand.ids, cursor.entry, cursor.group) * operand.row_stride);
-    }
-}
-
-/// Fills `slot` with the row of `operand` for each of `entries`.
-template <class Guard>
-KEYREDUCE_LOOP void stage_rows(const Operand& operand, const Mapping& mapping, Range entries,
-                               StagedSlot& slot) {
-    const auto* const data = static_cast<const std::byte*>(operand.data);
-    const std::int64_t stride = operand.row_stride * element_bytes(operand.type);
-    const RowIds ids = operand.ids;
-    const auto fill = [&](auto row_of) {
-        for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
-            slot[entry - entries.begin] = data + (row_of(entry) * stride);
-        }
-    };
-    const auto fill_from = [&](const auto* list) {
-        fill([&](std::int64_t entry) { return Guard::checked(list[entry], ids.rows); });
-        // Scattered scalars are read here, many at a time, so that the vector loop finds them
-        // cached. So many prefetches in a row would mostly be dropped.
-        for (std::int64_t i = 0; operand.scalar && i < entries.size(); ++i) {
-            static_cast<void>(*static_cast<const volatile char*>(slot[i]));
-        }
-    };
-    if (ids.kind == RowIds::Kind::int64) {
-        fill_from(static_cast<const std::int64_t*>(ids.data));
-    } else if (ids.kind == RowIds::Kind::int32) {
-        fill_from(static_cast<const std::int32_t*>(ids.data));
-    } else if (ids.kind == RowIds::Kind::entry) {
-        fill([](std::int64_t entry) { return entry; });
-    } else {
-        std::int64_t group = mapping.group_of_entry(entries.begin);
-        fill([&](std::int64_t entry) { return group = mapping.group_from(group, entry); });
-    }
-}
-
-/// Whether the rows of `operand` are likely to be outside the caches until they are fetched.
-KEYREDUCE_INLINE bool is_far(const Operand& operand) {
-    constexpr std::int64_t cached_elements = 1 << 16;
-    return operand.ids.kind != RowIds::Kind::group && !operand.scalar &&
-           operand.ids.rows * operand.row_stride > cached_elements;
-}
-
-template <class Value> bool is_aligned(const EdgeJob& job, int lanes) {
-    bool aligned = true;
-    each_operand(job, [&](const Operand& operand, int /*slot*/) {
-        const Inputs<Value> matrix{operand.data, operand.row_stride, operand.type};
-        aligned = aligned &&
-                  (operand.scalar || (matrix.aligned(lanes) && operand.head_stride % lanes == 0));
-    });
-    return aligned;
-}
-
-/// What a `Product` does beyond multiplying its factors.
-enum class Extra : std::uint8_t {
-    nothing,
-    /// It multiplies by the sign, and by the scale if there is one.
-    scale,
-    /// It gives 0 where its last factor is 0.
-    gate,
-};
-
-/// The product of `factors` operands of type `T` that are not scalar.
-template <class T, int factors, class Guard, Extra extra> struct Product {
-    static constexpr bool with_scale = extra == Extra::scale;
+/// The product of `factors` operands of type `T` that are not scalar. With `gates`, it is 0 where
+/// the last of them is.
+template <class T, int factors, class Guard, bool gates = false> struct Product {
     using Value = Arithmetic<T>;
     using Element = T;
     static constexpr bool branches = false;
-    static constexpr int least_width = std::is_same_v<T, float> && extra != Extra::gate ? 1 : 16;
-    static constexpr int slots = factors + (with_scale ? 1 : 0);
+    static constexpr int least_width = std::is_same_v<T, float> && !gates ? 1 : 16;
+    static constexpr int slots = factors;
 
-    Product(const EdgeJob& job, Value sign)
-        : scale_(job.message.scaled ? job.message.scale : Operand{}), sign_(sign),
-          scaled_(with_scale && job.message.scaled),
-          aligned_(is_aligned<Value>(job, 16 / sizeof(Element))) {
+    /// Whether it computes the formula of `message`.
+    static bool fits(const Message& message) {
+        bool result =
+            message.count == factors && message.formula == (gates ? Formula::gate : Formula::mul);
+        for (int i = 0; result && i < factors; ++i) {
+            result = !message.operands[i].scalar && message.operands[i].type == type_of<T>;
+        }
+        return result;
+    }
+
+    Product(const EdgeJob& job, const Operand* operands)
+        : aligned_(is_aligned<Value>(job, 16 / sizeof(Element))) {
         for (int i = 0; i < factors; ++i) {
-            operands_[i] = job.message.operands[i];
+            operands_[i] = operands[i];
             far_[i] = is_far(operands_[i]);
         }
     }
@@ -139,58 +51,69 @@ template <class T, int factors, class Guard, Extra extra> struct Product {
         for (int i = 0; i < factors; ++i) {
             stage_rows<Guard>(operands_[i], mapping, entries, table[i]);
         }
-        if constexpr (with_scale) {
-            // A row of ones spares the loop a branch.
-            static constexpr Value one = 1;
-            const Operand ones{&one, 0, 0, type_of<Value>, true, {}};
-            stage_rows<Guard>(scaled_ ? scale_ : ones, mapping, entries, table[factors]);
-        }
     }
 
     template <class Pack, class Cursor, class At>
     KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t head, const At& at) const {
-        Pack product;
-        each_factor([&](int i) {
+        Pack product = Pack::all(1);
+        unrolled<factors>([&](auto constant) {
+            constexpr int i = decltype(constant)::value;
             Pack factor = Pack::load(start_at<T, Guard>(operands_[i], i, cursor, head), at);
             product = i == 0 ? factor : product * factor;
-            if (extra == Extra::gate && i == factors - 1) {
+            if (gates && i == factors - 1) {
                 product = unless_zero(factor, product);
             }
         });
-        if constexpr (with_scale) {
-            const bool reads = scaled_ || std::is_same_v<Cursor, Staged>;
-            const Value scale = reads ? *start_at<Value, Guard>(scale_, factors, cursor, head) : 1;
-            product = product * Pack::all(scale * sign_);
-        }
         return product;
     }
 
     template <class Fetch> void prefetch(Staged cursor, std::int64_t head, Fetch fetch) const {
-        each_factor([&](int i) {
-            if (far_[i] && (head == 0 || operands_[i].head_stride != 0)) {
+        unrolled<factors>([&](int i) {
+            if (far_[i]) {
                 fetch(start_at<T, Guard>(operands_[i], i, cursor, head));
             }
         });
     }
 
 private:
-    template <class Visit> KEYREDUCE_INLINE static void each_factor(Visit visit) {
-        static_assert(factors >= 1 && factors <= 3);
-        visit(0);
-        if constexpr (factors > 1) {
-            visit(1);
-        }
-        if constexpr (factors > 2) {
-            visit(2);
-        }
+    Operand operands_[factors > 0 ? factors : 1];
+    bool far_[factors > 0 ? factors : 1]{};
+    bool aligned_;
+};
+
+/// A product times the scale of its message, if that has one, and with `signs` also times a sign.
+template <class Factors, class Guard, bool signs = false> struct Scaled : Factors {
+    using Value = typename Factors::Value;
+    static constexpr int slots = Factors::slots + 1;
+
+    Scaled(const EdgeJob& job, const Message& message, Value sign = 1)
+        : Factors(job, message.operands), scale_(message.scaled ? message.scale : Operand{}),
+          sign_(sign), scaled_(message.scaled) {}
+
+    void stage(const Mapping& mapping, Range entries, StagedSlot* table) const {
+        Factors::stage(mapping, entries, table);
+        // A row of ones spares the loop a branch.
+        static constexpr Value one = 1;
+        const Operand ones{&one, 0, 0, type_of<Value>, true, {}};
+        stage_rows<Guard>(scaled_ ? scale_ : ones, mapping, entries, table[Factors::slots]);
     }
 
-    Operand operands_[factors];
+    template <class Cursor> KEYREDUCE_INLINE Value scale(Cursor cursor, std::int64_t head) const {
+        const bool reads = scaled_ || std::is_same_v<Cursor, Staged>;
+        const Value value =
+            reads ? *start_at<Value, Guard>(scale_, Factors::slots, cursor, head) : 1;
+        return signs ? value * sign_ : value;
+    }
+
+    template <class Pack, class Cursor, class At>
+    KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t head, const At& at) const {
+        return Factors::template load<Pack>(cursor, head, at) * Pack::all(scale(cursor, head));
+    }
+
+private:
     Operand scale_;
     Value sign_;
     bool scaled_;
-    bool aligned_;
-    bool far_[factors];
 };
 
 /// Any message, of operands of any types that go with `Lane`, times `sign`.
@@ -304,10 +227,31 @@ private:
 template <class Value, class Guard> struct DotSink {
     Outputs<Value> matrix;
     RowIds ids;
+    /// Whether to add to the matrix, which then holds `Value` in the order of the entries.
+    bool adds;
 
     template <class Lane>
     KEYREDUCE_INLINE void store(std::int64_t entry, std::int64_t head, const Lane& sum) const {
         store_pack(matrix, row_at<Guard>(ids, entry, 0), 0, head, sum);
+    }
+
+    /// The CPU's form, for several entries. `Lane` is its pack of one lane.
+    template <class Lane> void store(Range entries, std::int64_t head, const Lane* sums) const {
+        const std::int64_t stride = matrix.stride;
+        const auto each = [&](auto put) {
+            for (std::int64_t i = 0; i < entries.size(); ++i) {
+                put(entries.begin + i, sums[i]);
+            }
+        };
+        if (matrix.type != type_of<Value> || ids.kind != RowIds::Kind::entry) {
+            each([copy = *this, head](std::int64_t entry, Lane sum) {
+                copy.store(entry, head, sum);
+            });
+        } else if (Value* const out = static_cast<Value*>(matrix.data) + head; adds) {
+            each([&](std::int64_t entry, Lane sum) { out[entry * stride] += sum.total(); });
+        } else {
+            each([&](std::int64_t entry, Lane sum) { out[entry * stride] = sum.total(); });
+        }
     }
 };
 

@@ -9,6 +9,7 @@ target_link_libraries(test_main PUBLIC Catch2::Catch2 keyreduce_options)
 
 add_executable(engine_tests
   engine/cpu_engines.cpp
+  engine/test_cost_model.cpp
   engine/test_edge_jobs.cpp
   engine/test_float16.cpp
   engine/test_grouping.cpp

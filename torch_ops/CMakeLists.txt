@@ -15,6 +15,7 @@ add_library(keyreduce_ops OBJECT
   engine_views.cpp
   graph.cpp
   graph_operators.cpp
+  graph_schedule.cpp
   grouping_kernels.cpp
   keyed.cpp
   mapping_tensors.cpp

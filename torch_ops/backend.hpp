@@ -28,6 +28,9 @@ public:
     /// is. A back end whose order of additions depends on that asks for more than 1.
     virtual std::int64_t row_alignment() const = 0;
 
+    /// For the schedules of spmm/schedule.hpp. 0 if edge jobs must come without one.
+    virtual std::int64_t cache_budget() const = 0;
+
     virtual Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) const = 0;
 
     virtual Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,

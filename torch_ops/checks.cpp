@@ -83,6 +83,13 @@ bool same_size(const c10::SymInt& a, const c10::SymInt& b) {
     return a.sym_eq(b).expect_true(__FILE__, __LINE__);
 }
 
+void check_count(const c10::SymInt& count, const Argument& argument) {
+    TORCH_CHECK_VALUE(count.sym_ge(0).expect_true(__FILE__, __LINE__), argument,
+                      " must not be negative, got ", count);
+    TORCH_CHECK_VALUE(count.maybe_as_int().value_or(0) <= max_count, argument,
+                      " must be at most 2**48, got ", count);
+}
+
 void check_rows(const at::Tensor& tensor, const Argument& argument) {
     TORCH_CHECK_TYPE(tensor.defined(), argument, " must be a tensor, got None");
     TORCH_CHECK_TYPE(!tensor.is_nested() && !tensor.is_quantized(), argument,

@@ -59,6 +59,12 @@ double largest_finite(at::ScalarType type);
 /// Whether two sizes are equal. Sizes that depend on the data are asserted to be, at run time.
 bool same_size(const c10::SymInt& a, const c10::SymInt& b);
 
+/// Far more rows than any machine can hold, and few enough that no size overflows.
+inline constexpr std::int64_t max_count = std::int64_t{1} << 48;
+
+/// Requires a number from 0 to `max_count`.
+void check_count(const c10::SymInt& count, const Argument& argument);
+
 /// Requires a dense tensor with a dimension of rows.
 void check_rows(const at::Tensor& tensor, const Argument& argument);
 

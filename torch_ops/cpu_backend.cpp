@@ -79,6 +79,8 @@ public:
 
     std::int64_t row_alignment() const override { return 1; }
 
+    std::int64_t cache_budget() const override { return spmm::cache_budget(); }
+
     Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) const override {
         return AT_DISPATCH_INDEX_TYPES(keys.scalar_type(), "keyreduce", [&] {
             c10::SmallVector<cpu::Column<index_t>> kept;

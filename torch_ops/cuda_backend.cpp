@@ -21,6 +21,8 @@ public:
 
     std::int64_t row_alignment() const override { return 16; }
 
+    std::int64_t cache_budget() const override { return 0; }
+
     Grouping group(const at::Tensor& keys, at::IntArrayRef columns,
                    bool /*compact*/) const override {
         return device_grouping::group(keys, columns);

@@ -1,6 +1,7 @@
 // The derivatives of the edge product. Each is an edge product again, so every order follows.
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -101,6 +102,11 @@ struct Linearised {
                 with_trailing(product.graph.degrees(product.target), {1, 1}).clamp_min(1).to(wide);
         } else if (is_contest(gather)) {
             product.gather = Gather::sum;
+            // Every sweep meets `best`, and would convert these to its type again.
+            for (Operand& operand : product.message.operands) {
+                operand.tensor =
+                    operand.axis == Axis::edge ? operand.tensor : as_type(operand.tensor, wide);
+            }
             product.contest = {
                 mapped(product.message, [](const at::Tensor& x) { return x.detach(); }),
                 {best, product.target}};
@@ -115,13 +121,17 @@ struct Linearised {
     }
 
     /// Another message over the same edges and winners.
+    EdgeProduct with(Message message, Gather gather, Axis target, at::ScalarType type) const {
+        return {.graph = product.graph,
+                .message = std::move(message),
+                .gather = gather,
+                .target = target,
+                .type = type,
+                .contest = product.contest};
+    }
+
     at::Tensor run(Message message, Gather gather, Axis target, at::ScalarType type) const {
-        return edge_product({.graph = product.graph,
-                             .message = std::move(message),
-                             .gather = gather,
-                             .target = target,
-                             .type = type,
-                             .contest = product.contest});
+        return edge_product(with(std::move(message), gather, target, type));
     }
 };
 
@@ -176,6 +186,34 @@ public:
                 : dot_with(0, count / 2)
                       .add(dot_with(count / 2, count), message_.formula == Formula::sub ? -1 : 1);
         return as_type(fitted(per_row(axis, sums), input), input.type);
+    }
+
+    /// Whether `of_first_and_scale` can be used. Nothing may be watching for its derivatives.
+    bool shares_a_sweep() const {
+        // Beyond this, the dots would not be accurate.
+        constexpr std::int64_t widest = 4096;
+        if (message_.formula != Formula::mul || !message_.scale || message_.operands.empty() ||
+            message_.operands[0].axis == Axis::edge || linear_.product.gather != Gather::sum) {
+            return false;
+        }
+        Tensors all = operands_of(linear_.product);
+        all.push_back(grad_.tensor);
+        if (!is_plain(linear_.product.graph, all)) {
+            return false;
+        }
+        const at::IntArrayRef shape = grad_.tensor.sizes().slice(1);
+        return message_.operands[0].tensor.sizes().slice(1) == shape && shape[0] * shape[1] > 0 &&
+               shape[1] <= widest;
+    }
+
+    /// The gradients of the first operand and of the scale, which gather the same rows.
+    std::pair<at::Tensor, at::Tensor> of_first_and_scale(const Metadata& first, Axis scale_axis,
+                                                         const Metadata& scale) const {
+        const Operand& operand = message_.operands[0];
+        const Swept both = sweep_edges(linear_.with(sloped(message_, slope_of(message_, 0), grad_),
+                                                    Gather::sum, operand.axis, first.type),
+                                       operand);
+        return {both.out, as_type(fitted(per_row(scale_axis, both.dots), scale), scale.type)};
     }
 
 private:
@@ -256,8 +294,13 @@ void record_product(const EdgeProduct& product, at::TensorList inputs, const at:
                                        all[operands]);
                const Gradients gradients(linear, call.grad);
                Tensors result(metadata.size());
+               const std::size_t last = result.size() - 1;
+               if (call.needed[0] && call.needed[last] && gradients.shares_a_sweep()) {
+                   std::tie(result[0], result[last]) = gradients.of_first_and_scale(
+                       metadata[0], static_cast<Axis>(flat.axes[last]), metadata[last]);
+               }
                for (std::size_t i = 0; i < result.size(); ++i) {
-                   if (call.needed[i]) {
+                   if (call.needed[i] && !result[i].defined()) {
                        result[i] =
                            flat.roles[i] == FlatProduct::scale
                                ? gradients.of_scale(static_cast<Axis>(flat.axes[i]), metadata[i])

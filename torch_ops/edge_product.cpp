@@ -1,8 +1,13 @@
 #include "torch_ops/edge_product.hpp"
 
+#include <algorithm>
 #include <array>
 
+#include <ATen/TensorSubclassLikeUtils.h>
+
+#include "torch_ops/autograd_node.hpp"
 #include "torch_ops/checks.hpp"
+#include "torch_ops/graph_access.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -26,29 +31,54 @@ void check_message(const Message& message, bool dot) {
                       " operands", message.scale ? " and a scale" : "");
 }
 
+/// Calls `visit(operand, role)` in the order of the operator's arguments.
+template <class Visit> void each_operand(const EdgeProduct& product, Visit visit) {
+    using Role = FlatProduct::Role;
+    const auto visit_message = [&](const Message& message, Role operand_role, Role scale_role) {
+        for (const Operand& one : message.operands) {
+            visit(one, operand_role);
+        }
+        if (message.scale) {
+            visit(*message.scale, scale_role);
+        }
+    };
+    visit_message(product.message, Role::operand, Role::scale);
+    if (const auto& contest = product.contest) {
+        visit_message(contest->entrant, Role::entrant_operand, Role::entrant_scale);
+        visit(contest->best, Role::best);
+    }
+}
+
 } // namespace
+
+std::vector<at::Tensor> operands_of(const EdgeProduct& product) {
+    std::vector<at::Tensor> result;
+    each_operand(product,
+                 [&](const Operand& one, FlatProduct::Role) { result.push_back(one.tensor); });
+    return result;
+}
+
+bool is_plain(const Graph& graph, at::TensorList operands) {
+    const auto is_ordinary = [](const at::Tensor& tensor) {
+        return !at::isTensorSubclassLike(tensor) && !tensor.is_neg() && !tensor._is_zerotensor() &&
+               !autograd::tangent_of(tensor).defined();
+    };
+    // A graph's tensors can also be wrapped one by one.
+    return !autograd::requires_grad(operands) && may_keep(graph) &&
+           std::ranges::all_of(operands, is_ordinary) &&
+           !at::areAnyTensorSubclassLike(graph.tensors());
+}
 
 FlatProduct::FlatProduct(const EdgeProduct& product)
     : formula(formula_names.at(static_cast<std::size_t>(product.message.formula))),
       gather(gather_names.at(static_cast<std::size_t>(product.gather))) {
-    const auto add = [&](const Operand& one, Role role) {
+    each_operand(product, [&](const Operand& one, Role role) {
         operands.push_back(one.tensor);
         roles.push_back(role);
         axes.push_back(static_cast<std::int64_t>(one.axis));
-    };
-    const auto add_message = [&](const Message& message, Role operand_role, Role scale_role) {
-        for (const Operand& one : message.operands) {
-            add(one, operand_role);
-        }
-        if (message.scale) {
-            add(*message.scale, scale_role);
-        }
-    };
-    add_message(product.message, operand, scale);
+    });
     if (const auto& contest = product.contest) {
         entrant_formula = formula_names.at(static_cast<std::size_t>(contest->entrant.formula));
-        add_message(contest->entrant, entrant_operand, entrant_scale);
-        add(contest->best, best);
     }
 }
 

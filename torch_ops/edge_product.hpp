@@ -53,8 +53,25 @@ struct EdgeProduct {
     std::optional<Contest> contest{};
 };
 
-/// `[rows of the target, heads, width]`, with a width of 1 for dot. Goes through the dispatcher.
+/// `[rows of the target, heads, width]`, with a width of 1 for dot. Goes through the dispatcher,
+/// unless the product is plain.
 at::Tensor edge_product(const EdgeProduct& product);
+
+/// The tensors of its message, and then of its contest.
+std::vector<at::Tensor> operands_of(const EdgeProduct& product);
+
+/// Whether these are ordinary tensors whose use nothing records, transforms or differentiates.
+bool is_plain(const Graph& graph, at::TensorList operands);
+
+struct Swept {
+    at::Tensor out;
+    /// `[edges, heads, 1]`, of the arithmetic type.
+    at::Tensor dots;
+};
+
+/// Computes a plain product. For a sum of products, the same sweep can also give the dot of each
+/// unscaled message with a `partner`.
+Swept sweep_edges(const EdgeProduct& product, const std::optional<Operand>& partner = {});
 
 /// The arguments of the operator `_edge_product` that are not simply those of an `EdgeProduct`.
 struct FlatProduct {

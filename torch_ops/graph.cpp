@@ -17,7 +17,14 @@ namespace {
 constexpr std::array id_axes{Axis::src, Axis::dst, Axis::type};
 constexpr std::size_t first_id_slot = 5;
 constexpr std::size_t slots_per_axis = 5;
-constexpr std::size_t graph_slots = first_id_slot + (slots_per_axis * id_axes.size());
+constexpr std::size_t schedule_slot = first_id_slot + (slots_per_axis * id_axes.size());
+constexpr std::size_t slots_per_view = slots_per_axis - 1;
+constexpr std::size_t graph_slots = schedule_slot + 1 + (2 * slots_per_view);
+constexpr std::array<View, 5> all_views{
+    {Axis::src, Axis::dst, Axis::type, {Axis::src, true}, {Axis::dst, true}}};
+
+constexpr std::string_view stored_ids = "keyreduce.SparseGraph: the stored ids";
+constexpr std::string_view damaged = "keyreduce.SparseGraph: the graph is damaged: ";
 
 /// `ids` below `bound` as int32, where that can hold them: a sweep then reads half as much.
 at::Tensor narrowed(const at::Tensor& ids, const c10::SymInt& bound) {
@@ -31,25 +38,35 @@ at::Tensor size_tensor(const at::Tensor& like, const c10::SymInt& size) {
 
 } // namespace
 
-std::size_t Graph::slot(Axis axis, Slot part) {
-    return first_id_slot + (slots_per_axis * static_cast<std::size_t>(axis)) +
-           static_cast<std::size_t>(part);
+std::size_t Graph::slot(View view, Slot part) {
+    const auto axis = static_cast<std::size_t>(view.axis);
+    const std::size_t first = view.partitioned ? schedule_slot + (slots_per_view * axis)
+                                               : first_id_slot + (slots_per_axis * axis);
+    return first + static_cast<std::size_t>(part);
 }
 
-std::size_t Graph::slot_in(Axis view, Axis other) {
-    const bool next = (static_cast<int>(view) + 1) % 3 == static_cast<int>(other);
+std::size_t Graph::slot_in(View view, Axis other) {
+    const bool next = (static_cast<int>(view.axis) + 1) % 3 == static_cast<int>(other);
     return slot(view, next ? Slot::next_ids : Slot::last_ids);
 }
 
 Graph::Graph(const at::Tensor& sources, const at::Tensor& destinations, const at::Tensor& types,
              const c10::SymInt& edges)
-    : tensors_(graph_slots, marker_of(graph_format, sources)) {
-    tensors_[size_slot(Axis::src)] = sources;
-    tensors_[size_slot(Axis::dst)] = destinations;
+    : Graph(std::vector(graph_slots, marker_of(graph_format, sources))) {
+    edit()[size_slot(Axis::src)] = sources;
+    edit()[size_slot(Axis::dst)] = destinations;
     if (types.defined()) {
-        tensors_[size_slot(Axis::type)] = types;
+        edit()[size_slot(Axis::type)] = types;
     }
-    tensors_[size_slot(Axis::edge)] = size_tensor(sources, edges);
+    edit()[size_slot(Axis::edge)] = size_tensor(sources, edges);
+    edit()[schedule_slot] = sources.new_empty({0, 0, 0, 0});
+}
+
+std::vector<at::Tensor>& Graph::edit() {
+    if (tensors_.use_count() > 1) {
+        tensors_ = std::make_shared<std::vector<at::Tensor>>(*tensors_);
+    }
+    return *tensors_;
 }
 
 Graph Graph::from_tensors(at::TensorList tensors) {
@@ -66,23 +83,24 @@ Graph Graph::from_tensors(at::TensorList tensors) {
 
 bool Graph::fits_together() const {
     const auto is_size = [&](std::size_t position) {
-        const at::Tensor& tensor = tensors_[position];
+        const at::Tensor& tensor = tensors()[position];
         return tensor.dim() == 2 && same_size(tensor.sym_size(1), 0);
     };
-    const auto is_part = [&](const at::Tensor& part) {
-        return holds_ids(part) && part.device() == device();
+    const auto is_part = [home = device()](const at::Tensor& part) {
+        return holds_ids(part) && part.device() == home;
     };
-    if (!std::ranges::all_of(tensors_, is_part) || !is_size(size_slot(Axis::edge))) {
+    if (!std::ranges::all_of(tensors(), is_part) || !is_size(size_slot(Axis::edge)) ||
+        tensors()[schedule_slot].dim() != 4) {
         return false;
     }
     const auto per_edge = [&](std::size_t position) {
-        return tensors_[position].dim() == 1 &&
-               same_size(tensors_[position].sym_size(0), size(Axis::edge));
+        return tensors()[position].dim() == 1 &&
+               same_size(tensors()[position].sym_size(0), size(Axis::edge));
     };
     const auto axis_fits = [&](Axis axis) {
         const std::size_t first = slot(axis, Slot::ids);
         if (axis == Axis::type && !has(axis)) {
-            return std::all_of(&tensors_[first], &tensors_[first] + slots_per_axis,
+            return std::all_of(&tensors()[first], &tensors()[first] + slots_per_axis,
                                [](const at::Tensor& part) { return part.dim() == 3; });
         }
         const std::size_t order_slot = slot(axis, Slot::order);
@@ -101,15 +119,24 @@ bool Graph::fits_together() const {
                                     same_size(order(axis).sym_size(0), size(Axis::edge))
                               : per_edge(order_slot) && per_edge(first));
     };
-    return std::ranges::all_of(id_axes, axis_fits);
+    // How many partitions the offsets stand for is checked where their length is known.
+    const auto partitions_fit = [&](Axis axis) {
+        const View view(axis, true);
+        return !is_present(slot(view, Slot::order)) ||
+               (offsets(view).dim() == 1 && per_edge(slot(view, Slot::order)) &&
+                per_edge(slot_in(view, other_end(axis))) &&
+                (!has(Axis::type) || per_edge(slot_in(view, Axis::type))));
+    };
+    return std::ranges::all_of(id_axes, axis_fits) && partitions_fit(Axis::src) &&
+           partitions_fit(Axis::dst);
 }
 
 Graph Graph::from_mapping(const MappingTensors& mapping, const at::Tensor& src,
                           const c10::SymInt& sources) {
     Graph graph(size_tensor(src, sources), size_tensor(src, mapping.groups()), {}, mapping.rows());
     graph.set_ids(Axis::src, src);
-    graph.tensors_[slot(Axis::dst, Slot::offsets)] = mapping.offsets;
-    graph.tensors_[slot(Axis::dst, Slot::order)] = mapping.order;
+    graph.edit()[slot(Axis::dst, Slot::offsets)] = mapping.offsets;
+    graph.edit()[slot(Axis::dst, Slot::order)] = mapping.order;
     if (!mapping.compact()) {
         graph.set_ids(Axis::dst, mapping.inverse);
     }
@@ -119,7 +146,7 @@ Graph Graph::from_mapping(const MappingTensors& mapping, const at::Tensor& src,
 Graph Graph::to(at::Device device) const {
     Graph moved = *this;
     if (device != this->device()) {
-        for (at::Tensor& tensor : moved.tensors_) {
+        for (at::Tensor& tensor : moved.edit()) {
             tensor = tensor.to(device);
         }
     }
@@ -127,12 +154,20 @@ Graph Graph::to(at::Device device) const {
 }
 
 void Graph::set_offsets(Axis axis, const at::Tensor& offsets) {
-    tensors_[slot(axis, Slot::offsets)] = offsets;
-    tensors_[slot(axis, Slot::order)] = tensors_[size_slot(Axis::edge)];
+    edit()[slot(axis, Slot::offsets)] = offsets;
+    edit()[slot(axis, Slot::order)] = tensors()[size_slot(Axis::edge)];
 }
 
-const at::Tensor& Graph::ids_in(Axis view, Axis other) const {
-    return compact(view) ? ids(other) : tensors_[slot_in(view, other)];
+void Graph::widen_offsets() {
+    for (const Axis axis : {Axis::src, Axis::dst}) {
+        if (is_present(slot(axis, Slot::order))) {
+            edit()[slot(axis, Slot::offsets)] = as_type(offsets(axis), at::kLong);
+        }
+    }
+}
+
+const at::Tensor& Graph::ids_in(View view, Axis other) const {
+    return compact(view) ? ids(other) : tensors()[slot_in(view, other)];
 }
 
 at::Tensor Graph::degrees(Axis view) const {
@@ -179,21 +214,70 @@ void Graph::derive_ids(Axis axis) {
 
 void Graph::derive_view(Axis axis) {
     if (!is_present(slot(axis, Slot::order))) {
-        const MappingTensors mapping = group_index(ids(axis), size(axis), may_be_compact(ids(axis)),
-                                                   "keyreduce.SparseGraph: the stored ids");
-        tensors_[slot(axis, Slot::offsets)] = mapping.offsets;
-        tensors_[slot(axis, Slot::order)] = narrowed(mapping.order, size(Axis::edge));
+        set_view(axis, group_index(ids(axis), size(axis), may_be_compact(ids(axis)), stored_ids));
     }
     for (const Axis other : id_axes) {
-        if (other == axis || !has(other)) {
-            continue;
-        }
-        derive_ids(other);
-        if (!compact(axis)) {
-            tensors_[slot_in(axis, other)] =
-                narrowed(ids(other), size(other)).index_select(0, order(axis));
+        if (other != axis) {
+            derive_ids(other);
         }
     }
+    gather_ids(axis);
+}
+
+void Graph::set_view(View view, const MappingTensors& mapping) {
+    edit()[slot(view, Slot::offsets)] = mapping.offsets;
+    edit()[slot(view, Slot::order)] = narrowed(mapping.order, size(Axis::edge));
+}
+
+void Graph::gather_ids(View view) {
+    for (const Axis other : id_axes) {
+        if (other != view.axis && has(other) && !compact(view)) {
+            edit()[slot_in(view, other)] =
+                narrowed(ids(other), size(other)).index_select(0, order(view));
+        }
+    }
+}
+
+spmm::Schedule Graph::fixed_schedule() const {
+    const at::Tensor& fixed = tensors()[schedule_slot];
+    TORCH_CHECK_VALUE(fixed.size(2) <= spmm::max_partitions, damaged, "its schedule has ",
+                      fixed.size(2), " partitions");
+    return {fixed.size(1), fixed.size(2)};
+}
+
+void Graph::fix_schedule(spmm::Schedule schedule) {
+    const at::Tensor marker = tensors().front();
+    edit()[schedule_slot] = marker.new_empty({0, schedule.tile, schedule.partitions, 0});
+    std::fill_n(edit().begin() + schedule_slot + 1, 2 * slots_per_view, marker);
+}
+
+std::int64_t Graph::partitions(Axis axis) const {
+    const View view(axis, true);
+    if (!is_present(slot(view, Slot::order))) {
+        return 0;
+    }
+    const std::int64_t groups = offsets(view).size(0) - 1;
+    const std::int64_t count = groups / std::max<std::int64_t>(size(axis).expect_int(), 1);
+    TORCH_CHECK_VALUE(count >= 2 && count <= spmm::max_partitions && count * size(axis) == groups,
+                      damaged, "its partitions have ", groups, " groups for ", size(axis),
+                      " nodes");
+    return count;
+}
+
+void Graph::partition(Axis axis, std::int64_t count) {
+    // The ids in the caller's order are not worth keeping for this.
+    Graph listed = *this;
+    listed.derive(derived(Axis::edge));
+    const Axis other = other_end(axis);
+    const std::int64_t nodes = size(axis).expect_int();
+    const std::int64_t length = divide_up(size(other).expect_int(), count);
+    at::Tensor keys = as_type(listed.ids(other).div(length, "trunc"), at::kLong);
+    keys.mul_(nodes).add_(listed.ids(axis));
+    const View view(axis, true);
+    listed.set_view(view, group_index(keys, count * nodes, false, stored_ids));
+    listed.gather_ids(view);
+    const auto first = static_cast<std::ptrdiff_t>(slot(view, Slot::offsets));
+    std::copy_n(listed.tensors().begin() + first, slots_per_view, edit().begin() + first);
 }
 
 Graph Graph::select(const at::Tensor& mask) const {
@@ -205,31 +289,33 @@ Graph Graph::select(const at::Tensor& mask) const {
     const at::Tensor kept = positions_of(mask);
     const at::Tensor ranks = ranks_of(mask);
     Graph result = *this;
-    result.tensors_[size_slot(Axis::edge)] = size_tensor(kept, kept.sym_size(0));
+    result.edit()[size_slot(Axis::edge)] = size_tensor(kept, kept.sym_size(0));
     const auto filter = [&](std::size_t position, const at::Tensor& positions) {
         if (is_present(position)) {
-            result.tensors_[position] = tensors_[position].index_select(0, positions);
+            result.edit()[position] = tensors()[position].index_select(0, positions);
         }
     };
     for (const Axis axis : id_axes) {
         filter(slot(axis, Slot::ids), kept);
-        if (!is_present(slot(axis, Slot::order))) {
+    }
+    for (const View view : all_views) {
+        if (!is_present(slot(view, Slot::order))) {
             continue;
         }
-        if (compact(axis)) {
-            result.set_offsets(axis, ranks.index_select(0, offsets(axis)));
+        if (compact(view)) {
+            result.set_offsets(view.axis, ranks.index_select(0, offsets(view)));
             continue;
         }
-        const at::Tensor entry_mask = mask.index_select(0, order(axis));
+        const at::Tensor entry_mask = mask.index_select(0, order(view));
         const at::Tensor entries = positions_of(entry_mask);
-        TORCH_CHECK_VALUE(same_size(entries.sym_size(0), kept.sym_size(0)),
-                          "keyreduce.SparseGraph: the graph is damaged: an order repeats an edge");
-        result.tensors_[slot(axis, Slot::offsets)] =
-            ranks_of(entry_mask).index_select(0, offsets(axis));
-        result.tensors_[slot(axis, Slot::order)] =
-            narrowed(ranks, size(Axis::edge)).index_select(0, order(axis).index_select(0, entries));
-        filter(slot(axis, Slot::next_ids), entries);
-        filter(slot(axis, Slot::last_ids), entries);
+        TORCH_CHECK_VALUE(same_size(entries.sym_size(0), kept.sym_size(0)), damaged,
+                          "an order repeats an edge");
+        result.edit()[slot(view, Slot::offsets)] =
+            ranks_of(entry_mask).index_select(0, offsets(view));
+        result.edit()[slot(view, Slot::order)] =
+            narrowed(ranks, size(Axis::edge)).index_select(0, order(view).index_select(0, entries));
+        filter(slot(view, Slot::next_ids), entries);
+        filter(slot(view, Slot::last_ids), entries);
     }
     return result;
 }

@@ -13,8 +13,9 @@ namespace keyreduce::detail {
 struct GraphAccess {
     static SparseGraph wrap(Graph graph);
 
-    /// The graph with at least `wanted`. The `SparseGraph` keeps those, if `may_keep` says so.
-    static Graph get(const SparseGraph& graph, Derived wanted = 0);
+    /// The graph with at least `wanted`. The `SparseGraph` keeps those, if `may_keep` says so, and
+    /// then also the partitions of those views that suit rows of `row_bytes`.
+    static Graph get(const SparseGraph& graph, Derived wanted = 0, std::int64_t row_bytes = 0);
 };
 
 /// Whether tensors that are derived from `graph` now are real and whole, and so can outlive this

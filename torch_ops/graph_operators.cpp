@@ -8,6 +8,7 @@
 #include "keyreduce/message_passing.hpp"
 #include "torch_ops/composite.hpp"
 #include "torch_ops/graph_access.hpp"
+#include "torch_ops/graph_schedule.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -42,14 +43,29 @@ void define_graph(torch::Library& library) {
                      });
     define_composite(library, "_graph_load(Tensor[] graph) -> Tensor[]",
                      [](at::TensorList graph) { return graph_of(graph).tensors(); });
-    // Gives the graph with those of `wanted` that it may keep, and all that it then has.
-    define_composite(library, "_graph_keep(Tensor[] graph, int wanted) -> (Tensor[], int)",
-                     [](at::TensorList tensors, Derived wanted) {
-                         Graph graph = Graph::from_tensors(tensors);
-                         if (may_keep(graph)) {
-                             graph = GraphAccess::get(GraphAccess::wrap(graph), wanted);
-                         }
-                         return std::tuple(graph.tensors(), graph.present());
+    // Gives the graph with those of `wanted` that it may keep, and all that it then needs no more.
+    define_composite(
+        library, "_graph_keep(Tensor[] graph, int wanted, int row_bytes) -> (Tensor[], int)",
+        [](at::TensorList tensors, Derived wanted, std::int64_t row_bytes) {
+            Graph graph = Graph::from_tensors(tensors);
+            if (!may_keep(graph)) {
+                return std::tuple(graph.tensors(), graph.present());
+            }
+            graph = GraphAccess::get(GraphAccess::wrap(graph), wanted, row_bytes);
+            return std::tuple(graph.tensors(), graph.present() | settled_partitions(graph));
+        });
+    define_composite(
+        library,
+        "_graph_schedule(Tensor[] graph, int width, ScalarType dtype, str sweep) -> (int, int)",
+        [](at::TensorList graph, std::int64_t width, at::ScalarType dtype, Word sweep) {
+            const Schedule schedule = graph_of(graph).schedule(width, dtype, sweep);
+            return std::tuple(schedule.tile, schedule.partitions);
+        });
+    define_composite(library,
+                     "_graph_with_schedule(Tensor[] graph, int? tile, int? partitions) -> Tensor[]",
+                     [](at::TensorList graph, std::optional<std::int64_t> tile,
+                        std::optional<std::int64_t> partitions) {
+                         return graph_of(graph).with_schedule(tile, partitions).tensors();
                      });
     define_composite(library, "_graph_prepare(Tensor[] graph, bool backward) -> Tensor[]",
                      [](at::TensorList graph, bool backward) {

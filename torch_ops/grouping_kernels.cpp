@@ -41,10 +41,8 @@ GroupingTuple group_gradient(const at::Tensor& gradient_keys, const at::Tensor& 
 MappingTuple group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
                          std::string_view label) {
     const at::Tensor vector = as_index(index, {"_group_index", "index"});
-    // Far more than any machine can hold, and small enough that no size overflows.
-    constexpr std::int64_t max_groups = std::int64_t{1} << 48;
     const std::int64_t count = groups.expect_int();
-    TORCH_CHECK_VALUE(count >= 0 && count <= max_groups, label,
+    TORCH_CHECK_VALUE(count >= 0 && count <= max_count, label,
                       " must have a num_groups from 0 to 2**48, got ", count);
     const OnDevice backend(vector.device());
     auto [offsets, order, inverse] = backend->group_index(vector, count, compact, label);

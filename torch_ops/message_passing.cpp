@@ -28,6 +28,12 @@ struct Feature {
     Axis axis;
 };
 
+/// The bytes in a row of nodes, or else 0.
+std::int64_t gathered_bytes(const Operand& operand) {
+    const auto columns = product_of(operand.tensor.sym_sizes().slice(1)).maybe_as_int();
+    return operand.axis == Axis::edge ? 0 : columns.value_or(0) * operand.tensor.element_size();
+}
+
 /// The features of one call, checked against the graph and each other, and of one type.
 class Features {
 public:
@@ -59,7 +65,8 @@ public:
                                  axis});
             arguments_.push_back(all[i].argument);
         }
-        graph_ = GraphAccess::get(sparse, sweep).to(tensors.front().device());
+        graph_ = GraphAccess::get(sparse, sweep, gathered_bytes(operands_[0]))
+                     .to(tensors.front().device());
     }
 
     const Operand& operator[](std::size_t i) const { return operands_[i]; }
@@ -210,7 +217,9 @@ at::Tensor gspmm_by_heads(Formula formula, Gather gather, const Features& featur
     const auto shared = std::stable_partition(dims.begin() + 1, dims.end(), [&](std::int64_t dim) {
         return !is_one(edge_data.sym_size(dim));
     });
-    const at::Tensor nodes = expanded(features[0].tensor, trailing).permute(dims);
+    const bool in_order = std::ranges::is_sorted(dims);
+    const at::Tensor whole = expanded(features[0].tensor, trailing);
+    const at::Tensor nodes = in_order ? whole : whole.permute(dims);
     const c10::SymInt heads = product_of(edge_data.sym_sizes().slice(1));
     const c10::SymInt width = product_of(nodes.sym_sizes().slice(shared - dims.begin()));
 
@@ -221,12 +230,16 @@ at::Tensor gspmm_by_heads(Formula formula, Gather gather, const Features& featur
     } else {
         message.operands.push_back(per_head);
     }
-    const at::Tensor out = edge_product(features.product(std::move(message), gather));
+    at::Tensor out = with_trailing(edge_product(features.product(std::move(message), gather)),
+                                   nodes.sym_sizes().slice(1));
+    if (in_order) {
+        return out;
+    }
     std::vector<std::int64_t> back(dims.size());
     for (std::size_t i = 0; i < dims.size(); ++i) {
         back[dims[i]] = static_cast<std::int64_t>(i);
     }
-    return with_trailing(out, nodes.sym_sizes().slice(1)).permute(back).contiguous();
+    return out.permute(back).contiguous();
 }
 
 /// The dot products of two operands with the same number of dimensions and the same last one.
@@ -284,9 +297,11 @@ at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edg
     choice_of(mul, Words{"mul", "add"}, {self, "mul"});
     check_floats(input, {self, "input"});
     check_floats(relation, {self, "relation"});
-    const SparseGraph graph = GraphAccess::wrap(
-        graph_of_edge_index({edge_index, {self, "edge_index"}}, 1, input.sym_size(0),
-                            {edge_type, {self, "edge_type"}}, relation.sym_size(0)));
+    Graph edges = graph_of_edge_index({edge_index, {self, "edge_index"}}, 1, input.sym_size(0),
+                                      {edge_type, {self, "edge_type"}}, relation.sym_size(0));
+    // Partitions would not repay their cost in one call.
+    edges.fix_schedule({.partitions = 1});
+    const SparseGraph graph = GraphAccess::wrap(std::move(edges));
     auto [product, trailing] = relational(self, graph, relation, input, edge_weight, mul, gather);
     if (gather != Gather::sum) {
         product.empty = (gather == Gather::min ? 1 : -1) * largest_finite(product.type);

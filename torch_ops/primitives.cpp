@@ -65,6 +65,10 @@ at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
 }
 
 at::Tensor edge_product(const EdgeProduct& product) {
+    // On a small graph, two trips through the dispatcher take half as long as the sweep.
+    if (is_plain(product.graph, operands_of(product))) {
+        return sweep_edges(product).out;
+    }
     const FlatProduct flat(product);
     return call<kernels::edge_product>(
         "reduce::_edge_product", product.graph.tensors(), flat.operands, flat.roles, flat.axes,

@@ -1,13 +1,16 @@
 #include "keyreduce/sparse_graph.hpp"
 
+#include <array>
 #include <mutex>
 #include <string>
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
 #include "torch_ops/devices.hpp"
 #include "torch_ops/graph_access.hpp"
+#include "torch_ops/graph_schedule.hpp"
 #include "torch_ops/primitives.hpp"
 
 namespace keyreduce {
@@ -21,14 +24,6 @@ struct GraphState {
 };
 
 namespace {
-
-void check_count(const c10::SymInt& count, const Argument& argument) {
-    TORCH_CHECK_VALUE(count.sym_ge(0).expect_true(__FILE__, __LINE__), argument,
-                      " must not be negative, got ", count);
-    // Far more than any machine can hold, and small enough that no size overflows.
-    TORCH_CHECK_VALUE(count.maybe_as_int().value_or(0) <= std::int64_t{1} << 48, argument,
-                      " must be at most 2**48, got ", count);
-}
 
 /// A size that a trace does not know is taken to.
 bool fits_int32(const c10::SymInt& size) {
@@ -73,10 +68,10 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     if (num_types) {
         type.size = *std::move(num_types);
     } else if (edge_type.tensor.defined() && !TORCH_GUARD_OR_FALSE(edges.sym_eq(0))) {
-        constexpr std::int64_t most = std::int64_t{1} << 48;
         // All arithmetic comes before the read, since a trace wants the size that it returns as it
         // is.
-        type.size = type.given.tensor.max().to(at::kLong).clamp(0, most).add(1).item().toSymInt();
+        type.size =
+            type.given.tensor.max().to(at::kLong).clamp(0, max_count).add(1).item().toSymInt();
     }
     check_count(type.size, types_argument);
 
@@ -182,14 +177,20 @@ SparseGraph GraphAccess::wrap(Graph graph) {
     return SparseGraph(std::make_shared<GraphState>(std::move(graph)));
 }
 
-Graph GraphAccess::get(const SparseGraph& graph, Derived wanted) {
+Graph GraphAccess::get(const SparseGraph& graph, Derived wanted, std::int64_t row_bytes) {
     GraphState& state = *graph.state_;
     std::unique_lock lock(state.mutex);
-    if ((wanted & ~state.graph.present()) != 0 && may_keep(state.graph)) {
+    if (wanted == 0) {
+        return state.graph;
+    }
+    if (may_keep(state.graph) && (wanted & ~state.graph.present()) +
+                                         (partitioned(wanted) & ~settled_partitions(state.graph)) !=
+                                     0) {
         // What is derived during inference may serve training later.
         const c10::InferenceMode normal_tensors(false);
         Graph fuller = state.graph;
         fuller.derive(wanted);
+        keep_partitions(fuller, wanted, row_bytes);
         state.graph = std::move(fuller);
     }
     Graph result = state.graph;
@@ -240,12 +241,42 @@ SparseGraph SparseGraph::to(at::Device device) const {
 
 const SparseGraph& SparseGraph::prepare(bool backward) const {
     const detail::Derived forward = derived(Axis::dst) | derived(Axis::edge);
-    detail::Graph graph = GraphAccess::get(
-        *this, forward | (backward ? derived(Axis::src) | derived(Axis::type) : 0));
+    detail::Graph graph =
+        GraphAccess::get(*this, forward | (backward ? derived(Axis::src) | derived(Axis::type) : 0),
+                         detail::wide_row_bytes);
+    graph.widen_offsets();
     // Kept even inside a trace, where the caller has asked for just that.
     const std::scoped_lock lock(state_->mutex);
     state_->graph = std::move(graph);
     return *this;
+}
+
+Schedule SparseGraph::schedule(std::int64_t width, at::ScalarType dtype,
+                               std::string_view sweep) const {
+    constexpr std::string_view self = "SparseGraph.schedule";
+    constexpr std::array<std::string_view, 3> sweeps{"spmm", "transposed", "sddmm"};
+    detail::choice_of(sweep, sweeps, {self, "sweep"});
+    detail::check_count(width, {self, "width"});
+    detail::check_floats(at::empty({0}, dtype), {self, "dtype"});
+    const auto [tile, partitions] = detail::schedule_of(
+        GraphAccess::get(*this), sweep == "transposed" ? Axis::src : Axis::dst,
+        {width, static_cast<std::int64_t>(c10::elementSize(dtype)), sweep == "sddmm"});
+    return {tile == 0 ? width : tile, partitions};
+}
+
+SparseGraph SparseGraph::with_schedule(std::optional<std::int64_t> tile,
+                                       std::optional<std::int64_t> partitions) const {
+    const auto check = [](std::optional<std::int64_t> given, std::string_view name,
+                          std::int64_t most) {
+        TORCH_CHECK_VALUE(given.value_or(1) >= 1 && given.value_or(1) <= most,
+                          detail::Argument{"SparseGraph.with_schedule", name},
+                          " must be None or from 1 to ", most, ", got ", given.value_or(1));
+        return given.value_or(0);
+    };
+    detail::Graph graph = GraphAccess::get(*this);
+    graph.fix_schedule({check(tile, "tile", INT32_MAX),
+                        check(partitions, "partitions", detail::spmm::max_partitions)});
+    return GraphAccess::wrap(std::move(graph));
 }
 
 SparseGraph SparseGraph::select_edges(const at::Tensor& mask) const {

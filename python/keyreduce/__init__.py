@@ -10,7 +10,7 @@ from . import _fake_kernels, _library, _vmap_rules
 from ._block import Block, Gradient
 from ._buffers import Buffers
 from ._build_info import BuildInfo, build_info
-from ._graph import SparseGraph
+from ._graph import Schedule, SparseGraph
 from ._message_passing import edge_softmax, generalized_rspmm, gsddmm, gspmm, rspmm
 from ._plan import Plan
 from ._reductions import by_index, by_key, by_offsets
@@ -21,6 +21,7 @@ __all__ = [
     "BuildInfo",
     "Gradient",
     "Plan",
+    "Schedule",
     "SparseGraph",
     "build_info",
     "by_index",

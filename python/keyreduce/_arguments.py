@@ -46,10 +46,11 @@ _OPTIONAL_TENSORS = ("a list of tensors", lambda x: x is None or _is_list_of(tor
 _TENSOR = ("a tensor", torch.is_tensor)
 _WORD = ("a string", lambda x: isinstance(x, str))
 _NAMES = ("a string or a list of strings", lambda x: isinstance(x, str) or _is_list_of(str, x))
+_COUNTS = ["num_groups", "num_nodes", "num_types", "width", "tile", "partitions"]
 # What the argument of each name must be. Any other name stands for a tensor.
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    **dict.fromkeys(["op", "message", "sum", "mul", "lhs_target", "rhs_target"], _WORD),
-    **dict.fromkeys(["num_groups", "num_nodes", "num_types"], ("an integer", _is_integer)),
+    **dict.fromkeys(["op", "message", "sum", "mul", "lhs_target", "rhs_target", "sweep"], _WORD),
+    **dict.fromkeys(_COUNTS, ("an integer", _is_integer)),
     "size": ("a pair of integers, (sources, destinations)", _is_size),
     "empty": ("a real number", lambda x: isinstance(x, _NUMBER)),
     "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
@@ -65,12 +66,16 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "gradients": _OPTIONAL_TENSORS,
     "gradient_keys": _OPTIONAL_TENSORS,
 }
-_HOLDING_INTEGERS = frozenset(["columns", "num_groups", "num_nodes", "num_types", "size", "empty"])
+# The type that passes without a closer look.
+_USUAL = {name: str if rule is _WORD else None for name, rule in _EXPECTED.items()}
+_HOLDING_INTEGERS = frozenset([*_COUNTS, "columns", "size", "empty"])
 
 
-def check_types(function: str, arguments: dict[str, Any]) -> None:
+def check_types(function: str, arguments: dict[str, Any], optional: bool = False) -> None:
     """Raise for the first argument whose type does not fit its name, or which exceeds int64."""
     for name, value in arguments.items():
+        if type(value) is _USUAL.get(name, torch.Tensor) or (optional and value is None):
+            continue
         expected, fits = _EXPECTED.get(name, _TENSOR)
         if not fits(value):
             got = type(value).__name__
@@ -85,7 +90,7 @@ def check_types(function: str, arguments: dict[str, Any]) -> None:
 
 def check_optional_types(function: str, arguments: dict[str, Any]) -> None:
     """The same for arguments that may also be `None`."""
-    check_types(function, {name: value for name, value in arguments.items() if value is not None})
+    check_types(function, arguments, optional=True)
 
 
 def device_and_type(function: str, first: Any, dtype: Any) -> tuple[Any, torch.dtype | None]:

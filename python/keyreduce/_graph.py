@@ -1,10 +1,24 @@
 """A graph that keeps the formats that it derives."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
-from ._arguments import Device, check_optional_types, check_types
+from ._arguments import Device, DType, check_optional_types, check_types
 from ._torch_sparse import edges_of_matrix, matrix_of_edges
+
+
+class Schedule(NamedTuple):
+    """How the CPU goes over the edges, so that the rows that it gathers stay in its caches.
+
+    Attributes:
+        tile: The columns that one pass takes.
+        partitions: The ranges into which the gathered nodes are cut, with a pass for each.
+    """
+
+    tile: int
+    partitions: int
 
 
 class SparseGraph:
@@ -57,6 +71,8 @@ class SparseGraph:
         self._tensors = tensors
         # Which of the things that `_with` takes are known to be among the tensors.
         self._present = 0
+        # The last axes for which it found nothing missing.
+        self._settled = ["none"]
 
     @staticmethod
     def from_edge_index(
@@ -133,29 +149,60 @@ class SparseGraph:
         self._tensors = torch.ops.reduce._graph_prepare(self._tensors, backward)
         return self
 
+    def schedule(self, width: int, dtype: DType | None = None, sweep: str = "spmm") -> Schedule:
+        """Give the schedule that features with `width` numbers per node get.
+
+        Args:
+            width: Of all heads together.
+            dtype: float32 by default.
+            sweep: "spmm" for `gspmm` and `rspmm`, "transposed" for the gradient of their input, or
+                "sddmm" for a dot.
+        """
+        if not torch.jit.is_scripting():
+            check_types("SparseGraph.schedule", {"width": width, "sweep": sweep})
+            check_optional_types("SparseGraph.schedule", {"dtype": dtype})
+        tile, partitions = torch.ops.reduce._graph_schedule(
+            self._tensors, width, torch.float32 if dtype is None else dtype, sweep
+        )
+        return Schedule(tile, partitions)
+
+    def with_schedule(
+        self, tile: int | None = None, partitions: int | None = None
+    ) -> "SparseGraph":
+        """Give the same graph with a fixed tile, a fixed number of partitions up to 32, or both.
+
+        The cost model chooses what is `None`. Sums change only in their rounding.
+        """
+        if not torch.jit.is_scripting():
+            check_optional_types(
+                "SparseGraph.with_schedule", {"tile": tile, "partitions": partitions}
+            )
+        tensors = torch.ops.reduce._graph_with_schedule(self._tensors, tile, partitions)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+
     def select_edges(self, mask: Tensor) -> "SparseGraph":
         """Give the graph of the edges for which the bool `mask` is true, without sorting again."""
         if not torch.jit.is_scripting():
             check_types("SparseGraph.select_edges", {"mask": mask})
-        tensors = torch.ops.reduce._graph_select(self._with(["u", "v", "type"]), mask)
+        tensors = torch.ops.reduce._graph_select(self._with(["u", "v", "type"], None), mask)
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
     def coo(self) -> tuple[Tensor, Tensor]:
         """Give `(src_ids, dst_ids)`, in the order in which the caller listed the edges."""
-        result: tuple[Tensor, Tensor] = torch.ops.reduce._graph_coo(self._with(["e"]))
+        result: tuple[Tensor, Tensor] = torch.ops.reduce._graph_coo(self._with(["e"], None))
         return result
 
     def csr(self) -> tuple[Tensor, Tensor, Tensor]:
         """Give `(csrc_ids, dst_ids, edge_ids)`. The last are positions in the caller's order."""
         result: tuple[Tensor, Tensor, Tensor] = torch.ops.reduce._graph_compressed(
-            self._with(["u"]), True
+            self._with(["u"], None), True
         )
         return result
 
     def csc(self) -> tuple[Tensor, Tensor, Tensor]:
         """Give `(cdst_ids, src_ids, edge_ids)`. The last are positions in the caller's order."""
         result: tuple[Tensor, Tensor, Tensor] = torch.ops.reduce._graph_compressed(
-            self._with(["v"]), False
+            self._with(["v"], None), False
         )
         return result
 
@@ -189,22 +236,31 @@ class SparseGraph:
     def _sizes(self) -> list[int]:
         return [size.shape[0] for size in torch.ops.reduce._graph_sizes(self._tensors)]
 
-    def _with(self, axes: list[str]) -> list[Tensor]:
+    def _with(self, axes: list[str], gathered: Tensor | None) -> list[Tensor]:
         """Give the tensors, after deriving and keeping what a sweep towards each of `axes` needs.
 
-        This only saves time: an operator derives what it misses, for that call alone.
+        `gathered` holds the rows of nodes that it reads, which may call for partitions. This only
+        saves time: an operator derives what it misses, for that call alone.
         """
         if not torch.jit.is_scripting():
             if torch.compiler.is_compiling() or torch.jit.is_tracing():
                 return self._tensors
+        if axes == self._settled:
+            return self._tensors
         wanted = 0
         for bit, axis in enumerate(["u", "v", "type", "e"]):
             if axis in axes:
                 wanted |= 1 << bit
-        if wanted & self._present != wanted:
-            tensors, present = torch.ops.reduce._graph_keep(self._tensors, wanted)
+        partitioned = 0 if gathered is None else (wanted & 3) << 4
+        if (wanted | partitioned) & self._present != wanted | partitioned:
+            row_bytes = 0
+            if gathered is not None and gathered.dim() > 0 and gathered.numel() > 0:
+                row_bytes = gathered.numel() // gathered.shape[0] * gathered.element_size()
+            tensors, present = torch.ops.reduce._graph_keep(self._tensors, wanted, row_bytes)
             self._tensors = tensors
             self._present = present
+        elif gathered is not None:
+            self._settled = axes
         return self._tensors
 
     @torch.jit.unused

@@ -49,7 +49,13 @@ def rspmm(
         check_types("rspmm", {"relation": relation, "input": input, "message": message, "op": op})
         check_optional_types("rspmm", {"edge_weight": edge_weight})
     tensors = graph._with(
-        ["v", _if_trained("u", input), _if_trained("type", relation), _if_trained("e", edge_weight)]
+        [
+            "v",
+            _if_trained("u", input),
+            _if_trained("type", relation),
+            _if_trained("e", edge_weight),
+        ],
+        input,
     )
     result: Tensor = torch.ops.reduce.rspmm(tensors, relation, input, edge_weight, message, op)
     return result
@@ -109,7 +115,9 @@ def gspmm(
         _check_graph("gspmm", graph)
         check_types("gspmm", {"message": message, "op": op})
         check_optional_types("gspmm", {"node_data": node_data, "edge_data": edge_data})
-    tensors = graph._with(["v", _if_trained("u", node_data), _if_trained("e", edge_data)])
+    tensors = graph._with(
+        ["v", _if_trained("u", node_data), _if_trained("e", edge_data)], node_data
+    )
     result: Tensor = torch.ops.reduce.gspmm(tensors, message, op, node_data, edge_data)
     return result
 
@@ -138,7 +146,10 @@ def gsddmm(
         )
         check_optional_types("gsddmm", {"lhs": lhs, "rhs": rhs})
     forward = "v" if message == "dot" else "e"
-    tensors = graph._with([forward, _if_trained(lhs_target, lhs), _if_trained(rhs_target, rhs)])
+    tensors = graph._with(
+        [forward, _if_trained(lhs_target, lhs), _if_trained(rhs_target, rhs)],
+        rhs if lhs_target == "e" else lhs,
+    )
     result: Tensor = torch.ops.reduce.gsddmm(tensors, message, lhs, rhs, lhs_target, rhs_target)
     return result
 
@@ -151,5 +162,5 @@ def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
     if not torch.jit.is_scripting():
         _check_graph("edge_softmax", graph)
         check_types("edge_softmax", {"scores": scores})
-    result: Tensor = torch.ops.reduce.edge_softmax(graph._with(["v", "e"]), scores)
+    result: Tensor = torch.ops.reduce.edge_softmax(graph._with(["v", "e"], None), scores)
     return result

@@ -33,7 +33,13 @@ struct Engine {
         using Carry = Combiner::template Carry<typename Loader::Value>;
         const auto reduce_task = [&](const ReduceTask& task) {
             with_tile<Loader>(task.part.columns.size(), [&]<class Tile>() {
-                reduce_with<Tile, Combiner>(mapping, shape, loader, output, task);
+                if constexpr (Loader::slots > 0 && !Loader::branches) {
+                    if (shape.heads == 1 && shape.width <= Tile::columns) {
+                        return reduce_with<Tile, true, Combiner>(mapping, shape, loader, output,
+                                                                 task);
+                    }
+                }
+                reduce_with<Tile, false, Combiner>(mapping, shape, loader, output, task);
             });
         };
         const auto merge_task = [&](const MergeTask& task) {
@@ -54,20 +60,23 @@ struct Engine {
     template <class Loader, class Sink>
     void sum_rows(const Mapping& mapping, Shape shape, const Loader& loader,
                   const Sink& sink) const {
-        schedule_rows(mapping.rows, shape, threads, [&](Range rows) {
-            with_tile<Loader, 4>(shape.width, [&]<class Tile>() {
-                KEYREDUCE_ISA::sum_rows<Tile>(mapping, shape, loader, sink, rows);
+        const Range all = mapping.entries();
+        schedule_rows(all.size(), shape, threads, [&](Range rows) {
+            with_tile<Loader>(shape.width, [&]<class Tile>() {
+                KEYREDUCE_ISA::sum_rows<Tile>(mapping, shape, loader, sink,
+                                              {all.begin + rows.begin, all.begin + rows.end});
             });
         });
     }
 
 private:
-    template <class Tile, class Combiner, class Loader, class Output>
+    template <class Tile, bool single, class Combiner, class Loader, class Output>
     KEYREDUCE_LOOP static void reduce_with(const Mapping& mapping, Shape shape,
                                            const Loader& loader, const Output& output,
                                            const ReduceTask& task) {
         Stage<Loader> stage(loader, mapping, task.entries.end);
-        ReduceLoop<Tile, Combiner, Loader, Output>(mapping, shape, loader, output, task).run(stage);
+        ReduceLoop<Tile, single, Combiner, Loader, Output>(mapping, shape, loader, output, task)
+            .run(stage);
     }
 };
 

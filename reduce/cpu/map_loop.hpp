@@ -47,7 +47,7 @@ template <class Tile, class Loader, class Cursor>
 auto load_tile(const Loader& loader, Cursor cursor, std::int64_t head, Tile at,
                std::int64_t ahead) {
     if constexpr (Loader::slots > 0) {
-        loader.prefetch(Staged{cursor.first + ahead}, head, Fetch<Tile>{at});
+        loader.prefetch(cursor.ahead(ahead), head, Fetch<Tile>{at});
     }
     Block<typename Loader::Value, Tile> loaded;
     load_parts(loader, cursor, head, at, [&](auto i, auto part) { loaded.parts[i] = part; });
@@ -78,49 +78,63 @@ KEYREDUCE_LOOP void map_rows(Mapping mapping, std::int64_t width, Loader loader,
     });
 }
 
-/// 1 in the lanes of the last tile of `width` columns that no earlier vector holds, else 0.
-template <class Value, class Tile> auto new_lanes(std::int64_t width) {
-    using Values = Block<Value, Tile>;
-    const std::int64_t last = Tile::count(width) - 1;
-    Tile at({0, width}, last);
-    return Values::from([&](int pack) {
-        const std::int64_t first_new =
-            (last * Tile::columns) + (pack / Tile::half_packs * Tile::half_columns);
-        Value lanes[Tile::lanes];
-        for (int lane = 0; lane < Tile::lanes; ++lane) {
-            lanes[lane] =
-                at.column(pack).start + at.column(pack).offset + lane >= first_new ? 1 : 0;
+/// Adds the lanes of one tile of each of `count` rows to `sums`, or with `starts` puts them there.
+template <class Tile, class Loader, class Part>
+KEYREDUCE_LOOP void add_tiles(const Loader& shared, Staged cursor, std::int64_t count,
+                              std::int64_t ahead, std::int64_t head, Tile at, bool starts,
+                              Part* __restrict sums) {
+    Loader loader = shared;
+    with_column_sum<typename Loader::Value>(at, [&](auto empty) {
+        for (std::int64_t i = 0; i < count; ++i) {
+            loader.prefetch(cursor.ahead(i + ahead), head, Fetch<Tile>{at});
+            auto sum = empty;
+            load_parts(loader, cursor.ahead(i), head, at,
+                       [&](auto pack, auto part) { sum.add(at, pack, part); });
+            sums[i] = starts ? sum.lanes() : sums[i] + sum.lanes();
         }
-        return Values::Part::load(lanes);
     });
 }
 
-/// Calls `sink.store(row, head, sum)` with the sum over the columns of each row and head.
+/// Calls `sink.store(rows, head, sums)` with the sum over the columns of each of some rows. The
+/// loader must be staged.
 template <class Tile, class Loader, class Sink>
 KEYREDUCE_LOOP void sum_rows(Mapping mapping, Shape shape, Loader loader, Sink sink, Range rows) {
     using Value = Loader::Value;
-    using Values = Block<Value, Tile>;
+    using Part = Pack<Value, Tile::lanes>;
+    // So many tiles go into one accumulator.
+    constexpr std::int64_t run = max_block_rows / 2;
     const std::int64_t tiles = Tile::count(shape.width);
-    const std::int64_t ragged = shape.width % Tile::columns != 0 ? tiles - 1 : -1;
-    Values fresh = new_lanes<Value, Tile>(shape.width);
-    const std::int64_t ahead = rows_ahead(shape.size());
-    each_row(mapping, loader, rows, [&](std::int64_t row, auto cursor) {
+    const bool streaming = shape.heads * tiles > 1;
+    const std::int64_t block_rows = streaming ? streams : max_block_rows;
+    const std::int64_t ahead = streaming ? streams : max_rows_ahead;
+    Stage<Loader> stage(loader, mapping, rows.end);
+    for (std::int64_t begin = rows.begin; begin < rows.end; begin += block_rows) {
+        const Range block{begin, lesser(begin + block_rows, rows.end)};
+        stage.reach(block);
         for (std::int64_t head = 0; head < shape.heads; ++head) {
-            double total = 0;
-            for (std::int64_t index = 0; index < tiles;) {
-                Values sums = Values::all(0);
-                for (const auto end = lesser(index + max_block_rows, tiles); index < end; ++index) {
-                    Tile at({0, shape.width}, index);
-                    Values loaded = load_tile(loader, cursor, head, at, ahead);
-                    sums = sums + (index == ragged ? unless_zero(fresh, loaded) : loaded);
+            // Summing across lanes is slow, and would hold up the loads if it came between them.
+            Part lanes[max_block_rows];
+            Pack<Value, 1> sums[max_block_rows];
+            double totals[streams] = {};
+            for (std::int64_t first = 0; first < tiles; first += run) {
+                for (std::int64_t index = first; index < lesser(first + run, tiles); ++index) {
+                    add_tiles(loader, stage.at(begin), block.size(), ahead, head,
+                              Tile({0, shape.width}, index), index == first, lanes);
                 }
-                unrolled<Tile::packs - 1>(
-                    [&](auto pack) { sums.parts[0] = sums.parts[0] + sums.parts[pack + 1]; });
-                total += sums.parts[0].total();
+                std::int64_t i = 0;
+                for (; i + Tile::lanes <= block.size(); i += Tile::lanes) {
+                    Part::totals(lanes + i).store(&sums[i].vector);
+                }
+                for (; i < block.size(); ++i) {
+                    sums[i] = {lanes[i].total()};
+                }
+                for (i = 0; tiles > run && i < block.size(); ++i) {
+                    sums[i] = {static_cast<Value>(totals[i] += sums[i].total())};
+                }
             }
-            sink.store(row, head, Pack<Value, 1>{static_cast<Value>(total)});
+            sink.store(block, head, sums);
         }
-    });
+    }
 }
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <type_traits>
 
-#ifdef __F16C__
+#if defined(__F16C__) || defined(__FMA__)
 #include <immintrin.h>
 #endif
 
@@ -61,6 +61,23 @@ template <int lanes> struct Narrow {
     }
 
     KEYREDUCE_INLINE static Floats decode(Bits bits, BFloat16 /*format*/) {
+        // GCC widens such vectors a half at a time.
+#ifdef __AVX512F__
+        if constexpr (lanes == 16) {
+            const __m512i wide =
+                _mm512_maskz_cvtepu16_epi32(0xFFFF, __builtin_bit_cast(__m256i, bits));
+            return floats(__builtin_bit_cast(Words, wide) << 16U);
+        }
+#endif
+#ifdef __AVX2__
+        if constexpr (lanes == 8) {
+            const __m256i twice = _mm256_broadcastsi128_si256(__builtin_bit_cast(__m128i, bits));
+            // Each word takes two zero bytes, and then two of the source.
+            const Words picks = 0x01008080U + (0x02020000U * Words{0, 1, 2, 3, 4, 5, 6, 7});
+            return __builtin_bit_cast(
+                Floats, _mm256_shuffle_epi8(twice, __builtin_bit_cast(__m256i, picks)));
+        }
+#endif
         return floats(convert<std::uint32_t, lanes>(bits) << 16U);
     }
 
@@ -123,6 +140,17 @@ template <int lanes> struct Narrow {
         return convert<std::uint16_t, lanes>((size < too_large ? finite : special) | sign);
     }
 };
+
+#ifdef __FMA__
+inline __m128 fused(__m128 a, __m128 b, __m128 c) { return _mm_fmadd_ps(a, b, c); }
+inline __m256 fused(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
+inline __m128d fused(__m128d a, __m128d b, __m128d c) { return _mm_fmadd_pd(a, b, c); }
+inline __m256d fused(__m256d a, __m256d b, __m256d c) { return _mm256_fmadd_pd(a, b, c); }
+#endif
+#ifdef __AVX512F__
+inline __m512 fused(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
+inline __m512d fused(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
+#endif
 
 /// A column, as the sum of a part that varies and a small constant.
 struct SplitColumn {
@@ -196,6 +224,26 @@ template <class T, int lanes> struct Pack {
         return load(values);
     }
 
+    /// `*this * factor + addend`, rounded once where the instruction set can.
+    KEYREDUCE_INLINE Pack times_plus(const Pack& factor, const Pack& addend) const {
+#ifdef __FMA__
+        constexpr bool floats = std::is_same_v<T, float>;
+        const auto a = vector;
+        const auto b = factor.vector;
+        const auto c = addend.vector;
+        if constexpr (lanes == 1) {
+            return {floats ? __builtin_fmaf(a, b, c) : static_cast<T>(__builtin_fma(a, b, c))};
+        } else if constexpr (sizeof(vector) == 8) {
+            return {
+                Vector<T, 2>{__builtin_fmaf(a[0], b[0], c[0]), __builtin_fmaf(a[1], b[1], c[1])}};
+        } else {
+            return {fused(a, b, c)};
+        }
+#else
+        return (*this * factor) + addend;
+#endif
+    }
+
     /// The sum of the lanes, by halves.
     KEYREDUCE_INLINE T total() const {
         if constexpr (lanes == 1) {
@@ -205,6 +253,24 @@ template <class T, int lanes> struct Pack {
             Half halves[2];
             std::memcpy(halves, &vector, sizeof(vector));
             return (halves[0] + halves[1]).total();
+        }
+    }
+
+    /// The `total()` of each of `lanes` packs, in far fewer steps.
+    template <int half = lanes / 2> KEYREDUCE_INLINE static Pack totals(const Pack* packs) {
+        if constexpr (half == 0) {
+            return packs[0];
+        } else {
+            const auto fold = [&]<int... i>(auto a, auto b, std::integer_sequence<int, i...>) {
+                return __builtin_shufflevector(a, b, ((i & half) != 0 ? lanes + i - half : i)...) +
+                       __builtin_shufflevector(a, b, ((i & half) != 0 ? lanes + i : i + half)...);
+            };
+            Pack folded[half];
+            unrolled<half>([&](auto i) {
+                folded[i] = {fold(packs[i].vector, packs[i + half].vector,
+                                  std::make_integer_sequence<int, lanes>())};
+            });
+            return totals<half / 2>(folded);
         }
     }
 };

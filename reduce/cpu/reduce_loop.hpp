@@ -30,7 +30,7 @@ template <class Tile, class Visit> void each_tile(Part part, Visit visit) {
 // All loaders share the next two.
 
 template <class Value, class Tile, class Output>
-KEYREDUCE_LOOP void fill_empty(const Output& output, const ReduceTask& task, std::int64_t width,
+KEYREDUCE_LOOP void fill_empty(Output output, const ReduceTask& task, std::int64_t width,
                                std::int64_t group) {
     each_tile<Tile>(task.part, [&](std::int64_t head, const Tile& at) {
         store_pack(output.matrix, group, head * width, at, Block<Value, Tile>::all(output.empty));
@@ -38,7 +38,7 @@ KEYREDUCE_LOOP void fill_empty(const Output& output, const ReduceTask& task, std
 }
 
 template <class Carry, class Tile, class Output>
-KEYREDUCE_LOOP void store_carries(const Output& output, const ReduceTask& task, std::int64_t width,
+KEYREDUCE_LOOP void store_carries(Output output, const ReduceTask& task, std::int64_t width,
                                   std::int64_t group, std::int64_t count,
                                   const Block<Carry, Tile>* carry) {
     each_tile<Tile>(task.part, [&](std::int64_t head, const Tile& at) {
@@ -55,39 +55,45 @@ KEYREDUCE_LOOP void store_carries(const Output& output, const ReduceTask& task, 
 ///
 /// A group is taken a block of rows at a time. For each tile of columns, the block is combined in
 /// registers and then folded into the carries; a group of one block goes straight to the output.
-template <class Tile, class Combiner, class Loader, class Output> class ReduceLoop {
+/// With `single`, a row is one tile, which spares each group most of the bookkeeping.
+template <class Tile, bool single, class Combiner, class Loader, class Output> class ReduceLoop {
 public:
     ReduceLoop(const Mapping& mapping, Shape shape, const Loader& loader, const Output& output,
                const ReduceTask& task)
         : mapping_(mapping), width_(shape.width), loader_(loader), output_(output), task_(task),
-          streaming_(shape.heads * Tile::count(shape.width) > 1),
+          streaming_(!single && shape.heads * Tile::count(shape.width) > 1),
           // Narrow rows in order share their cache lines, and need no help.
           prefetches_(task.prefetch &&
                       (Tile::columns * sizeof(Value) >= 32 || mapping.order != nullptr)) {}
 
     void run(Stage<Loader>& stage) const {
-        Carries carries[max_task_heads + (Tile::largest ? max_task_columns / Tile::columns : 0)];
+        constexpr auto most_tiles = Tile::largest ? max_task_columns / Tile::columns : 0;
+        Carries carries[single ? 1 : max_task_heads + most_tiles];
+        const Range groups = task_.groups;
+        const bool piece = task_.carries != nullptr;
+        const Tile only = Tile::only(width_);
 
         // Where a row takes several tiles, each row of a block is a stream of its own.
         const std::int64_t block_rows = streaming_ ? streams : max_block_rows;
-        for (std::int64_t group = task_.groups.begin; group < task_.groups.end; ++group) {
-            const Range entries = task_.carries != nullptr
-                                      ? task_.entries
-                                      : Range{mapping_.offsets[group], mapping_.offsets[group + 1]};
-            if (entries.size() == 0) {
-                fill_empty<Value, Tile>(output_, task_, width_, group);
+        for (std::int64_t group = groups.begin; group < groups.end; ++group) {
+            const Range entries =
+                piece ? task_.entries : Range{mapping_.offsets[group], mapping_.offsets[group + 1]};
+            if (entries.size() == 0) [[unlikely]] {
+                if (!output_.keeps_empty()) {
+                    fill_empty<Value, Tile>(output_, task_, width_, group);
+                }
                 continue;
             }
-            const bool direct = entries.size() <= block_rows && task_.carries == nullptr;
+            const bool direct = entries.size() <= block_rows && !piece;
             for (std::int64_t begin = entries.begin; begin < entries.end; begin += block_rows) {
                 const Range rows{begin, lesser(begin + block_rows, entries.end)};
                 if constexpr (Loader::slots > 0) {
                     stage.reach(rows);
                 }
                 Carries* carry = carries;
-                each_tile<Tile>(task_.part, [&](std::int64_t head, const Tile& at) {
+                const auto take_tile = [&](std::int64_t head, const Tile& at) {
                     Values block = combine_rows(stage, group, rows, head, at);
-                    if (direct) {
+                    if (direct) [[likely]] {
                         output_.store(group, head * width_, at, block, entries.size());
                     } else if (begin == entries.begin) {
                         *carry++ = block.template as<Carry>();
@@ -95,7 +101,15 @@ public:
                         *carry = Combiner::combine(*carry, block.template as<Carry>());
                         ++carry;
                     }
-                });
+                };
+                if constexpr (single) {
+                    take_tile(0, only);
+                    if (direct) [[likely]] {
+                        break;
+                    }
+                } else {
+                    each_tile<Tile>(task_.part, take_tile);
+                }
             }
             if (!direct) {
                 store_carries(output_, task_, width_, group, entries.size(), carries);
@@ -108,9 +122,6 @@ private:
     using Carry = Combiner::template Carry<Value>;
     using Values = Block<Value, Tile>;
     using Carries = Block<Carry, Tile>;
-
-    /// How many rows a core can stream at once.
-    static constexpr std::int64_t streams = 8;
 
     Values combine_rows(const Stage<Loader>& stage, std::int64_t group, Range entries,
                         std::int64_t head, Tile at) const {
@@ -128,14 +139,21 @@ private:
             return cursor_of(direct ? entry : checked(mapping_.order[entry], mapping_.rows));
         };
         const auto add = [&](Values& total, auto cursor) {
-            load_parts(loader_, cursor, head, at, [&](auto i, auto part) {
-                total.parts[i] = Combiner::combine(total.parts[i], part);
-            });
+            if constexpr (requires { loader_.add_to(total, cursor, head, at); }) {
+                loader_.add_to(total, cursor, head, at);
+            } else {
+                load_parts(loader_, cursor, head, at, [&](auto i, auto part) {
+                    total.parts[i] = Combiner::combine(total.parts[i], part);
+                });
+            }
         };
         const auto take = [&](Values& total, std::int64_t entry) {
-            if (prefetches_) {
-                const std::int64_t last = Loader::slots > 0 ? entry + distance : mapping_.rows - 1;
-                loader_.prefetch(cursor_at(lesser(entry + distance, last)), head, Fetch<Tile>{at});
+            if constexpr (Loader::slots > 0) {
+                // A staged loader knows which of its rows are worth it.
+                loader_.prefetch(stage.at(entry).ahead(distance), head, Fetch<Tile>{at});
+            } else if (prefetches_) {
+                const std::int64_t ahead = lesser(entry + distance, mapping_.rows - 1);
+                loader_.prefetch(cursor_at(ahead), head, Fetch<Tile>{at});
             }
             add(total, cursor_at(entry));
         };
@@ -172,7 +190,7 @@ private:
     Mapping mapping_;
     std::int64_t width_;
     std::conditional_t<Loader::branches, const Loader&, Loader> loader_;
-    const Output& output_;
+    std::conditional_t<single, Output, const Output&> output_;
     const ReduceTask& task_;
     bool streaming_;
     bool prefetches_;

@@ -16,8 +16,6 @@ constexpr std::int64_t max_tasks = 256;
 constexpr std::int64_t min_task_elements = 16384;
 /// An input of up to this many elements is likely to be in the cores' own caches.
 constexpr std::int64_t cached_elements = 1 << 17;
-/// The columns of a part, where a row is cut as finely as it may be.
-constexpr std::int64_t fine_columns = 1024;
 /// The fixed cost of visiting a row, in elements.
 constexpr std::int64_t row_overhead = 4;
 
@@ -135,7 +133,7 @@ void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int t
     if (mapping.groups == 0 || width == 0) {
         return;
     }
-    const std::int64_t cost = mapping.rows + mapping.groups;
+    const std::int64_t cost = mapping.entries().size() + mapping.groups;
     const Partition work =
         partition(mapping, divide_up(cost, row_ranges(cost, shape, Parts(shape))));
     // Memory is fastest in long runs, so rows are cut only as far as the threads need it.

@@ -14,6 +14,8 @@ namespace keyreduce::detail::cpu {
 /// The most columns and heads that one reducing task covers. Their carries lie on the stack.
 inline constexpr std::int64_t max_task_columns = 8192;
 inline constexpr std::int64_t max_task_heads = 32;
+/// The columns of a part, where a row is cut as finely as it may be. No narrower head is ever cut.
+inline constexpr std::int64_t fine_columns = 1024;
 
 /// A part of a row: the same columns of each of some heads.
 struct Part {

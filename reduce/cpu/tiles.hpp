@@ -4,7 +4,6 @@
 // instruction set.
 
 #include <cstdint>
-#include <utility>
 
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
@@ -14,6 +13,18 @@ namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 /// The most accumulators in a tile: four cache lines' worth, if half the registers can hold that.
 inline constexpr int max_packs = lesser(256 / register_bytes, 8);
+
+/// 64 zeros and then 64 ones, more than a tile can move or span.
+template <class T> struct Step {
+    T values[128]{};
+
+    constexpr Step() {
+        for (int i = 64; i < 128; ++i) {
+            values[i] = 1;
+        }
+    }
+};
+template <class T> inline constexpr Step<T> step;
 
 /// `packs` vectors of `lanes` columns each, in two halves.
 ///
@@ -28,6 +39,8 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
     static constexpr std::int64_t half_columns = std::int64_t{lanes} * half_packs;
 
     std::int64_t start[2];
+    /// The first column that no earlier tile holds.
+    std::int64_t first;
 
     /// How many tiles cover `width` columns. Only the largest is ever chosen for several turns.
     KEYREDUCE_INLINE static std::int64_t count(std::int64_t width) {
@@ -37,20 +50,35 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
     /// The `index`-th tile of `range`.
     KEYREDUCE_INLINE Tile(Range range, std::int64_t index)
         : start{lesser(range.begin + (index * columns), range.end - half_columns),
-                lesser(range.begin + (index * columns) + half_columns, range.end - half_columns)} {}
+                lesser(range.begin + (index * columns) + half_columns, range.end - half_columns)},
+          first(range.begin + (index * columns)) {}
+
+    /// The tile of a row that needs no other.
+    KEYREDUCE_INLINE static Tile only(std::int64_t width) {
+        Tile tile({0, width}, 0);
+        tile.start[0] = 0;
+        return tile;
+    }
+
+    /// Whether a half has moved back.
+    KEYREDUCE_INLINE bool overlaps() const { return packs > 1 && start[1] != first + half_columns; }
+
+    /// 1 in the lanes of a vector whose column is at least `least`, else 0.
+    template <class T>
+    KEYREDUCE_INLINE Pack<T, lanes> lanes_from(std::int64_t least, int pack) const {
+        return Pack<T, lanes>::load(step<T>.values + (64 + column(pack).start - least),
+                                    column(pack).offset);
+    }
+
+    /// The same for the lanes that no earlier vector holds.
+    template <class T> KEYREDUCE_INLINE Pack<T, lanes> new_lanes(int pack) const {
+        return lanes_from<T>(first + (pack / half_packs * half_columns), pack);
+    }
 
     KEYREDUCE_INLINE SplitColumn column(int pack) const {
         return {start[pack / half_packs], (pack % half_packs) * lanes};
     }
 };
-
-/// Calls `visit(i)` for each `i` below `count`. Unlike in a loop, `i` is a constant from the start,
-/// which is what lets the compiler keep an array in registers.
-template <int count, class Visit> KEYREDUCE_INLINE void unrolled(Visit visit) {
-    [&]<int... i>(std::integer_sequence<int, i...>) {
-        (visit(std::integral_constant<int, i>()), ...);
-    }(std::make_integer_sequence<int, count>());
-}
 
 /// The lanes of a whole tile. It is a pack too, whose loads and stores are `at` a tile.
 template <class T, class Tile> struct Block {
@@ -105,6 +133,35 @@ KEYREDUCE_INLINE void load_parts(const Loader& loader, const Cursor& cursor, std
         unrolled<Tile::packs>([&](auto i) {
             take(i, loader.template load<typename Values::Part>(cursor, head, at.column(i)));
         });
+    }
+}
+
+/// Adds up the columns of a tile. With `overlaps`, it leaves out those that were counted before.
+template <class T, class Tile, bool overlaps> class ColumnSum {
+public:
+    using Part = Pack<T, Tile::lanes>;
+
+    /// Must be called for each pack in turn.
+    KEYREDUCE_INLINE void add(const Tile& at, int pack, Part part) {
+        part = overlaps ? unless_zero(at.template new_lanes<T>(pack), part) : part;
+        sums_[pack % ways] = pack < ways ? part : sums_[pack % ways] + part;
+    }
+
+    KEYREDUCE_INLINE Part lanes() const { return ways > 1 ? sums_[0] + sums_[ways - 1] : sums_[0]; }
+
+private:
+    static constexpr int ways = lesser(Tile::packs, 2);
+
+    Part sums_[ways]{};
+};
+
+/// Calls `body` with an empty `ColumnSum` that fits the tile.
+template <class T, class Tile, class Body>
+KEYREDUCE_INLINE void with_column_sum(const Tile& at, Body body) {
+    if (at.overlaps()) {
+        body(ColumnSum<T, Tile, true>());
+    } else {
+        body(ColumnSum<T, Tile, false>());
     }
 }
 

@@ -9,7 +9,7 @@ namespace keyreduce::detail::cpu {
 /// mapping's offsets must be valid; an id that is out of range throws `std::out_of_range`.
 void run(const spmm::EdgeJob& job, const Kernels& kernels, int threads);
 
-// Each is defined only where the build has that instruction set.
+// Each runs one pass, and is defined only where the build has that instruction set.
 namespace baseline {
 void run_edges(const spmm::EdgeJob& job, int threads);
 }

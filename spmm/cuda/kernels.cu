@@ -18,7 +18,7 @@ void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
         }
     };
     spmm::each_operand(job, add);
-    for (const auto& [kind, data, rows] : all) {
+    for (const auto& [kind, data, rows, first] : all) {
         if (kind == spmm::RowIds::Kind::int32) {
             assert_indices(static_cast<const std::int32_t*>(data), job.mapping.rows, rows, stream);
         } else if (kind == spmm::RowIds::Kind::int64) {
@@ -31,7 +31,12 @@ void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
 
 void run(const spmm::EdgeJob& job, Stream stream, AllocateScratch allocate) {
     assert_ids_of(job, stream);
-    spmm::run(Engine{stream, allocate}, job);
+    spmm::EdgeJob untapped = job;
+    untapped.tap = {};
+    spmm::run(Engine{stream, allocate}, untapped);
+    if (job.tap.out != nullptr) {
+        spmm::run(Engine{stream, allocate}, spmm::tap_alone(job));
+    }
 }
 
 } // namespace keyreduce::detail::cuda

@@ -128,6 +128,34 @@ TEST_CASE("edge jobs equal a naive loop") {
     }
 }
 
+TEST_CASE("a tap and tiles change no result") {
+    const Shape shape = GENERATE(Shape{1, 5}, Shape{1, 20}, Shape{3, 16}, Shape{2, 84});
+    const std::int64_t tile = GENERATE(0, 32);
+    const bool contested = GENERATE(false, true);
+    const EdgeProblem problem(40, shape);
+    for (const TestEngine& engine : engines()) {
+        CAPTURE(engine.name, shape.heads, shape.width, tile, contested);
+        std::vector<float> sums[2];
+        std::vector<float> dots[2];
+        for (const int together : {0, 1}) {
+            spmm::EdgeJob job = problem.job(Formula::mul, Gather::sum, contested, sums[together]);
+            job.entrant = job.message;
+            dots[together].assign(problem.edges * shape.heads, -1);
+            const spmm::Tap tap{job.best, dots[together].data()};
+            job.tap = together == 1 ? tap : spmm::Tap{};
+            job.schedule.tile = together * tile;
+            engine.run_edges(job);
+            if (together == 0) {
+                job.tap = tap;
+                engine.run_edges(spmm::tap_alone(job));
+            }
+        }
+        REQUIRE((sums[0] == sums[1]));
+        REQUIRE((dots[0] == dots[1]));
+        REQUIRE(std::ranges::any_of(dots[0], [](float dot) { return dot > 0; }));
+    }
+}
+
 TEST_CASE("an edge job refuses an id that is out of range") {
     EdgeProblem problem(50, {1, 16});
     if (GENERATE(true, false)) {

@@ -256,7 +256,7 @@ def _bad_calls():
         (lambda: gsddmm(graph, "add", x, v, "w"), ValueError, "lhs_target", "'u', 'v', 'e'"),
         (lambda: gsddmm(graph, "dot", x, v[:, :1]), ValueError, "rhs", "last dimension 2"),
         (lambda: keyreduce.edge_softmax(graph, x), ValueError, "edge_softmax: scores", "12 rows"),
-        (lambda: SparseGraph.from_tensors(graph.tensors()[:-1]), ValueError, "tensors", "got 19"),
+        (lambda: SparseGraph.from_tensors(graph.tensors()[:-1]), ValueError, "tensors", "got 28"),
         (lambda: SparseGraph.from_tensors(keyreduce.Plan(TWO, 0).tensors()), ValueError, "marker"),
         (
             lambda: SparseGraph.from_tensors([TWO.new_empty(0, 2, 9)]),
@@ -282,7 +282,8 @@ def _damaged(tensor):
 
 @pytest.mark.host_errors
 @each_format
-def test_a_damaged_graph_gives_an_error_or_the_same_result(form):
+@pytest.mark.parametrize("schedule", [(None, None), (8, 2)], ids=str)
+def test_a_damaged_graph_gives_an_error_or_the_same_result(schedule, form):
     edges = random_edges().listed_as(form)
     inputs = [edges.features(*part) for part in (("type", 20), ("u", 20), "e")]
 
@@ -295,7 +296,7 @@ def test_a_damaged_graph_gives_an_error_or_the_same_result(form):
         ]
         return [*outputs, *torch.autograd.grad(sum(y.square().sum() for y in outputs), inputs)]
 
-    whole = edges.graph(form).prepare().tensors()
+    whole = edges.graph(form).with_schedule(*schedule).prepare().tensors()
     expected, refused = run(whole), 0
     for position, tensor in enumerate(whole):
         for damaged in _damaged(tensor):

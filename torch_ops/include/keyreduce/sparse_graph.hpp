@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -31,6 +32,14 @@ struct Compressed {
     at::Tensor ids;
     /// The position of each of those edges in the caller's order.
     at::Tensor edge_ids;
+};
+
+/// How the CPU goes over the edges, so that the rows that it gathers stay in its caches.
+struct Schedule {
+    /// The columns that one pass takes.
+    std::int64_t tile;
+    /// The ranges into which the gathered nodes are cut, with a pass for each.
+    std::int64_t partitions;
 };
 
 /// A directed graph, which may be bipartite and have a type per edge.
@@ -67,6 +76,16 @@ public:
 
     /// Derives now what forward passes, and with `backward` also all derivatives, can need.
     const SparseGraph& prepare(bool backward = true) const;
+
+    /// What features with `width` numbers per node get. `sweep` is "spmm" for `gspmm` and `rspmm`,
+    /// "transposed" for the gradient of their input, or "sddmm" for a dot.
+    Schedule schedule(std::int64_t width, at::ScalarType dtype = at::kFloat,
+                      std::string_view sweep = "spmm") const;
+
+    /// The same graph with a fixed tile, a fixed number of partitions up to 32, or both. The cost
+    /// model chooses what is left out. Sums change only in their rounding.
+    SparseGraph with_schedule(std::optional<std::int64_t> tile = {},
+                              std::optional<std::int64_t> partitions = {}) const;
 
     /// The edges for which the bool `mask` is true, in their order. Nothing is sorted again.
     SparseGraph select_edges(const at::Tensor& mask) const;

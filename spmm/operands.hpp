@@ -1,0 +1,149 @@
+#pragma once
+
+// How a loader finds the row of an operand for an entry: on a GPU when it needs it, and on the CPU
+// for many entries at a time.
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "reduce/loaders.hpp"
+#include "reduce/rows.hpp"
+#include "spmm/jobs.hpp"
+
+namespace keyreduce::detail::spmm {
+
+/// The matrices that go with arithmetic in `Value`.
+template <class Value>
+using Outputs = std::conditional_t<std::is_same_v<Value, float>, AnyRows<float, Float16, BFloat16>,
+                                   AnyRows<double>>;
+template <class Value>
+using Inputs =
+    std::conditional_t<std::is_same_v<Value, float>,
+                       AnyRows<const float, const Float16, const BFloat16>, AnyRows<const double>>;
+
+/// The cursor of a GPU, which looks up each row when it needs it.
+struct Place {
+    std::int64_t entry;
+    std::int64_t group;
+
+    KEYREDUCE_INLINE Place from(int /*slot*/) const { return *this; }
+};
+
+template <class Guard>
+KEYREDUCE_INLINE std::int64_t row_at(const RowIds& ids, std::int64_t entry, std::int64_t group) {
+    if (ids.kind == RowIds::Kind::int64) {
+        return Guard::checked(static_cast<const std::int64_t*>(ids.data)[entry], ids.rows);
+    }
+    if (ids.kind == RowIds::Kind::int32) {
+        return Guard::checked(static_cast<const std::int32_t*>(ids.data)[entry], ids.rows);
+    }
+    return ids.kind == RowIds::Kind::entry ? entry : group;
+}
+
+/// Where a head of `operand` starts, which is of the type `T` and has this `slot` when staged.
+template <class T, class Guard, class Cursor>
+KEYREDUCE_INLINE const T* start_at(const Operand& operand, int slot, Cursor cursor,
+                                   std::int64_t head) {
+    if constexpr (std::is_same_v<Cursor, Staged>) {
+        return static_cast<const T*>(cursor[slot]) + (head * operand.head_stride);
+    } else {
+        return static_cast<const T*>(operand.data) + (head * operand.head_stride) +
+               (row_at<Guard>(operand.ids, cursor.entry, cursor.group) * operand.row_stride);
+    }
+}
+
+/// Fills `slot` with the rows, `stride` bytes apart, that the `count` ids of `list` name.
+template <class Guard, class Id>
+void stage_listed(const std::byte* data, std::int64_t stride, const RowIds& ids, const Id* list,
+                  std::int64_t count, StagedSlot& slot) {
+    // Vector instructions multiply 32 bits at a time, and cannot throw.
+    using Unsigned = std::make_unsigned_t<Id>;
+    Unsigned signs = ~Unsigned{0};
+    if (ids.first + ids.rows <= INT32_MAX && stride <= UINT32_MAX &&
+        ids.rows * stride <= UINT32_MAX) {
+        const auto start = reinterpret_cast<std::uintptr_t>(data);
+        const auto first = static_cast<Unsigned>(ids.first);
+        const auto last = static_cast<Unsigned>(ids.rows - 1);
+        signs = 0;
+        KEYREDUCE_VECTORISE(reduction(| : signs))
+        for (std::int64_t i = 0; i < count; ++i) {
+            const Unsigned row = static_cast<Unsigned>(list[i]) - first;
+            signs |= row | (last - row);
+            const auto offset =
+                static_cast<std::uint32_t>(row) * static_cast<std::uint32_t>(stride);
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): the id may be far outside the array
+            slot[i] = reinterpret_cast<const void*>(start + offset);
+        }
+    }
+    for (std::int64_t i = 0; static_cast<Id>(signs) < 0 && i < count; ++i) {
+        const auto row = static_cast<std::int64_t>(static_cast<std::uint64_t>(list[i]) - ids.first);
+        slot[i] = data + (Guard::checked(row, ids.rows) * stride);
+    }
+}
+
+/// Fills `slot` with the row of `operand` for each of `entries`.
+template <class Guard>
+KEYREDUCE_LOOP void stage_rows(const Operand& operand, const Mapping& mapping, Range entries,
+                               StagedSlot& slot) {
+    const auto* const data = static_cast<const std::byte*>(operand.data);
+    const std::int64_t stride = operand.row_stride * element_bytes(operand.type);
+    const RowIds ids = operand.ids;
+    const std::int64_t count = entries.size();
+    const auto fill_from = [&](const auto* list) {
+        stage_listed<Guard>(data, stride, ids, list + entries.begin, count, slot);
+        // Scattered scalars are read here, many at a time, so that the vector loop finds them
+        // cached. So many prefetches in a row would mostly be dropped.
+        for (std::int64_t i = 0; operand.scalar && i < count; ++i) {
+            static_cast<void>(*static_cast<const volatile char*>(slot[i]));
+        }
+    };
+    if (ids.kind == RowIds::Kind::int64) {
+        fill_from(static_cast<const std::int64_t*>(ids.data));
+    } else if (ids.kind == RowIds::Kind::int32) {
+        fill_from(static_cast<const std::int32_t*>(ids.data));
+    } else if (ids.kind == RowIds::Kind::entry) {
+        const std::byte* row = data + (entries.begin * stride);
+        KEYREDUCE_VECTORISE(linear(row : stride))
+        for (std::int64_t i = 0; i < count; ++i) {
+            slot[i] = row;
+            row += stride;
+        }
+    } else {
+        // A group writes whole runs, which the next one overwrites, so that few branches depend on
+        // its length.
+        constexpr std::int64_t run = 8;
+        std::int64_t group = mapping.group_of_entry(entries.begin);
+        for (std::int64_t i = 0; i < count; ++group) {
+            const std::int64_t end = lesser(mapping.offsets[group + 1] - entries.begin, count);
+            const std::byte* const row = data + (group * stride);
+            for (std::int64_t at = 0; at < lesser<std::int64_t>(stride, 256); at += 64) {
+                __builtin_prefetch(row + at, 0, 2);
+            }
+            do {
+                unrolled<run>([&](auto k) { slot[i + k] = row; });
+                i += run;
+            } while (i < end);
+            i = end;
+        }
+    }
+}
+
+/// Whether the rows of `operand` are likely to be outside the caches until they are fetched.
+KEYREDUCE_INLINE bool is_far(const Operand& operand) {
+    constexpr std::int64_t cached_elements = 1 << 16;
+    return operand.ids.kind != RowIds::Kind::group && !operand.scalar &&
+           operand.ids.rows * operand.row_stride > cached_elements;
+}
+
+template <class Value> bool is_aligned(const EdgeJob& job, int lanes) {
+    bool aligned = true;
+    each_operand(job, [&](const Operand& operand, int /*slot*/) {
+        const Inputs<Value> matrix{operand.data, operand.row_stride, operand.type};
+        aligned = aligned &&
+                  (operand.scalar || (matrix.aligned(lanes) && operand.head_stride % lanes == 0));
+    });
+    return aligned;
+}
+
+} // namespace keyreduce::detail::spmm

@@ -1,0 +1,106 @@
+#include "spmm/schedule.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <unistd.h>
+
+#include "reduce/portability.hpp"
+
+namespace keyreduce::detail::spmm {
+namespace {
+
+constexpr double line_bytes = 64;
+/// What the accumulators of the vector loops hold.
+constexpr std::int64_t register_tile_bytes = 256;
+
+// Costs, as multiples of the time that a gather takes for one cached line. The `schedules` suite
+// of the benchmarks shows how well they choose.
+constexpr double per_edge = 1.5;
+constexpr double per_dot = 4.0;
+constexpr double per_group = 4.0;
+constexpr double per_missed_line = 2.2;
+/// Of rows wider than the registers, whose partial sums go through memory.
+constexpr double per_carried_line = 0.4;
+constexpr double per_copied_line = 9.0;
+/// Of the row of a group, which each partition visits again.
+constexpr double per_revisited_line = 4.5;
+
+std::int64_t arithmetic_bytes(const SweepSizes& sizes) {
+    return std::max<std::int64_t>(sizes.element_bytes, 4);
+}
+
+double cost_of(const SweepSizes& sizes, Schedule schedule, std::int64_t budget) {
+    const auto real = [](std::int64_t count) { return static_cast<double>(count); };
+    const std::int64_t columns = schedule.tile == 0 ? sizes.columns : schedule.tile;
+    const double passes = real(divide_up(sizes.columns, columns));
+    const double lines = real(columns) * real(sizes.element_bytes) / line_bytes;
+    const double wide_lines = real(columns) * real(arithmetic_bytes(sizes)) / line_bytes;
+    const double footprint = real(sizes.rows) * lines * line_bytes / real(schedule.partitions);
+    const double misses = footprint > real(budget) ? 1 - (real(budget) / footprint) : 0;
+    const bool carries = wide_lines * line_bytes > register_tile_bytes && !sizes.dot;
+
+    const double edge = (sizes.dot ? per_dot : per_edge) + wide_lines +
+                        (std::max(lines, 1.0) * misses * per_missed_line) +
+                        (carries ? wide_lines * per_carried_line : 0);
+    const double group = (real(schedule.partitions) * per_group) +
+                         (real(schedule.partitions - 1) * wide_lines * per_revisited_line);
+    const double copy = passes > 1 ? lines * per_copied_line : 0;
+    return passes *
+           ((real(sizes.edges) * edge) + (real(sizes.groups) * group) + (real(sizes.rows) * copy));
+}
+
+} // namespace
+
+std::int64_t cache_budget() {
+    // Beyond this, the rows outrun the address translations that a core caches.
+    constexpr std::int64_t most = std::int64_t{4} << 20;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    static const std::int64_t last_level =
+        std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
+    if (last_level > 0) {
+        // The other half is for the ids and the results that stream through.
+        return std::min(last_level / 2, most);
+    }
+#endif
+    return most;
+}
+
+std::int64_t best_partitions(SweepSizes sizes, std::int64_t budget) {
+    sizes = {sizes.edges, sizes.groups, sizes.rows, register_tile_bytes / 8};
+    const double plain = cost_of(sizes, {}, budget);
+    // A small gain would not repay building and keeping them.
+    double least = 0.9 * plain;
+    std::int64_t best = 1;
+    const std::int64_t enough = divide_up(sizes.rows, budget / (4 * sizes.columns));
+    for (std::int64_t count = 2; count <= std::min(enough, max_partitions); ++count) {
+        if (const double cost = cost_of(sizes, {0, count}, budget); cost < least) {
+            least = cost;
+            best = count;
+        }
+    }
+    return best;
+}
+
+Schedule best_schedule(const SweepSizes& sizes, std::int64_t available, Schedule fixed,
+                       std::int64_t budget) {
+    const auto settled = [&](std::int64_t tile, std::int64_t partitions) {
+        tile = fixed.tile != 0 ? fixed.tile : tile;
+        return Schedule{tile < sizes.columns ? tile : 0,
+                        fixed.partitions != 0 ? fixed.partitions : partitions};
+    };
+    Schedule best = settled(0, 1);
+    if (sizes.columns == 0) {
+        return best;
+    }
+    const std::int64_t widest = register_tile_bytes / arithmetic_bytes(sizes);
+    for (const std::int64_t tile : std::array<std::int64_t, 3>{0, widest, widest / 2}) {
+        for (const std::int64_t partitions : std::array<std::int64_t, 2>{1, available}) {
+            const Schedule other = settled(tile, partitions);
+            best = cost_of(sizes, other, budget) < cost_of(sizes, best, budget) ? other : best;
+        }
+    }
+    return best;
+}
+
+} // namespace keyreduce::detail::spmm
