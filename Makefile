@@ -21,8 +21,8 @@ endif
 SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
-.PHONY: example example-links test test-cpp test-python test-emulated test-full \
-	test-architectures test-oldest-torch bench bench-peers lint format install clean
+.PHONY: example example-links example-dynamics test test-cpp test-python test-emulated test-full \
+	test-architectures test-oldest-torch test-engines bench bench-peers lint format install clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -31,6 +31,16 @@ example: install $(VENV)/.group-example
 
 example-links: install $(VENV)/.group-example
 	$(BIN)/python examples/link_prediction/train.py $(ARGS)
+
+# Trains a potential, and runs it from a C++ program that finds keyreduce in the installed package.
+example-dynamics: install $(VENV)/.group-example
+	$(BIN)/python examples/message_passing/train_potential.py --output build/potential $(ARGS)
+	$(BIN)/cmake -S examples/dynamics -B build/dynamics -G Ninja --log-level=WARNING \
+		-DCMAKE_PREFIX_PATH="$$($(BIN)/python -c \
+		'import keyreduce, vesin; print(keyreduce.cmake_prefix_path, *vesin.__path__, sep=";")')"
+	$(BIN)/cmake --build build/dynamics
+	rm -f build/potential/trajectory.xyz
+	build/dynamics/dynamics $(addprefix build/potential/,potential.pt start.xyz trajectory.xyz)
 
 test: test-cpp test-python test-emulated
 
@@ -51,7 +61,7 @@ test-cpp: install
 
 test-full:
 	$(MAKE) test MARKS=
-	$(MAKE) test-architectures test-oldest-torch
+	$(MAKE) test-architectures test-oldest-torch test-engines
 
 # No register may spill on any generation of GPU that nvcc knows.
 test-architectures: $(VENV)/.group-build
@@ -63,6 +73,22 @@ test-architectures: $(VENV)/.group-build
 # metatensor-torch is tested here, since it lags behind the newest torch.
 test-oldest-torch:
 	$(MAKE) test VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.* metatensor-torch'
+
+# OpenMM and metatomic, in one conda environment with the oldest torch.
+ENGINES := $(abspath build/engines/env)
+test-engines: $(ENGINES)/.ready
+	PATH="$(ENGINES)/bin:$$PATH" $(ENGINES)/bin/python -m pip install --quiet --no-build-isolation \
+		--no-deps --force-reinstall . --config-settings=build-dir=build/engines/dev \
+		--config-settings=cmake.define.KEYREDUCE_CUDA=OFF
+	$(ENGINES)/bin/python -m pytest tests/engines $(ARGS)
+
+$(ENGINES)/.ready: pyproject.toml | $(ENGINES)/bin/python
+	$(ENGINES)/bin/python -m pip install --quiet --group engines
+	touch $@
+
+$(ENGINES)/bin/python:
+	$(CONDA) create --yes --prefix $(ENGINES) --channel conda-forge python=3.11 'pip>=25.1' \
+		openmm-torch 'pytorch=2.10.*=cpu*'
 
 bench: install $(VENV)/.group-bench
 	$(BIN)/python benchmarks/main.py --peers build/peers/bin/python $(ARGS)

@@ -49,8 +49,8 @@ elseif(missing)
   message(FATAL_ERROR "KEYREDUCE_CUDA is ${KEYREDUCE_CUDA}, but ${missing}")
 endif()
 
-if(EXISTS "${torch_root}/version.py")
-  file(STRINGS "${torch_root}/version.py" torch_cuda REGEX "^cuda")
+if(EXISTS "${KEYREDUCE_TORCH_FOUND_AT}/version.py")
+  file(STRINGS "${KEYREDUCE_TORCH_FOUND_AT}/version.py" torch_cuda REGEX "^cuda")
   if(torch_cuda MATCHES "'([0-9]+)\\." AND NOT CMAKE_MATCH_1 EQUAL nvcc_major)
     message(WARNING "torch was built with CUDA ${CMAKE_MATCH_1}, and nvcc is from ${nvcc_major}. "
                     "The driver must support both.")

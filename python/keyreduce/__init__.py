@@ -27,13 +27,21 @@ __all__ = [
     "by_index",
     "by_key",
     "by_offsets",
+    "cmake_prefix_path",
     "edge_softmax",
     "generalized_rspmm",
     "gsddmm",
     "gspmm",
+    "library_path",
     "rspmm",
 ]
 __version__: str = _library.BUILD["version"]
+
+library_path: str = _library.LIBRARY_PATH
+"""The shared library, which registers the operators in any process that loads it."""
+
+cmake_prefix_path: str = _library.CMAKE_PREFIX_PATH
+"""What `CMAKE_PREFIX_PATH` needs for `find_package(keyreduce)`."""
 
 
 def __getattr__(name: str) -> _Module:

@@ -22,6 +22,8 @@ def _read_build() -> dict[str, Any]:
 
 
 BUILD = _read_build()
+LIBRARY_PATH = str(_FOLDER / BUILD["library"])
+CMAKE_PREFIX_PATH = str(_FOLDER.parent)
 
 
 def load() -> None:
@@ -34,7 +36,7 @@ def load() -> None:
             f"Rebuild it with: {_REBUILD}"
         )
     try:
-        torch.ops.load_library(str(_FOLDER / BUILD["library"]))
+        torch.ops.load_library(LIBRARY_PATH)
     except OSError as error:
         raise ImportError(
             f"keyreduce was built against torch {built} and does not load under torch {found} "

@@ -322,13 +322,14 @@ def _jit(name, module):
 
 
 script = _jit("script", "_script")
+load_scripted = _jit("load", "_serialization")
 
 
 def saved_and_loaded(scripted):
     file = io.BytesIO()
     _jit("save", "_serialization")(scripted, file)
     file.seek(0)
-    return _jit("load", "_serialization")(file)
+    return load_scripted(file)
 
 
 def run_python(source, **environment):

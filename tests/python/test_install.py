@@ -1,56 +1,98 @@
-"""`pip install .` as a user runs it, with build isolation."""
+"""Installing as users do: into a new environment, from outside the checkout, with isolation.
 
-import os
-import subprocess
+Each environment borrows this one's torch, through links, instead of downloading it again.
+"""
+
+import re
+import shutil
+import textwrap
 import sys
+import sysconfig
+import tarfile
 from pathlib import Path
 
 import pytest
 import torch
-from support import run_python
+from cmake_projects import ROOT, TOOLS, configure, run
 
-pytestmark = pytest.mark.no_kernels
-ROOT = Path(__file__).parents[2]
+pytestmark = [pytest.mark.no_kernels, pytest.mark.slow]
+BUILDING = TOOLS | {"KEYREDUCE_CUDA": "OFF", "SKBUILD_BUILD_DIR": "build/dev"}
 
 
-@pytest.mark.slow
-def test_pip_builds_against_the_installed_torch(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-v",
-        "--no-deps",
-        "--target",
-        tmp_path,
-        ROOT,
-    ]
-    build = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        check=False,
-        env=os.environ | {"KEYREDUCE_CUDA": "OFF"},
-    )
-    log = build.stdout + build.stderr
-    assert build.returncode == 0, log
-    assert f"at {Path(torch.__file__).parent}" in log
+class Environment:
+    def __init__(self, folder):
+        run(sys.executable, "-m", "venv", "--without-pip", folder)
+        self.folder, self.python = folder, folder / "bin/python"
+        self.packages = next(folder.glob("lib/python*/site-packages"))
+        for entry in Path(sysconfig.get_path("purelib")).iterdir():
+            if not entry.name.startswith(("keyreduce", "scikit_build_core", "__pycache__")):
+                (self.packages / entry.name).symlink_to(entry)
 
-    (metadata,) = tmp_path.glob("keyreduce-*.dist-info/METADATA")
+    def pip(self, *arguments):
+        return run(self.python, "-m", "pip", *arguments, env=BUILDING, cwd=self.folder)
+
+    def run(self, code, **options):
+        return run(self.python, "-c", code, cwd=self.folder, **options)
+
+    def check(self):
+        example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+        printed = self.run(example[1] + "print(keyreduce.library_path)")
+        assert printed.strip() == str(self.packages / "keyreduce/lib/libkeyreduce.so")
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    code = f"import keyreduce_backend; keyreduce_backend.build_sdist({str(folder)!r})"
+    run(sys.executable, "-c", code, cwd=ROOT, env=TOOLS | {"PYTHONPATH": "python/build_backend"})
+    return next(folder.glob("*.tar.gz"))
+
+
+@pytest.fixture(scope="module")
+def unpacked(sdist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    with tarfile.open(sdist) as archive:
+        archive.extractall(folder, filter="data")
+    return next(folder.iterdir())
+
+
+def test_from_an_sdist(sdist, tmp_path):
+    environment = Environment(tmp_path)
+    assert f"at {environment.packages / 'torch'}" in environment.pip("install", "-v", sdist)
+    environment.check()
+
+
+def test_from_git(tmp_path):
+    if not (ROOT / ".git").exists():
+        pytest.skip("the sources are no git checkout")
+    environment = Environment(tmp_path)
+    environment.pip("install", f"git+{ROOT.as_uri()}")
+    environment.check()
+
+
+def test_with_cmake_alone(unpacked, tmp_path):
+    folder, prefix = unpacked / "build/alone", tmp_path / "prefix"
+    torch_folder = f"-DCMAKE_PREFIX_PATH={torch.utils.cmake_prefix_path}"
+    run("cmake", "-S", unpacked, "-B", folder, "-G", "Ninja", torch_folder, env=BUILDING)
+    run("cmake", "--build", folder)
+    run("cmake", "--install", folder, "--prefix", prefix)
+    configure("block", tmp_path / "block", prefix)
+    run("cmake", "--build", tmp_path / "block")
+    assert "system 7 has the energy 5" in run(tmp_path / "block/block")
+
+
+def test_from_a_wheel(unpacked, tmp_path):
+    Environment(tmp_path / "builder").pip("wheel", "--no-deps", "-w", tmp_path, unpacked)
+    shutil.rmtree(tmp_path / "builder")
+    environment = Environment(tmp_path / "user")
+    environment.pip("install", *tmp_path.glob("*.whl"))
+    environment.check()
+
+    (metadata,) = environment.packages.glob("keyreduce-*.dist-info/METADATA")
     major, minor = torch.__version__.split(".")[:2]
     assert f"Requires-Dist: torch=={major}.{minor}.*" in metadata.read_text()
-    assert (tmp_path / "keyreduce/py.typed").exists()
-    assert (tmp_path / "keyreduce/include/keyreduce/keyreduce.hpp").exists()
-
-    code = (
-        "import torch, keyreduce; "
-        "print(keyreduce.__file__, keyreduce.by_key(torch.ones(2), torch.tensor([5, 5]), 0)[0])"
-    )
-    printed = subprocess.check_output(
-        [sys.executable, "-c", code], env={**os.environ, "PYTHONPATH": str(tmp_path)}, text=True
-    )
-    assert printed.split() == [str(tmp_path / "keyreduce/__init__.py"), "tensor([2.])"]
+    assert (environment.packages / "keyreduce/py.typed").exists()
+    configure("block", tmp_path / "block", environment.packages / "keyreduce")
 
     # A tensor that only claims to be on a GPU is enough to reach the refusal.
     code = """
@@ -66,6 +108,6 @@ def test_pip_builds_against_the_installed_torch(tmp_path):
         except ValueError as error:
             print(keyreduce.build_info().cuda_architectures, error)
     """
-    refusal = run_python(code, PYTHONPATH=str(tmp_path))
-    assert refusal.startswith("[] keyreduce: this build has no CUDA support")
+    refusal = environment.run(textwrap.dedent(code))
+    assert "[] keyreduce: this build has no CUDA support" in refusal
     assert "KEYREDUCE_CUDA=ON pip install" in refusal

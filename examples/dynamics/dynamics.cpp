@@ -1,0 +1,96 @@
+// Velocity-Verlet dynamics at constant energy, from rest, with a TorchScript model and no Python.
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <exception>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "model.hpp"
+#include "xyz.hpp"
+
+namespace {
+
+/// The unit of time that goes with eV, Å and atomic mass units, in femtoseconds.
+constexpr double time_unit = 10.180505710759414;
+constexpr int steps_per_frame = 10;
+
+template <class Number> Number positive(const std::string& text, const std::string& name) {
+    Number number{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (error != std::errc() || *end != 0 || !std::isfinite(number) || number <= 0) {
+        throw std::runtime_error(name + " must be a positive number, got '" + text + "'");
+    }
+    return number;
+}
+
+void run(const std::vector<std::string>& arguments) {
+    const int steps = arguments.size() > 3 ? positive<int>(arguments[3], "STEPS") : 500;
+    const double femtoseconds = arguments.size() > 4 ? positive<double>(arguments[4], "FS") : 2;
+    const double dt = femtoseconds / time_unit;
+    const std::string& output = arguments[2];
+    if (std::filesystem::exists(output)) {
+        throw std::runtime_error(output + " exists already");
+    }
+    Structure structure = read_xyz(arguments[1]);
+    Model model(arguments[0], structure.symbols);
+    Prediction now = model.predict(structure);
+    std::ofstream trajectory(output);
+
+    std::vector<Vector> velocities(structure.positions.size());
+    const auto each_component = [&](auto visit) {
+        for (std::size_t atom = 0; atom < velocities.size(); ++atom) {
+            for (std::size_t axis = 0; axis < 3; ++axis) {
+                visit(structure.positions[atom][axis], velocities[atom][axis],
+                      now.forces[atom][axis], model.masses()[atom]);
+            }
+        }
+    };
+    const double start = now.energy;
+    double kinetic = 0;
+    double drift = 0;
+    for (int step = 0;; ++step) {
+        if (step % steps_per_frame == 0 || step == steps) {
+            write_xyz(trajectory, structure, now, step * femtoseconds, kinetic);
+            if (!trajectory.flush()) {
+                throw std::runtime_error("cannot write " + output);
+            }
+        }
+        if (step == steps) {
+            break;
+        }
+        each_component([&](double& position, double& velocity, double force, double mass) {
+            velocity += dt / 2 * force / mass;
+            position += dt * velocity;
+        });
+        now = model.predict(structure);
+        kinetic = 0;
+        each_component([&](double /*position*/, double& velocity, double force, double mass) {
+            velocity += dt / 2 * force / mass;
+            kinetic += mass * velocity * velocity / 2;
+        });
+        drift = std::max(drift, std::abs(now.energy + kinetic - start));
+    }
+    std::cout << steps << " steps of " << femtoseconds << " fs: the kinetic energy is " << kinetic
+              << " eV, and the total energy strayed by at most " << drift << " eV\n";
+}
+
+} // namespace
+
+int main(int count, char** arguments) {
+    if (count < 4 || count > 6) {
+        std::cerr << "usage: dynamics MODEL.pt START.xyz TRAJECTORY.xyz [STEPS [FS]]\n";
+        return 2;
+    }
+    try {
+        run({arguments + 1, arguments + count});
+    } catch (const std::exception& error) {
+        std::cerr << "dynamics: " << error.what() << '\n';
+        return 1;
+    }
+}

@@ -1,0 +1,121 @@
+#include "model.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+
+#include <ATen/ops/eye.h>
+#include <ATen/ops/from_blob.h>
+#include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/jit/serialization/import.h>
+#include <vesin.h>
+
+namespace {
+
+/// A copy of `[rows, columns]` numbers.
+at::Tensor copy_of(const void* data, std::size_t rows, std::int64_t columns, at::ScalarType type) {
+    return at::from_blob(const_cast<void*>(data), {static_cast<std::int64_t>(rows), columns}, type)
+        .clone();
+}
+
+void copy_to(void* target, const at::Tensor& tensor) {
+    std::memcpy(target, tensor.contiguous().const_data_ptr(), tensor.nbytes());
+}
+
+torch::jit::Module load(const std::string& path) {
+    try {
+        return torch::jit::load(path);
+    } catch (const c10::Error& error) {
+        throw std::runtime_error("cannot load " + path + ": " + error.what_without_backtrace());
+    }
+}
+
+struct Neighbours {
+    VesinNeighborList list{};
+
+    Neighbours() = default;
+    Neighbours(const Neighbours&) = delete;
+    Neighbours& operator=(const Neighbours&) = delete;
+    ~Neighbours() { vesin_free(&list); }
+
+    void update(const Structure& structure, double cutoff) {
+        VesinOptions options{};
+        options.cutoff = cutoff;
+        options.full = true;
+        // The order of the pairs decides the rounding of the sums.
+        options.sorted = true;
+        options.return_shifts = true;
+        options.return_distances = true;
+        options.n_threads = 1;
+        const bool periodic[3] = {true, true, true};
+        const char* error = nullptr;
+        using Rows = const double (*)[3];
+        if (vesin_neighbors(reinterpret_cast<Rows>(structure.positions.data()),
+                            structure.positions.size(),
+                            reinterpret_cast<Rows>(structure.cell.data()), periodic, {VesinCPU, 0},
+                            nullptr, options, &list, &error) != 0) {
+            throw std::runtime_error(std::string("no neighbour list: ") + error);
+        }
+        if (std::any_of(list.distances, list.distances + list.length,
+                        [](double r) { return r < 0.3; })) {
+            throw std::runtime_error("two atoms overlap");
+        }
+    }
+};
+
+} // namespace
+
+struct Model::Loaded {
+    torch::jit::Module module;
+    at::Tensor species;
+    Neighbours neighbours;
+};
+
+Model::Model(const std::string& path, const std::vector<std::string>& symbols)
+    : loaded_(std::make_unique<Loaded>()) {
+    const torch::jit::Module& module = loaded_->module = load(path);
+    const auto known = module.attr("symbols").to<std::vector<std::string>>();
+    const std::vector<double> masses = module.attr("masses").toDoubleVector();
+    std::vector<std::int64_t> species;
+    for (const std::string& symbol : symbols) {
+        const auto found = std::ranges::find(known, symbol);
+        if (found == known.end()) {
+            throw std::runtime_error("the model knows " + c10::Join(", ", known) + ", not " +
+                                     symbol);
+        }
+        species.push_back(found - known.begin());
+        masses_.push_back(masses.at(species.back()));
+    }
+    loaded_->species = copy_of(species.data(), species.size(), 1, at::kLong).squeeze(1);
+}
+
+Model::~Model() = default;
+
+Prediction Model::predict(const Structure& structure) {
+    auto& [module, species, neighbours] = *loaded_;
+    neighbours.update(structure, module.attr("cutoff").toDouble());
+    const VesinNeighborList& list = neighbours.list;
+    static_assert(sizeof(list.pairs[0][0]) == sizeof(std::int64_t));
+
+    const std::size_t atoms = structure.positions.size();
+    const at::Tensor positions =
+        copy_of(structure.positions.data(), atoms, 3, at::kDouble).requires_grad_();
+    const at::Tensor strain = at::eye(3, at::kDouble).requires_grad_();
+    const at::Tensor cell = copy_of(structure.cell.data(), 3, 3, at::kDouble);
+    const at::Tensor energy =
+        module
+            .forward({species, species.new_zeros(species.sizes()), positions.mm(strain),
+                      cell.mm(strain).unsqueeze(0), copy_of(list.pairs, list.length, 2, at::kLong),
+                      copy_of(list.shifts, list.length, 3, at::kInt)})
+            .toTensor();
+    const std::vector<at::Tensor> gradients = torch::autograd::grad({energy}, {positions, strain});
+    if (!gradients[0].isfinite().all().item<bool>()) {
+        throw std::runtime_error("the forces are not finite");
+    }
+
+    Prediction prediction{energy.item<double>(), std::vector<Vector>(atoms)};
+    copy_to(prediction.forces.data(), gradients[0].neg());
+    copy_to(prediction.virial.data(), gradients[1].neg());
+    return prediction;
+}

@@ -1,0 +1,78 @@
+"""Trains the potential on energies and forces, and exports it with TorchScript."""
+
+import argparse
+from pathlib import Path
+
+import ase.io
+import numpy as np
+import torch
+from ase import Atoms
+from batches import SYMBOLS, alloy, batch_of, energies_and_forces
+from potential import Potential
+from torch import Tensor
+
+# torch 2.16 keeps this function under its private name alone.
+script = getattr(torch.jit, "script", None) or torch.jit._script.script
+
+
+class Labelled:
+    """Structures with their reference energies and forces."""
+
+    def __init__(self, structures: list[Atoms], model: Potential) -> None:
+        self.batch = batch_of(structures, model)
+        self.sizes = torch.tensor([len(atoms) for atoms in structures])
+        self.energies = torch.tensor([atoms.get_potential_energy() for atoms in structures])
+        self.forces = torch.from_numpy(np.concatenate([atoms.get_forces() for atoms in structures]))
+
+    def errors(self, model: Potential, training: bool = False) -> tuple[Tensor, Tensor]:
+        """Give the mean square errors of the energy per atom and of the forces."""
+        energies, forces = energies_and_forces(model, self.batch, training)
+        per_atom = (energies - self.energies) / self.sizes
+        return per_atom.square().mean(), (forces - self.forces).square().mean()
+
+
+def train(steps: int, seed: int) -> tuple[Potential, Labelled]:
+    """Give the trained model, and structures that it has not seen."""
+    torch.manual_seed(seed)
+    rng = np.random.default_rng(seed)
+    model = Potential(SYMBOLS).double()
+    seen, unseen = (
+        Labelled([alloy(rng, (2, 1, 1), rng.uniform(0.03, 0.18)) for _ in range(count)], model)
+        for count in (40, 10)
+    )
+    optimiser = torch.optim.LBFGS(
+        model.parameters(), max_iter=steps, history_size=30, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        energy_error, force_error = seen.errors(model, training=True)
+        total = 10 * energy_error + force_error
+        total.backward()
+        return total.detach()
+
+    optimiser.step(loss)
+    return model.requires_grad_(False), unseen
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--output", type=Path, default="build/potential", help="a folder")
+    parser.add_argument("--steps", type=int, default=300, help="of L-BFGS")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+
+    model, unseen = train(options.steps, options.seed)
+    energy_error, force_error = (1000 * error.sqrt().item() for error in unseen.errors(model))
+    print(f"RMSE on unseen structures: {energy_error:.1f} meV/atom, {force_error:.0f} meV/Å")
+    print(f"RMS of their forces: {1000 * unseen.forces.square().mean().sqrt():.0f} meV/Å")
+
+    options.output.mkdir(parents=True, exist_ok=True)
+    script(model).save(options.output / "potential.pt")
+    start = alloy(np.random.default_rng(options.seed), (3, 3, 3), 0.08)
+    ase.io.write(options.output / "start.xyz", start.copy())
+    print(f"saved potential.pt and start.xyz in {options.output}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""Writes the files that every later release must load, into a new folder of tests/fixtures.
+
+Run it with the oldest supported torch, whenever a stored format gets a new version.
+"""
+
+import sys
+import zipfile
+from pathlib import Path
+
+import torch
+from every_operator import all_together, arguments
+from keyreduce import Buffers, Plan, SparseGraph, gspmm, rspmm
+from support import script
+from tracing import Module
+
+KEYS = torch.tensor([[7, 0], [3, 0], [7, 1]])
+
+
+class Model(torch.nn.Module):
+    def __init__(self, plan, graph):
+        super().__init__()
+        self.plan, self.edges = Buffers(plan.tensors()), Buffers(graph.tensors())
+
+    def forward(self, x: torch.Tensor, index: torch.Tensor) -> list[torch.Tensor]:
+        graph = SparseGraph.from_tensors(self.edges())
+        held = Plan.from_tensors(self.plan()).reduce(rspmm(graph, x[:2], x[:3]))[0]
+        return all_together(x, index) + [held, gspmm(graph, "copy_lhs", "max", x[:3])]  # noqa: RUF005
+
+
+def main(folder):
+    folder.mkdir(parents=True)
+    plan = Plan(KEYS, 0, [torch.tensor([[0, 1], [2, 1], [1, 0]])])
+    edges, types = torch.tensor([[0, 1, 2], [2, 2, 0]]), torch.tensor([0, 1, 1])
+    graph = SparseGraph.from_edge_index(edges, 3, types).with_schedule(2, 2).prepare()
+    torch.save(plan.tensors(), folder / "plan.pt")
+    torch.save(graph.tensors(), folder / "graph.pt")
+
+    torch.manual_seed(0)
+    inputs, model = arguments(7), Model(plan, graph)
+    torch.save([inputs, model(*inputs)], folder / "expected.pt")
+    script(model).save(folder / "scripted.pt")
+    compress(folder / "scripted.pt")
+    program = torch.export.export(Module(model), inputs).run_decompositions()
+    for node in program.graph.nodes:
+        for name in ("stack_trace", "nn_module_stack", "from_node", "source_fn_stack", "torch_fn"):
+            node.meta.pop(name, None)
+    torch.export.save(program, folder / "exported.pt2")
+    compress(folder / "exported.pt2")
+
+
+def compress(path):
+    """Also drop the debugging records, which name the paths of the sources."""
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in parts.items():
+            if not name.endswith(".debug_pkl"):
+                archive.writestr(name, data)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
