@@ -61,6 +61,15 @@ def gspmm(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]:
     return [_call(load, trained, lambda x, w, _: keyreduce.gspmm(load.graph, "mul", op, x, w))]
 
 
+def aggregate(load: Load, hag: keyreduce.hag.Hag | None, trained: Sequence[str]) -> list[Reducer]:
+    """The sum of the neighbours through a HAG, or without one by `gspmm`."""
+    if hag is None:
+        return [
+            _call(load, trained, lambda x, *_: keyreduce.gspmm(load.graph, "copy_lhs", "sum", x))
+        ]
+    return [_call(load, trained, lambda x, *_: keyreduce.hag.aggregate(hag, x))]
+
+
 def _matrices(load: Load) -> list[Tensor]:
     """CSR with both types of ids. Duplicate edges are added up, as torch requires."""
     edges = load.edges

@@ -6,10 +6,11 @@ from functools import partial
 
 import chart
 import graph_contenders as who
+import keyreduce
 import torch
 from contenders import Reducer
 from graph_workloads import Edges, Load, MissingDataError, large, real, with_features
-from measure import peak_bytes, race
+from measure import peak_bytes, race, seconds_of
 from other_process import peers
 from report import OURS, Target, check_answers, compare, verdict
 
@@ -227,6 +228,37 @@ def graph_scaling(scale: float, seconds: float) -> None:
         )
 
 
+def hag(scale: float, seconds: float) -> None:
+    """Show what a HAG saves beside `gspmm`, and what its extra nodes would do if always used."""
+    for name in ("cora", "pubmed", "facebook_ego", "imdb_binary"):
+        load = with_features(real(name), 128)
+        search = 1e3 * seconds_of(partial(keyreduce.hag.build, load.graph))
+        chosen, always = (keyreduce.hag.build(load.graph, always=flag) for flag in (False, True))
+        print(
+            f"hag: {name}, width 128: {chosen.plain_additions / chosen.additions:.2f}x fewer "
+            f"additions, found in {search:.0f} ms; "
+            f"{chosen.plain_additions / chosen.used_additions:.2f}x fewer are used"
+        )
+        pays = chosen.used_additions < chosen.plain_additions
+        for trained, title in (((), "forward"), (("x",), "with backward")):
+            contenders = {
+                OURS: who.aggregate(load, chosen, trained),
+                "always": who.aggregate(load, always, trained),
+                "gspmm": who.aggregate(load, None, trained),
+            }
+            check_answers(name, contenders)
+            times = race(contenders, seconds / 2)
+            gain, lead = times["gspmm"] - times[OURS], times["gspmm"] / times[OURS]
+            least = 1.8 if name == "facebook_ego" and not trained else 1 / 1.1
+            paid = f"after {search / gain:.0f} calls" if pays and gain > 0 else "never"
+            print(
+                f"  {title:<14}{times[OURS]:7.3f} ms, {lead:.2f}x as fast; target >= {least:.2f}x: "
+                f"{verdict(lead >= least)}; always {times['gspmm'] / times['always']:.2f}x; "
+                f"the search is paid for {paid}",
+                flush=True,
+            )
+
+
 SUITES = [
     rspmm,
     drop_in,
@@ -239,4 +271,5 @@ SUITES = [
     schedules,
     sharing,
     graph_scaling,
+    hag,
 ]

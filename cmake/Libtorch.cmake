@@ -8,10 +8,8 @@
 set(KEYREDUCE_TORCH_ROOT "" CACHE PATH
   "The folder with libtorch's include/ and lib/. By default: CMAKE_PREFIX_PATH, else Python's torch")
 
-# conda keeps the libraries in the environment's lib/, four folders above the package.
 function(keyreduce_torch_library result name)
-  find_library(keyreduce_found ${name}
-    PATHS "${KEYREDUCE_TORCH_FOUND_AT}/lib" "${KEYREDUCE_TORCH_FOUND_AT}/../../.."
+  find_library(keyreduce_found ${name} PATHS "${KEYREDUCE_TORCH_FOUND_AT}/lib"
     NO_DEFAULT_PATH NO_CACHE ${ARGN})
   set(${result} "${keyreduce_found}" PARENT_SCOPE)
 endfunction()
@@ -29,6 +27,10 @@ function(keyreduce_find_torch)
   endif()
   unset(root)
   foreach(candidate IN LISTS candidates)
+    # conda keeps the headers and libraries in the environment, four folders above the package.
+    if(EXISTS "${candidate}/version.py" AND NOT EXISTS "${candidate}/include/torch/library.h")
+      get_filename_component(candidate "${candidate}/../../../.." ABSOLUTE)
+    endif()
     if(NOT root AND EXISTS "${candidate}/include/torch/library.h")
       get_filename_component(root "${candidate}" ABSOLUTE)
     endif()

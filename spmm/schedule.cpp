@@ -5,14 +5,13 @@
 
 #include <unistd.h>
 
+#include "reduce/cpu/schedule.hpp"
 #include "reduce/portability.hpp"
 
 namespace keyreduce::detail::spmm {
 namespace {
 
 constexpr double line_bytes = 64;
-/// What the accumulators of the vector loops hold.
-constexpr std::int64_t register_tile_bytes = 256;
 
 // Costs, as multiples of the time that a gather takes for one cached line. The `schedules` suite
 // of the benchmarks shows how well they choose.
@@ -20,7 +19,7 @@ constexpr double per_edge = 1.5;
 constexpr double per_dot = 4.0;
 constexpr double per_group = 4.0;
 constexpr double per_missed_line = 2.2;
-/// Of rows wider than the registers, whose partial sums go through memory.
+/// Of rows that are not short, whose partial sums go through memory every few edges.
 constexpr double per_carried_line = 0.4;
 constexpr double per_copied_line = 9.0;
 /// Of the row of a group, which each partition visits again.
@@ -38,7 +37,7 @@ double cost_of(const SweepSizes& sizes, Schedule schedule, std::int64_t budget) 
     const double wide_lines = real(columns) * real(arithmetic_bytes(sizes)) / line_bytes;
     const double footprint = real(sizes.rows) * lines * line_bytes / real(schedule.partitions);
     const double misses = footprint > real(budget) ? 1 - (real(budget) / footprint) : 0;
-    const bool carries = wide_lines * line_bytes > register_tile_bytes && !sizes.dot;
+    const bool carries = columns > cpu::short_row_columns && !sizes.dot;
 
     const double edge = (sizes.dot ? per_dot : per_edge) + wide_lines +
                         (std::max(lines, 1.0) * misses * per_missed_line) +

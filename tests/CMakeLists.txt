@@ -13,6 +13,7 @@ add_executable(engine_tests
   engine/test_edge_jobs.cpp
   engine/test_float16.cpp
   engine/test_grouping.cpp
+  engine/test_hag.cpp
   engine/test_jobs.cpp
   engine/test_schedule.cpp
   engine/test_threads.cpp

@@ -17,6 +17,10 @@ add_library(keyreduce_ops OBJECT
   graph_operators.cpp
   graph_schedule.cpp
   grouping_kernels.cpp
+  hag.cpp
+  hag_derivatives.cpp
+  hag_format.cpp
+  hag_kernel.cpp
   keyed.cpp
   mapping_tensors.cpp
   message_passing.cpp
@@ -35,7 +39,7 @@ add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL cuda_backend.cpp devi
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
 set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
-  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 7)
+  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 8)
 
 add_library(keyreduce SHARED devices.cpp)
 add_library(keyreduce::keyreduce ALIAS keyreduce)

@@ -47,6 +47,9 @@ public:
     virtual void check_offsets(const at::Tensor& offsets, std::int64_t rows,
                                std::string_view label) const = 0;
 
+    /// How many host threads should share that many tasks, each of which is a series of jobs.
+    virtual std::int64_t workers_for(std::int64_t tasks) const = 0;
+
     /// Requires a mapping with valid offsets, and checks the other indices that it reads.
     virtual void run(const Job& job, at::Device device) const = 0;
     virtual void run(const spmm::EdgeJob& job, at::Device device) const = 0;

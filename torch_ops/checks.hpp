@@ -50,6 +50,11 @@ inline at::ScalarType arithmetic_type(at::ScalarType type) {
     return type == at::kDouble ? type : at::kFloat;
 }
 
+/// What a mean of values of `type` divides by, given the rows of each group.
+inline at::Tensor divisors(const at::Tensor& counts, at::ScalarType type) {
+    return counts.clamp_min(1).to(arithmetic_type(type));
+}
+
 /// A type as Python spells it.
 std::string type_name(at::ScalarType type);
 

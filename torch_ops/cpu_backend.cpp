@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <stdexcept>
 
 #include <ATen/Dispatch.h>
@@ -141,12 +142,17 @@ public:
         }
     }
 
+    std::int64_t workers_for(std::int64_t tasks) const override {
+        // With too few tasks for the threads, parallel jobs are faster.
+        return 2 * tasks > threads() ? std::min<std::int64_t>(tasks, threads()) : 1;
+    }
+
     void run(const Job& job, at::Device /*device*/) const override {
         with_torch_errors("keyreduce.Plan: the plan", [&] { cpu::kernels().run(job, threads()); });
     }
 
     void run(const spmm::EdgeJob& job, at::Device /*device*/) const override {
-        with_torch_errors("keyreduce: the graph or plan",
+        with_torch_errors("keyreduce: the graph, plan or HAG",
                           [&] { cpu::run(job, cpu::kernels(), threads()); });
     }
 };

@@ -56,6 +56,8 @@ public:
                              current_cuda_stream());
     }
 
+    std::int64_t workers_for(std::int64_t /*tasks*/) const override { return 1; }
+
     void run(const Job& job, at::Device device) const override { enqueue(job, device); }
 
     void run(const spmm::EdgeJob& job, at::Device device) const override { enqueue(job, device); }

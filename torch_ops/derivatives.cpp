@@ -20,7 +20,7 @@ MappingTensors saved_mapping(const BackwardCall& call) {
 /// One row per group, divided by the rows of that group.
 at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
     const at::ScalarType type = reduced.scalar_type();
-    const at::Tensor counts = mapping.counts().clamp_min(1).to(arithmetic_type(type));
+    const at::Tensor counts = divisors(mapping.counts(), type);
     return as_type(reduced.div(as_column_for(counts, reduced)), type);
 }
 

@@ -98,8 +98,7 @@ struct Linearised {
         if (gather == Gather::mean) {
             product.gather = Gather::sum;
             product.graph.derive(derived(product.target));
-            divisor =
-                with_trailing(product.graph.degrees(product.target), {1, 1}).clamp_min(1).to(wide);
+            divisor = with_trailing(divisors(product.graph.degrees(product.target), wide), {1, 1});
         } else if (is_contest(gather)) {
             product.gather = Gather::sum;
             // Every sweep meets `best`, and would convert these to its type again.
@@ -337,15 +336,13 @@ at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs, const 
     return linear.divided(total);
 }
 
-at::Tensor differentiable_edge_product(at::TensorList graph, at::TensorList operands,
-                                       at::IntArrayRef roles, at::IntArrayRef axes,
-                                       std::string_view formula, std::string_view gather,
-                                       std::int64_t target, std::string_view entrant_formula,
-                                       at::ScalarType type, double empty, bool shares_ties) {
-    const EdgeProduct product = parse_product(graph, operands, roles, axes, formula, gather, target,
-                                              entrant_formula, type, empty, shares_ties);
-    const at::TensorList inputs =
-        operands.slice(0, product.message.operands.size() + (product.message.scale ? 1 : 0));
+} // namespace
+
+at::Tensor with_derivatives(const EdgeProduct& product,
+                            FunctionRef<at::Tensor(at::ScalarType)> compute) {
+    const at::ScalarType type = product.type;
+    Tensors inputs = operands_of(product);
+    inputs.resize(product.message.operands.size() + (product.message.scale ? 1 : 0));
     const bool reverse = requires_grad(inputs);
     const bool forward =
         std::ranges::any_of(inputs, [](const at::Tensor& x) { return tangent_of(x).defined(); });
@@ -353,12 +350,10 @@ at::Tensor differentiable_edge_product(at::TensorList graph, at::TensorList oper
     at::Tensor best;
     at::Tensor out = below_autograd([&] {
         if (!is_contest(product.gather) || !(reverse || forward)) {
-            return edge_product(product);
+            return compute(type);
         }
         // Only a result that was not rounded can tell the winners.
-        EdgeProduct exact = product;
-        exact.type = arithmetic_type(type);
-        best = edge_product(exact);
+        best = compute(arithmetic_type(type));
         return as_type(best, type);
     });
     best = best.defined() ? best.detach() : best;
@@ -371,6 +366,22 @@ at::Tensor differentiable_edge_product(at::TensorList graph, at::TensorList oper
             as_type(tangent_of_product(product, inputs, best), type).expand_as(out).contiguous());
     }
     return out;
+}
+
+namespace {
+
+at::Tensor differentiable_edge_product(at::TensorList graph, at::TensorList operands,
+                                       at::IntArrayRef roles, at::IntArrayRef axes,
+                                       std::string_view formula, std::string_view gather,
+                                       std::int64_t target, std::string_view entrant_formula,
+                                       at::ScalarType type, double empty, bool shares_ties) {
+    const EdgeProduct product = parse_product(graph, operands, roles, axes, formula, gather, target,
+                                              entrant_formula, type, empty, shares_ties);
+    return with_derivatives(product, [&](at::ScalarType result_type) {
+        EdgeProduct typed = product;
+        typed.type = result_type;
+        return edge_product(typed);
+    });
 }
 
 } // namespace

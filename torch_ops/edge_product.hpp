@@ -11,6 +11,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "reduce/function_ref.hpp"
 #include "spmm/jobs.hpp"
 #include "torch_ops/graph.hpp"
 
@@ -56,6 +57,12 @@ struct EdgeProduct {
 /// `[rows of the target, heads, width]`, with a width of 1 for dot. Goes through the dispatcher,
 /// unless the product is plain.
 at::Tensor edge_product(const EdgeProduct& product);
+
+namespace autograd {
+/// What `compute(type)` gives, which must be the result of `product`, with the derivatives of that.
+at::Tensor with_derivatives(const EdgeProduct& product,
+                            FunctionRef<at::Tensor(at::ScalarType)> compute);
+} // namespace autograd
 
 /// The tensors of its message, and then of its contest.
 std::vector<at::Tensor> operands_of(const EdgeProduct& product);

@@ -144,13 +144,7 @@ Graph Graph::from_mapping(const MappingTensors& mapping, const at::Tensor& src,
 }
 
 Graph Graph::to(at::Device device) const {
-    Graph moved = *this;
-    if (device != this->device()) {
-        for (at::Tensor& tensor : moved.edit()) {
-            tensor = tensor.to(device);
-        }
-    }
-    return moved;
+    return device == this->device() ? *this : Graph(moved_to(tensors(), device));
 }
 
 void Graph::set_offsets(Axis axis, const at::Tensor& offsets) {

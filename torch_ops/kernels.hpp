@@ -40,4 +40,7 @@ at::Tensor edge_product(at::TensorList graph, at::TensorList operands, at::IntAr
                         std::int64_t target, std::string_view entrant_formula, at::ScalarType type,
                         double empty, bool shares_ties);
 
+at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
+                      bool transposed, at::ScalarType type);
+
 } // namespace keyreduce::detail::kernels

@@ -93,8 +93,7 @@ BlockValues::BlockValues(const Named& values, std::string_view op,
 at::Tensor BlockValues::weights(const MappingTensors& mapping) const {
     const c10::SymInt rows = values_.sym_size(0);
     if (op_ == "mean") {
-        const at::Tensor counts =
-            mapping.counts().clamp_min(1).to(arithmetic_type(values_.scalar_type()));
+        const at::Tensor counts = divisors(mapping.counts(), values_.scalar_type());
         return broadcast(counts.reciprocal(), mapping).view_symint({rows, 1, 1});
     }
     return row_weights(values_, mapping, op_)

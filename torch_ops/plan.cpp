@@ -6,6 +6,7 @@
 #include "torch_ops/keyed.hpp"
 #include "torch_ops/plan_format.hpp"
 #include "torch_ops/primitives.hpp"
+#include "torch_ops/stored_format.hpp"
 
 namespace keyreduce {
 namespace {
@@ -32,13 +33,7 @@ Plan Plan::from_tensors(std::vector<at::Tensor> tensors) {
     return Plan(std::move(tensors));
 }
 
-Plan Plan::to(at::Device device) const {
-    std::vector<at::Tensor> moved;
-    for (const at::Tensor& tensor : tensors_) {
-        moved.push_back(tensor.to(device));
-    }
-    return Plan(std::move(moved));
-}
+Plan Plan::to(at::Device device) const { return Plan(detail::moved_to(tensors_, device)); }
 
 PlanResult Plan::reduce(const at::Tensor& values, std::string_view op,
                         at::TensorList gradients) const {

@@ -6,6 +6,7 @@
 #include <torch/library.h>
 
 #include "torch_ops/edge_product.hpp"
+#include "torch_ops/hag_format.hpp"
 #include "torch_ops/kernels.hpp"
 
 namespace keyreduce::detail {
@@ -76,6 +77,11 @@ at::Tensor edge_product(const EdgeProduct& product) {
         product.type, product.empty, product.shares_ties);
 }
 
+at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
+                      bool transposed, at::ScalarType type) {
+    return call<kernels::hag_reduce>("reduce::_hag_reduce", hag, values, op, transposed, type);
+}
+
 at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping) {
     return call<kernels::broadcast>("reduce::_broadcast", reduced, mapping.offsets, mapping.order,
                                     mapping.inverse);
@@ -108,6 +114,9 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
            " str gather, int target, str entrant_formula, ScalarType type, float empty,"
            " bool shares_ties) -> Tensor",
            kernels::edge_product);
+    define("_hag_reduce(Tensor[] hag, Tensor values, str op, bool transposed, ScalarType type) -> "
+           "Tensor",
+           kernels::hag_reduce);
     define("_broadcast(Tensor reduced, Tensor offsets, Tensor order, Tensor inverse) -> Tensor",
            kernels::broadcast);
 }

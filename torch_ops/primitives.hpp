@@ -3,7 +3,7 @@
 // The flat operators from which every public function is composed. Each call goes through the
 // dispatcher, so derivatives, vmap, compile and export need rules for these alone.
 //
-// The one over graphs is in edge_product.hpp.
+// Those over graphs are in edge_product.hpp and hag_format.hpp.
 //
 // A `label` is the argument that an error about the tensor's contents should name. With `compact`,
 // a mapping may take its compact form, so the result's rank then depends on the data.

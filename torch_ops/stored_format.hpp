@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -22,6 +23,7 @@ struct StoredFormat {
 
 inline constexpr StoredFormat plan_format{"Plan", "plan", 1, 1};
 inline constexpr StoredFormat graph_format{"SparseGraph", "graph", 2, 1};
+inline constexpr StoredFormat hag_format{"Hag", "HAG", 3, 1};
 
 /// The marker, with the type and device of `like`.
 inline at::Tensor marker_of(const StoredFormat& format, const at::Tensor& like) {
@@ -37,6 +39,14 @@ inline void check_marker(at::TensorList tensors, const StoredFormat& format) {
     TORCH_CHECK_VALUE(tensors[0].sym_size(2) == format.version, stored,
                       " must have format version ", format.version, ", got version ",
                       tensors[0].sym_size(2), ": upgrade keyreduce to read this ", format.noun);
+}
+
+inline std::vector<at::Tensor> moved_to(at::TensorList tensors, at::Device device) {
+    std::vector<at::Tensor> moved;
+    for (const at::Tensor& tensor : tensors) {
+        moved.push_back(tensor.to(device));
+    }
+    return moved;
 }
 
 /// Whether `tensor` is a dense array of int32 or int64.

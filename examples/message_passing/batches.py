@@ -17,7 +17,7 @@ SYMBOLS = ("Cu", "Au")
 
 def alloy(rng: np.random.Generator, repeat: tuple[int, int, int], rattle: float) -> Atoms:
     """Give a strained and rattled fcc cell of random composition."""
-    atoms = bulk("Cu", cubic=True).repeat(repeat)
+    atoms: Atoms = bulk("Cu", cubic=True).repeat(repeat)
     gold = rng.random(len(atoms)) < rng.random()
     atoms.symbols[gold] = "Au"
     strain = (0.13 * gold.mean()) * np.eye(3) + rng.uniform(-0.02, 0.02, (3, 3))

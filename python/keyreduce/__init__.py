@@ -6,7 +6,7 @@ Importing the package loads the compiled library and registers `torch.ops.reduce
 from importlib import import_module as _import_module
 from types import ModuleType as _Module
 
-from . import _fake_kernels, _library, _vmap_rules
+from . import _fake_kernels, _library, _vmap_rules, distributed, hag
 from ._block import Block, Gradient
 from ._buffers import Buffers
 from ._build_info import BuildInfo, build_info
@@ -28,10 +28,12 @@ __all__ = [
     "by_key",
     "by_offsets",
     "cmake_prefix_path",
+    "distributed",
     "edge_softmax",
     "generalized_rspmm",
     "gsddmm",
     "gspmm",
+    "hag",
     "library_path",
     "rspmm",
 ]

@@ -46,7 +46,7 @@ _OPTIONAL_TENSORS = ("a list of tensors", lambda x: x is None or _is_list_of(tor
 _TENSOR = ("a tensor", torch.is_tensor)
 _WORD = ("a string", lambda x: isinstance(x, str))
 _NAMES = ("a string or a list of strings", lambda x: isinstance(x, str) or _is_list_of(str, x))
-_COUNTS = ["num_groups", "num_nodes", "num_types", "width", "tile", "partitions"]
+_COUNTS = ["num_groups", "num_nodes", "num_types", "width", "tile", "partitions", "capacity"]
 # What the argument of each name must be. Any other name stands for a tensor.
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(["op", "message", "sum", "mul", "lhs_target", "rhs_target", "sweep"], _WORD),
@@ -55,7 +55,7 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "empty": ("a real number", lambda x: isinstance(x, _NUMBER)),
     "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
     "dtype": ("a torch.dtype", lambda x: isinstance(x, torch.dtype)),
-    "backward": ("a bool", lambda x: isinstance(x, bool)),
+    **dict.fromkeys(["backward", "always"], ("a bool", lambda x: isinstance(x, bool))),
     "columns": (
         "an integer or a list of integers",
         lambda x: _is_list_of(_INTEGER, x) or isinstance(x, _INTEGER),
@@ -91,6 +91,14 @@ def check_types(function: str, arguments: dict[str, Any], optional: bool = False
 def check_optional_types(function: str, arguments: dict[str, Any]) -> None:
     """The same for arguments that may also be `None`."""
     check_types(function, arguments, optional=True)
+
+
+def check_class(function: str, name: str, value: object, kind: Any) -> None:
+    """Raise unless `value` is of one of our classes."""
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"keyreduce.{function}: {name} must be a {kind.__name__}, got {type(value).__name__}"
+        )
 
 
 def device_and_type(function: str, first: Any, dtype: Any) -> tuple[Any, torch.dtype | None]:

@@ -77,6 +77,13 @@ def _edge_product(
     return operands[0].new_empty(shape, dtype=dtype)
 
 
+def _hag_reduce(
+    hag: list[Tensor], values: Tensor, op: str, transposed: bool, dtype: torch.dtype
+) -> Tensor:
+    # The last level of each direction is its result.
+    return values.new_empty((hag[26 if transposed else 15].shape[1], values.shape[1]), dtype=dtype)
+
+
 def _broadcast(reduced: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
     return reduced.new_empty((order.shape[0], *reduced.shape[1:]))
 
@@ -92,6 +99,7 @@ def register() -> None:
         _segment_reduce,
         _row_weights,
         _edge_product,
+        _hag_reduce,
         _broadcast,
     ):
         torch.library.register_fake(f"reduce::{kernel.__name__}", kernel)

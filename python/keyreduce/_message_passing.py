@@ -7,15 +7,8 @@ listed the edges. The shapes behind the rows broadcast against each other, from 
 import torch
 from torch import Tensor
 
-from ._arguments import check_optional_types, check_types
+from ._arguments import check_class, check_optional_types, check_types
 from ._graph import SparseGraph
-
-
-def _check_graph(function: str, graph: object) -> None:
-    if not isinstance(graph, SparseGraph):
-        raise TypeError(
-            f"keyreduce.{function}: graph must be a SparseGraph, got {type(graph).__name__}"
-        )
 
 
 def _if_trained(axis: str, tensor: Tensor | None) -> str:
@@ -45,7 +38,7 @@ def rspmm(
         op: "sum", "mean", "min" or "max". A destination without edges gets 0.
     """
     if not torch.jit.is_scripting():
-        _check_graph("rspmm", graph)
+        check_class("rspmm", "graph", graph, SparseGraph)
         check_types("rspmm", {"relation": relation, "input": input, "message": message, "op": op})
         check_optional_types("rspmm", {"edge_weight": edge_weight})
     tensors = graph._with(
@@ -112,7 +105,7 @@ def gspmm(
         edge_data: `[edges, ...]`.
     """
     if not torch.jit.is_scripting():
-        _check_graph("gspmm", graph)
+        check_class("gspmm", "graph", graph, SparseGraph)
         check_types("gspmm", {"message": message, "op": op})
         check_optional_types("gspmm", {"node_data": node_data, "edge_data": edge_data})
     tensors = graph._with(
@@ -140,7 +133,7 @@ def gsddmm(
             destinations ("v") or edges ("e").
     """
     if not torch.jit.is_scripting():
-        _check_graph("gsddmm", graph)
+        check_class("gsddmm", "graph", graph, SparseGraph)
         check_types(
             "gsddmm", {"message": message, "lhs_target": lhs_target, "rhs_target": rhs_target}
         )
@@ -160,7 +153,7 @@ def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
     Where all of them are minus infinity, it is 0.
     """
     if not torch.jit.is_scripting():
-        _check_graph("edge_softmax", graph)
+        check_class("edge_softmax", "graph", graph, SparseGraph)
         check_types("edge_softmax", {"scores": scores})
     result: Tensor = torch.ops.reduce.edge_softmax(graph._with(["v", "e"], None), scores)
     return result

@@ -46,6 +46,16 @@ def _edge_product(
     return result.unflatten(1, (info.batch_size, heads)), 1
 
 
+def _hag_reduce(
+    _: Any, dims: tuple[Any, ...], hag: list[Tensor], values: Tensor, *rest: Any
+) -> tuple[Tensor, int]:
+    if any(dim is not None for dim in dims[0]):
+        _refuse()
+    rows = values.movedim(dims[1], 1)
+    result: Tensor = torch.ops.reduce._hag_reduce(hag, rows.flatten(1), *rest)
+    return result.unflatten(1, rows.shape[1:]), 1
+
+
 def register() -> None:
     """Register a rule for each primitive."""
     for name in ("_group", "_group_gradient", "_group_index", "_checked_size", "_checked_offsets"):
@@ -53,3 +63,4 @@ def register() -> None:
     for name in ("_segment_reduce", "_row_weights", "_broadcast"):
         torch.library.register_vmap(f"reduce::{name}", _widening(getattr(torch.ops.reduce, name)))
     torch.library.register_vmap("reduce::_edge_product", _edge_product)
+    torch.library.register_vmap("reduce::_hag_reduce", _hag_reduce)

@@ -62,6 +62,7 @@ public:
                const ReduceTask& task)
         : mapping_(mapping), width_(shape.width), loader_(loader), output_(output), task_(task),
           streaming_(!single && shape.heads * Tile::count(shape.width) > 1),
+          block_rows_(streaming_ ? streamed_rows(shape) : max_block_rows),
           // Narrow rows in order share their cache lines, and need no help.
           prefetches_(task.prefetch &&
                       (Tile::columns * sizeof(Value) >= 32 || mapping.order != nullptr)) {}
@@ -73,8 +74,7 @@ public:
         const bool piece = task_.carries != nullptr;
         const Tile only = Tile::only(width_);
 
-        // Where a row takes several tiles, each row of a block is a stream of its own.
-        const std::int64_t block_rows = streaming_ ? streams : max_block_rows;
+        const std::int64_t block_rows = single ? max_block_rows : block_rows_;
         for (std::int64_t group = groups.begin; group < groups.end; ++group) {
             const Range entries =
                 piece ? task_.entries : Range{mapping_.offsets[group], mapping_.offsets[group + 1]};
@@ -122,6 +122,12 @@ private:
     using Carry = Combiner::template Carry<Value>;
     using Values = Block<Value, Tile>;
     using Carries = Block<Carry, Tile>;
+
+    /// Where a row takes several tiles, each row of a block is a stream of its own. Short gathered
+    /// rows are not, and more of them spare trips through the carries.
+    static std::int64_t streamed_rows(Shape shape) {
+        return Loader::slots > 0 && shape.size() <= short_row_columns ? 8 * streams : streams;
+    }
 
     Values combine_rows(const Stage<Loader>& stage, std::int64_t group, Range entries,
                         std::int64_t head, Tile at) const {
@@ -193,6 +199,7 @@ private:
     std::conditional_t<single, Output, const Output&> output_;
     const ReduceTask& task_;
     bool streaming_;
+    std::int64_t block_rows_;
     bool prefetches_;
 };
 

@@ -14,6 +14,8 @@ namespace keyreduce::detail::cpu {
 /// The most columns and heads that one reducing task covers. Their carries lie on the stack.
 inline constexpr std::int64_t max_task_columns = 8192;
 inline constexpr std::int64_t max_task_heads = 32;
+/// Many gathered rows of up to this length fit in the nearest cache together.
+inline constexpr std::int64_t short_row_columns = 256;
 /// The columns of a part, where a row is cut as finely as it may be. No narrower head is ever cut.
 inline constexpr std::int64_t fine_columns = 1024;
 

@@ -20,7 +20,7 @@ TEST_CASE("the cost model tiles and partitions only where rows are reused") {
     CHECK(chosen(large, budget).partitions > 1);
     CHECK(chosen(large, 64 * budget).partitions == 1);
     CHECK(chosen({5'000'000, 100'000, 100'000, 4}, budget).partitions == 1);
-    CHECK(best_partitions({1LL << 40, 1 << 24, 1 << 24}, budget) == max_partitions);
+    CHECK(best_partitions({1LL << 32, 1 << 20, 1 << 21}, budget) == max_partitions);
 
     CHECK(chosen(large, budget, {48, 7}).tile == 48);
     CHECK(chosen(large, budget, {48, 7}).partitions == 7);

@@ -60,7 +60,9 @@ import ase.io, numpy
 from metatomic_ase import MetatomicCalculator
 
 atoms = ase.io.read("atoms.traj")
-atoms.calc = MetatomicCalculator("model.pt", extensions_directory="extensions", check_consistency=True)
+atoms.calc = MetatomicCalculator(
+    "model.pt", extensions_directory="extensions", check_consistency=True
+)
 numpy.savez("results.npz", energy=atoms.get_potential_energy(), forces=atoms.get_forces())
 assert "keyreduce" not in sys.modules
 print(*{line.split()[-1] for line in open("/proc/self/maps") if "libkeyreduce" in line})

@@ -95,6 +95,17 @@ def formats(x: Tensor, index: Tensor) -> Tensor:
     return _joined([keyreduce.gspmm(graph, "mul", "sum", x, x[edges]), x[graph.coo()[1]]])
 
 
+def through_a_hag(x: Tensor, stored: list[Tensor]) -> Tensor:
+    hag = keyreduce.hag.Hag.from_tensors(stored).to(x.device)
+    return _joined([keyreduce.hag.aggregate(hag, x[:4], op) for op in ["mean", "max"]])
+
+
+def small_hag():
+    """Sources 0 to 2 go to destinations 0 to 2, and source 3 to the last of them."""
+    src, dst = torch.tensor([[0, 1, 2] * 3 + [3], [0, 0, 0, 1, 1, 1, 2, 2, 2, 2]])
+    return keyreduce.hag.build(SparseGraph((4, 3), src, dst), always=True)
+
+
 FUNCTIONS = [
     reduce,
     by_key,

@@ -7,7 +7,7 @@ import pytest
 import reference
 import torch
 from reference import widened
-from support import assert_close, offsets_of, random_values
+from support import assert_close, assert_same, offsets_of, random_values
 
 GRAPH_OPS = ["sum", "mean", "min", "max"]
 RELATIONAL = ["mul", "add", "rotate"]
@@ -147,3 +147,23 @@ def assert_close_with_gradients(actual, expected, inputs):
         eps = torch.finfo(tensor.dtype).eps
         scale = max(1, theirs.abs().max().item()) if theirs.numel() else 1
         torch.testing.assert_close(mine, theirs, rtol=2 * eps, atol=scale * min(64 * eps, 1e-4))
+
+
+def _damaged(tensor):
+    """What a careless edit can make of one tensor of a stored graph or HAG."""
+    yield from (tensor[1:], tensor[None], tensor.float(), tensor.new_empty(0, 2, 1))
+    yield torch.tensor([0, 1])
+    if tensor.numel():
+        for value in (-1, 13, torch.iinfo(tensor.dtype).max, torch.iinfo(tensor.dtype).min):
+            yield tensor.index_fill(0, torch.tensor([len(tensor) // 2]), value)
+
+
+def assert_damage_is_refused_or_harmless(run, whole):
+    expected, refused = run(whole), 0
+    for position, tensor in enumerate(whole):
+        for damaged in _damaged(tensor):
+            try:
+                assert_same(run([*whole[:position], damaged, *whole[position + 1 :]]), expected)
+            except (ValueError, IndexError):
+                refused += 1
+    assert refused > 100

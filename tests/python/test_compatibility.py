@@ -30,6 +30,7 @@ def test_the_current_formats_have_fixtures():
         "plan": keyreduce.Plan(ids, 0),
         "graph": keyreduce.SparseGraph.from_edge_index(ids, 1),
     }
+    current["hag"] = keyreduce.hag.build(current["graph"])
     for name, one in current.items():
         markers = [torch.load(file)[0].shape for file in FIXTURES.glob(f"version-*/{name}.pt")]
         assert one.tensors()[0].shape in markers
@@ -52,6 +53,20 @@ def test_a_saved_graph(folder):
     assert out.tolist() == [300, 0, 210]
     assert torch.autograd.grad(out.sum(), x)[0].tolist() == [10, 100, 100]
     assert graph.schedule(8) == (2, 2)
+
+
+@each_version
+def test_a_saved_hag(folder):
+    hag = keyreduce.hag.Hag.from_tensors(torch.load(folder / "hag.pt"))
+    x = torch.tensor([1.0, 2.0, 4.0, 8.0], requires_grad=True)
+    out = keyreduce.hag.aggregate(hag, x)
+    assert (hag.additions, hag.plain_additions, hag.used_additions, out.tolist()) == (
+        3,
+        7,
+        3,
+        [7, 7, 15],
+    )
+    assert torch.autograd.grad(out.sum(), x)[0].tolist() == [3, 3, 3, 1]
 
 
 @each_version

@@ -35,7 +35,7 @@ def test_training_learns_the_forces(example):
 
 
 def test_the_first_frame_equals_pythons(example):
-    from batches import batch_of, energies_and_forces  # noqa: PLC0415
+    from batches import batch_of, energies_and_forces
 
     model = load_scripted(example.folder / "potential.pt")
     batch = batch_of([ase.io.read(example.folder / "start.xyz")], model)

@@ -5,10 +5,10 @@ Each environment borrows this one's torch, through links, instead of downloading
 
 import re
 import shutil
-import textwrap
 import sys
 import sysconfig
 import tarfile
+import textwrap
 from pathlib import Path
 
 import pytest

@@ -273,13 +273,6 @@ def test_bad_calls_are_refused():
             call()
 
 
-def _damaged(tensor):
-    yield from (tensor[1:], tensor[None], tensor.float(), tensor.new_empty(0, 2, 1), TWO)
-    if tensor.numel():
-        for value in (-1, 13, torch.iinfo(tensor.dtype).max, torch.iinfo(tensor.dtype).min):
-            yield tensor.index_fill(0, ids(len(tensor) // 2), value)
-
-
 @pytest.mark.host_errors
 @each_format
 @pytest.mark.parametrize("schedule", [(None, None), (8, 2)], ids=str)
@@ -297,11 +290,4 @@ def test_a_damaged_graph_gives_an_error_or_the_same_result(schedule, form):
         return [*outputs, *torch.autograd.grad(sum(y.square().sum() for y in outputs), inputs)]
 
     whole = edges.graph(form).with_schedule(*schedule).prepare().tensors()
-    expected, refused = run(whole), 0
-    for position, tensor in enumerate(whole):
-        for damaged in _damaged(tensor):
-            try:
-                assert_same(run([*whole[:position], damaged, *whole[position + 1 :]]), expected)
-            except (ValueError, IndexError):
-                refused += 1
-    assert refused > 100
+    graphs.assert_damage_is_refused_or_harmless(run, whole)

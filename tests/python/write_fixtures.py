@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 import torch
-from every_operator import all_together, arguments
+from every_operator import all_together, arguments, small_hag, through_a_hag
 from keyreduce import Buffers, Plan, SparseGraph, gspmm, rspmm
 from support import script
 from tracing import Module
@@ -20,11 +20,14 @@ class Model(torch.nn.Module):
     def __init__(self, plan, graph):
         super().__init__()
         self.plan, self.edges = Buffers(plan.tensors()), Buffers(graph.tensors())
+        self.hag = Buffers(small_hag().tensors())
 
     def forward(self, x: torch.Tensor, index: torch.Tensor) -> list[torch.Tensor]:
         graph = SparseGraph.from_tensors(self.edges())
         held = Plan.from_tensors(self.plan()).reduce(rspmm(graph, x[:2], x[:3]))[0]
-        return all_together(x, index) + [held, gspmm(graph, "copy_lhs", "max", x[:3])]  # noqa: RUF005
+        results = all_together(x, index)
+        results.extend([held, gspmm(graph, "copy_lhs", "max", x[:3]), through_a_hag(x, self.hag())])
+        return results
 
 
 def main(folder):
@@ -34,6 +37,7 @@ def main(folder):
     graph = SparseGraph.from_edge_index(edges, 3, types).with_schedule(2, 2).prepare()
     torch.save(plan.tensors(), folder / "plan.pt")
     torch.save(graph.tensors(), folder / "graph.pt")
+    torch.save(small_hag().tensors(), folder / "hag.pt")
 
     torch.manual_seed(0)
     inputs, model = arguments(7), Model(plan, graph)

@@ -1,0 +1,100 @@
+"""The HAG and its two functions. All compile under TorchScript."""
+
+import torch
+from torch import Tensor
+
+from .._arguments import Device, check_class, check_optional_types, check_types
+from .._graph import SparseGraph
+
+
+class Hag:
+    """A hierarchically aggregated computation graph, with the graph that it came from.
+
+    `build` makes one. To keep it in a module, use `Buffers(hag.tensors())`.
+    """
+
+    def __init__(self, _stored: list[Tensor]) -> None:
+        graph, numbers = torch.ops.reduce._hag_load(_stored)
+        self._tensors = list(_stored)
+        self._graph: list[Tensor] = graph
+        self._numbers = [number.shape[0] for number in numbers]
+
+    @staticmethod
+    def from_tensors(tensors: list[Tensor]) -> "Hag":
+        """Take back what `tensors()` gave, in this release or an earlier one."""
+        if not torch.jit.is_scripting():
+            check_types("Hag.from_tensors", {"tensors": tensors})
+        return Hag(tensors)
+
+    def tensors(self) -> list[Tensor]:
+        """Give the stored form. Its layout is private, and versioned."""
+        return list(self._tensors)
+
+    def to(self, device: Device) -> "Hag":
+        """Give the same HAG on `device`."""
+        if not torch.jit.is_scripting():
+            check_types("Hag.to", {"device": device})
+        return Hag([tensor.to(device) for tensor in self._tensors])
+
+    @property
+    def additions(self) -> int:
+        """The additions per column that a sum takes through all the extra nodes found."""
+        count: int = self._numbers[0]
+        return count
+
+    @property
+    def plain_additions(self) -> int:
+        """The additions per column that a sum takes without them."""
+        count: int = self._numbers[1]
+        return count
+
+    @property
+    def used_additions(self) -> int:
+        """The additions that `aggregate` does, with only the extra nodes that save time.
+
+        Where that saving is modest, rows of under 64 columns take the plain graph.
+        """
+        count: int = self._numbers[2]
+        return count
+
+    @property
+    def graph(self) -> SparseGraph:
+        """The graph that it came from."""
+        return SparseGraph((0, 0), None, None, None, None, None, None, self._graph)
+
+    @torch.jit.unused
+    def __repr__(self) -> str:
+        return (
+            f"Hag(additions={self.additions}, plain_additions={self.plain_additions}, "
+            f"used_additions={self.used_additions})"
+        )
+
+
+def build(graph: SparseGraph, capacity: int | None = None, always: bool = False) -> Hag:
+    """Search for extra nodes. The search runs on the CPU, is deterministic and cannot be traced.
+
+    Args:
+        graph: The edges. It is prepared, as by `graph.prepare()`.
+        capacity: The most extra nodes allowed.
+        always: Use all of them, even those that are not expected to save time.
+    """
+    if not torch.jit.is_scripting():
+        check_class("hag.build", "graph", graph, SparseGraph)
+        check_optional_types("hag.build", {"capacity": capacity})
+        check_types("hag.build", {"always": always})
+    return Hag(torch.ops.reduce._hag(graph.prepare(True).tensors(), capacity, always))
+
+
+def aggregate(hag: Hag, input: Tensor, op: str = "sum") -> Tensor:
+    """Give `gspmm(graph, "copy_lhs", op, input, None)`, up to the rounding of sums.
+
+    Args:
+        hag: What `build` gave.
+        input: `[sources, ...]`.
+        op: "sum", "mean", "min" or "max".
+    """
+    if not torch.jit.is_scripting():
+        check_class("hag.aggregate", "hag", hag, Hag)
+        check_types("hag.aggregate", {"input": input, "op": op})
+    result: Tensor = torch.ops.reduce.hag_aggregate(hag._tensors, input, op)
+    return result
