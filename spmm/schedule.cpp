@@ -22,6 +22,8 @@ constexpr double per_missed_line = 2.2;
 /// Of rows that are not short, whose partial sums go through memory every few edges.
 constexpr double per_carried_line = 0.4;
 constexpr double per_copied_line = 9.0;
+/// Partitions take the weights, or leave the dots, out of the caller's order. That is paid once.
+constexpr double per_reordered_edge = 2.5;
 /// Of the row of a group, which each partition visits again.
 constexpr double per_revisited_line = 4.5;
 
@@ -92,11 +94,15 @@ Schedule best_schedule(const SweepSizes& sizes, std::int64_t available, Schedule
     if (sizes.columns == 0) {
         return best;
     }
+    const auto total = [&](Schedule schedule) {
+        const double reordered = schedule.partitions > 1 ? static_cast<double>(sizes.edges) : 0;
+        return cost_of(sizes, schedule, budget) + (reordered * per_reordered_edge);
+    };
     const std::int64_t widest = register_tile_bytes / arithmetic_bytes(sizes);
     for (const std::int64_t tile : std::array<std::int64_t, 3>{0, widest, widest / 2}) {
         for (const std::int64_t partitions : std::array<std::int64_t, 2>{1, available}) {
             const Schedule other = settled(tile, partitions);
-            best = cost_of(sizes, other, budget) < cost_of(sizes, best, budget) ? other : best;
+            best = total(other) < total(best) ? other : best;
         }
     }
     return best;

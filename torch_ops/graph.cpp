@@ -265,7 +265,7 @@ void Graph::partition(Axis axis, std::int64_t count) {
     const Axis other = other_end(axis);
     const std::int64_t nodes = size(axis).expect_int();
     const std::int64_t length = divide_up(size(other).expect_int(), count);
-    at::Tensor keys = as_type(listed.ids(other).div(length, "trunc"), at::kLong);
+    const at::Tensor keys = as_type(listed.ids(other).div(length, "trunc"), at::kLong);
     keys.mul_(nodes).add_(listed.ids(axis));
     const View view(axis, true);
     listed.set_view(view, group_index(keys, count * nodes, false, stored_ids));

@@ -48,7 +48,7 @@ struct View {
     Axis axis;
     bool partitioned = false;
 
-    // NOLINTNEXTLINE(google-explicit-constructor): an axis stands for its plain view
+    // NOLINTNEXTLINE(misc-explicit-constructor): an axis stands for its plain view
     constexpr View(Axis by, bool in_partitions = false) : axis(by), partitioned(in_partitions) {}
 };
 

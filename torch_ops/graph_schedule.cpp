@@ -1,5 +1,7 @@
 #include "torch_ops/graph_schedule.hpp"
 
+#include <utility>
+
 #include "torch_ops/backend.hpp"
 
 namespace keyreduce::detail {
@@ -56,11 +58,17 @@ Derived settled_partitions(const Graph& graph) {
 
 void keep_partitions(Graph& graph, Derived views, std::int64_t row_bytes) {
     for (const Axis axis : {Axis::src, Axis::dst}) {
-        if ((views & derived(axis)) != 0 && graph.partitions(axis) == 0) {
-            const Gathered gathered{divide_up<std::int64_t>(row_bytes, 4)};
-            if (const std::int64_t count = schedule_of(graph, axis, gathered).partitions;
-                count > 1) {
-                graph.partition(axis, count);
+        // Whatever the type and the sweep: a kernel that misses them derives them on every call.
+        for (const bool dot : {false, true}) {
+            for (const auto& [stored, computed] : {std::pair{2, 2}, {2, 4}, {4, 4}, {8, 8}}) {
+                if ((views & derived(axis)) != 0 && graph.partitions(axis) == 0) {
+                    const Gathered gathered{divide_up<std::int64_t>(row_bytes, stored), computed,
+                                            dot};
+                    if (const std::int64_t count = schedule_of(graph, axis, gathered).partitions;
+                        count > 1) {
+                        graph.partition(axis, count);
+                    }
+                }
             }
         }
     }

@@ -25,10 +25,10 @@ spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gather
 /// The partitioned views that are there, or that no sweep would use.
 Derived settled_partitions(const Graph& graph);
 
-/// Derives those partitioned views among `views` that sweeps over rows of this many bytes use.
+/// Derives those partitioned views among `views` that sweeps over rows of this many bytes can use.
 void keep_partitions(Graph& graph, Derived views, std::int64_t row_bytes);
 
 /// For `keep_partitions`: as wide as any rows that partitions help with.
-inline constexpr std::int64_t wide_row_bytes = 128;
+inline constexpr std::int64_t wide_row_bytes = 4096;
 
 } // namespace keyreduce::detail

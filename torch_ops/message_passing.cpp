@@ -28,10 +28,12 @@ struct Feature {
     Axis axis;
 };
 
-/// The bytes in a row of nodes, or else 0.
+/// The bytes in a row of nodes on the CPU, or else 0.
 std::int64_t gathered_bytes(const Operand& operand) {
     const auto columns = product_of(operand.tensor.sym_sizes().slice(1)).maybe_as_int();
-    return operand.axis == Axis::edge ? 0 : columns.value_or(0) * operand.tensor.element_size();
+    return operand.axis == Axis::edge || !operand.tensor.is_cpu()
+               ? 0
+               : columns.value_or(0) * operand.tensor.element_size();
 }
 
 /// The features of one call, checked against the graph and each other, and of one type.

@@ -183,9 +183,10 @@ Graph GraphAccess::get(const SparseGraph& graph, Derived wanted, std::int64_t ro
     if (wanted == 0) {
         return state.graph;
     }
-    if (may_keep(state.graph) && (wanted & ~state.graph.present()) +
-                                         (partitioned(wanted) & ~settled_partitions(state.graph)) !=
-                                     0) {
+    const auto misses = [&](const Graph& held) {
+        return ((wanted | partitioned(wanted)) & ~(held.present() | settled_partitions(held))) != 0;
+    };
+    if (may_keep(state.graph) && misses(state.graph)) {
         // What is derived during inference may serve training later.
         const c10::InferenceMode normal_tensors(false);
         Graph fuller = state.graph;

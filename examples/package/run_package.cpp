@@ -1,5 +1,5 @@
-// Runs an AOTInductor package without Python. Both other files hold what `torch.save` makes of a
-// list of tensors.
+// Runs an AOTInductor package without Python. The inputs are a list of tensors from `torch.save`,
+// and the outputs are for `torch.load`.
 
 #include <exception>
 #include <fstream>
@@ -37,8 +37,10 @@ int main(int count, char** arguments) {
     }
     try {
         torch::inductor::AOTIModelPackageLoader package(arguments[1]);
-        const std::vector<char> bytes =
-            torch::jit::pickle_save(package.run(read_tensors(arguments[2])));
+        const std::vector<at::Tensor> outputs = package.run(read_tensors(arguments[2]));
+        // Python loads a tuple with `weights_only`, but no list that C++ wrote.
+        const std::vector<char> bytes = torch::jit::pickle_save(
+            c10::ivalue::Tuple::create(std::vector<c10::IValue>(outputs.begin(), outputs.end())));
         std::ofstream file(arguments[3], std::ios::binary);
         if (!file.write(bytes.data(), std::ssize(bytes)).flush()) {
             throw std::runtime_error(std::string("cannot write ") + arguments[3]);

@@ -254,7 +254,7 @@ class SparseGraph:
         partitioned = 0 if gathered is None else (wanted & 3) << 4
         if (wanted | partitioned) & self._present != wanted | partitioned:
             row_bytes = 0
-            if gathered is not None and gathered.dim() > 0 and gathered.numel() > 0:
+            if gathered is not None and gathered.is_cpu and gathered.numel() > 1:
                 row_bytes = gathered.numel() // gathered.shape[0] * gathered.element_size()
             tensors, present = torch.ops.reduce._graph_keep(self._tensors, wanted, row_bytes)
             self._tensors = tensors

@@ -153,7 +153,7 @@ def test_a_subgraph_inherits_the_partitions():
 
 @pytest.mark.large
 def test_the_choice_follows_the_graph_and_the_width_but_not_the_threads():
-    edges = random_edges(60_000, 20_000, 1_500_000)
+    edges = random_edges(100_000, 20_000, 1_500_000)
     graph, narrow = edges.graph(), edges.graph()
     assert graph.schedule(1) == (1, 1)
     tile, partitions = chosen = graph.schedule(256)
