@@ -19,9 +19,11 @@ constexpr double per_edge = 1.5;
 constexpr double per_dot = 4.0;
 constexpr double per_group = 4.0;
 constexpr double per_missed_line = 2.2;
+/// Of rows that take several times the budget, and so come from main memory.
+constexpr double per_distant_line = 4.0;
 /// Of rows that are not short, whose partial sums go through memory every few edges.
 constexpr double per_carried_line = 0.4;
-constexpr double per_copied_line = 9.0;
+constexpr double per_copied_line = 15.0;
 /// Partitions take the weights, or leave the dots, out of the caller's order. That is paid once.
 constexpr double per_reordered_edge = 2.5;
 /// Of the row of a group, which each partition visits again.
@@ -39,10 +41,11 @@ double cost_of(const SweepSizes& sizes, Schedule schedule, std::int64_t budget) 
     const double wide_lines = real(columns) * real(arithmetic_bytes(sizes)) / line_bytes;
     const double footprint = real(sizes.rows) * lines * line_bytes / real(schedule.partitions);
     const double misses = footprint > real(budget) ? 1 - (real(budget) / footprint) : 0;
+    const double per_miss = footprint > 4 * real(budget) ? per_distant_line : per_missed_line;
     const bool carries = columns > cpu::short_row_columns && !sizes.dot;
 
     const double edge = (sizes.dot ? per_dot : per_edge) + wide_lines +
-                        (std::max(lines, 1.0) * misses * per_missed_line) +
+                        (std::max(lines, 1.0) * misses * per_miss) +
                         (carries ? wide_lines * per_carried_line : 0);
     const double group = (real(schedule.partitions) * per_group) +
                          (real(schedule.partitions - 1) * wide_lines * per_revisited_line);
