@@ -93,7 +93,9 @@ def sparse_mm(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]
 
     reduces = [(), ("sum",)] if op == "sum" else [("amax",)]
     matrices = [matrix.requires_grad_("weight" in trained) for matrix in _matrices(load)]
-    variants = [partial(run, matrix, reduce) for matrix in matrices for reduce in reduces]
+    variants: list[Reducer] = [
+        partial(run, matrix, reduce) for matrix in matrices for reduce in reduces
+    ]
     # With int32 ids, the native kernel gets the gradient of x wrong.
     return variants[:-1] if trained else variants
 
