@@ -10,6 +10,8 @@
 //
 // Kernels do not declare packs `const`: GCC 12 would keep them in memory instead of registers.
 
+#include <type_traits>
+
 #include "reduce/portability.hpp"
 
 namespace keyreduce::detail {
@@ -42,7 +44,15 @@ template <IsPack P> KEYREDUCE_INLINE P maximum(const P& a, const P& b) {
     return P::zip(
         [](auto x, auto y) {
             const auto unless_x_is_nan = x > y ? x : y;
-            return x != x ? x : unless_x_is_nan; // NOLINT(misc-redundant-expression)
+            const auto x_is_nan = x != x; // NOLINT(misc-redundant-expression)
+            if constexpr (std::is_arithmetic_v<decltype(x)>) {
+                return x_is_nan ? x : unless_x_is_nan;
+            } else {
+                // All ones are a NaN. With a second choice, GCC would not use the max instruction.
+                using Bits = std::remove_const_t<decltype(x_is_nan)>;
+                return reinterpret_cast<decltype(x)>(reinterpret_cast<Bits>(unless_x_is_nan) |
+                                                     x_is_nan);
+            }
         },
         a, b);
 }

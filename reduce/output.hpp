@@ -35,7 +35,7 @@ struct Average {
     KEYREDUCE_INLINE Pack operator()(const Pack& total, std::int64_t count) const {
         using Value = typename Pack::Value;
         if constexpr (std::is_floating_point_v<Value>) {
-            if (divides) {
+            if (divides) [[unlikely]] {
                 return total / Pack::all(static_cast<Value>(count));
             }
         }

@@ -53,7 +53,7 @@ template <class First, class... Rest> struct AnyRows {
     template <class Function>
     KEYREDUCE_INLINE auto with_row(std::int64_t row, std::int64_t offset, Function function) const {
         if constexpr (sizeof...(Rest) > 0) {
-            if (type != type_of<std::remove_const_t<First>>) {
+            if (type != type_of<std::remove_const_t<First>>) [[unlikely]] {
                 return AnyRows<Rest...>{data, stride, type}.with_row(row, offset, function);
             }
         }

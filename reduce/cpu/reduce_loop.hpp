@@ -75,18 +75,22 @@ public:
         const Tile only = Tile::only(width_);
 
         const std::int64_t block_rows = single ? max_block_rows : block_rows_;
+        // After a group's unforeseen end, every test and jump until the next one adds to the wait.
+        const std::int64_t most_direct = piece ? 0 : block_rows;
+        const std::int64_t* ends = piece ? &task_.entries.end : mapping_.offsets + groups.begin + 1;
+        std::int64_t begin = task_.entries.begin;
         for (std::int64_t group = groups.begin; group < groups.end; ++group) {
-            const Range entries =
-                piece ? task_.entries : Range{mapping_.offsets[group], mapping_.offsets[group + 1]};
+            const Range entries{begin, *ends++};
             if (entries.size() == 0) [[unlikely]] {
                 if (!output_.keeps_empty()) {
                     fill_empty<Value, Tile>(output_, task_, width_, group);
                 }
                 continue;
             }
-            const bool direct = entries.size() <= block_rows && !piece;
-            for (std::int64_t begin = entries.begin; begin < entries.end; begin += block_rows) {
+            const bool direct = entries.size() <= most_direct;
+            do {
                 const Range rows{begin, lesser(begin + block_rows, entries.end)};
+                begin = rows.end;
                 if constexpr (Loader::slots > 0) {
                     stage.reach(rows);
                 }
@@ -95,7 +99,7 @@ public:
                     Values block = combine_rows(stage, group, rows, head, at);
                     if (direct) [[likely]] {
                         output_.store(group, head * width_, at, block, entries.size());
-                    } else if (begin == entries.begin) {
+                    } else if (rows.begin == entries.begin) {
                         *carry++ = block.template as<Carry>();
                     } else {
                         *carry = Combiner::combine(*carry, block.template as<Carry>());
@@ -104,14 +108,11 @@ public:
                 };
                 if constexpr (single) {
                     take_tile(0, only);
-                    if (direct) [[likely]] {
-                        break;
-                    }
                 } else {
                     each_tile<Tile>(task_.part, take_tile);
                 }
-            }
-            if (!direct) {
+            } while (!direct && begin < entries.end);
+            if (!direct) [[unlikely]] {
                 store_carries(output_, task_, width_, group, entries.size(), carries);
             }
         }

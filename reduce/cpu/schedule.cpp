@@ -62,7 +62,10 @@ private:
 std::int64_t row_ranges(std::int64_t rows, Shape shape, const Parts& parts) {
     const std::int64_t min_rows =
         divide_up(min_task_elements, divide_up(shape.size(), parts.count()) + row_overhead);
-    return std::clamp<std::int64_t>(rows / min_rows, 1, divide_up(max_tasks, parts.count()));
+    // Beyond a few, more tasks gain less in balance than they cost.
+    const std::int64_t most = rows / min_rows;
+    return std::clamp<std::int64_t>(std::min(most, 4 + (most / 8)), 1,
+                                    divide_up(max_tasks, parts.count()));
 }
 
 std::int64_t map_tasks(std::int64_t rows, Shape shape) {

@@ -121,7 +121,7 @@ template <class Combiner, class Base> struct Resuming : Base {
     template <class Pack, class At>
     void store(std::int64_t group, std::int64_t offset, const At& at, Pack total,
                std::int64_t count) const {
-        if (resumes) {
+        if (resumes) [[unlikely]] {
             using Value = decltype(Base::empty);
             const Rows<Value> held{static_cast<Value*>(Base::matrix.data), Base::matrix.stride};
             if constexpr (std::is_same_v<Combiner, Sum> && requires { At::largest; }) {
