@@ -48,7 +48,7 @@ struct Hag {
     Pays pays = Pays::never;
 };
 
-/// `graph` lists the sources of each destination. Sources and edges together must fit in int32.
+/// `graph` lists the sources of each destination. All nodes and edges together must fit in int32.
 /// The levels hold only the extra nodes that are expected to save time, or with `always` all.
 Hag build_hag(const Lists& graph, std::int32_t sources, std::int64_t capacity, bool always);
 

@@ -10,6 +10,7 @@
 #include "reduce/mapping.hpp"
 #include "reduce/rows.hpp"
 #include "reduce/types.hpp"
+#include "spmm/formulas.hpp"
 #include "spmm/schedule.hpp"
 
 namespace keyreduce::detail::spmm {
@@ -40,19 +41,6 @@ struct Operand {
     RowIds ids;
 
     bool operator==(const Operand&) const = default;
-};
-
-/// A formula in the operands a, b, c and d.
-enum class Formula : std::uint8_t {
-    /// The product of none to three.
-    mul,
-    add,
-    sub,
-    div,
-    /// `a * b`, but 0 wherever b is, whatever a holds.
-    gate,
-    /// `a * b + c * d`.
-    mul_add,
 };
 
 /// `formula(operands) * scale`.
@@ -114,7 +102,7 @@ struct EdgeJob {
     Schedule schedule;
     /// With partitions: the ids that they divide.
     RowIds partitioned;
-    /// Only within spmm/cpu: whether `out` already holds the result of other entries or columns.
+    /// Only the CPU reads it: whether `out` already holds the result of other entries or columns.
     bool resumes = false;
 };
 
@@ -143,18 +131,6 @@ template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
     if (job.tap.out != nullptr) {
         visit(job.tap.partner, partner_slot);
     }
-}
-
-/// The job that computes the tap of `job` by itself.
-inline EdgeJob tap_alone(EdgeJob job) {
-    job.gather = Gather::dot;
-    job.message.operands[job.message.count++] = job.tap.partner;
-    job.message.scaled = false;
-    job.out = job.tap.out;
-    job.out_stride = job.shape.heads;
-    job.out_type = job.arithmetic;
-    job.tap = {};
-    return job;
 }
 
 } // namespace keyreduce::detail::spmm

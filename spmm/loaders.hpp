@@ -162,12 +162,15 @@ template <class Lane, class Guard> struct AnyMessage {
                        ? *start_at<Value, Guard>(message.scale, first + scale_slot, cursor, head)
                        : Value{1};
         };
-        Pack value =
-            evaluate<Pack>(job_.message, 0, read) * Pack::all(scale_of(job_.message, 0) * sign_);
+        const auto formula_of = [&](const Message& message, int first) {
+            return evaluate<Pack>(message.formula, message.count,
+                                  [&](int i) { return read(message.operands[i], first + i); });
+        };
+        Pack value = formula_of(job_.message, 0) * Pack::all(scale_of(job_.message, 0) * sign_);
         if (!job_.contested) {
             return value;
         }
-        Pack entrant = evaluate<Pack>(job_.entrant, entrant_slot, read) *
+        Pack entrant = formula_of(job_.entrant, entrant_slot) *
                        Pack::all(scale_of(job_.entrant, entrant_slot));
         return if_winner(entrant, read(job_.best, best_slot), value);
     }
@@ -185,30 +188,6 @@ private:
         return Inputs<Value>{nullptr, 0, operand.type}.with_row(0, 0, [&]<class T>(const T*) {
             return function(start_at<T, Guard>(operand, slot, cursor, head));
         });
-    }
-
-    /// The formula of `message`, whose operands have the slots from `first` on.
-    template <class Pack, class Read>
-    KEYREDUCE_INLINE static Pack evaluate(const Message& message, int first, const Read& read) {
-        const auto operand = [&](int i) { return read(message.operands[i], first + i); };
-        Pack value = message.count > 0 ? operand(0) : Pack::all(1);
-        if (message.count > 1) {
-            Pack b = operand(1);
-            if (message.formula == Formula::mul || message.formula == Formula::mul_add) {
-                value = value * b;
-            } else if (message.formula == Formula::gate) {
-                value = unless_zero(b, value * b);
-            } else if (message.formula == Formula::div) {
-                value = value / b;
-            } else {
-                value = message.formula == Formula::add ? value + b : value - b;
-            }
-        }
-        if (message.count > 2) {
-            Pack c = operand(2);
-            value = message.count == 3 ? value * c : value + (c * operand(3));
-        }
-        return value;
     }
 
     struct Far {

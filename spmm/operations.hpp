@@ -47,6 +47,9 @@ struct Defaults {
         });
     }
 
+    /// Whether that loader also computes the job's tap.
+    static bool takes_tap(const EdgeJob& /*job*/) { return false; }
+
     template <class Combiner, class Output>
     static Output output_for(const EdgeJob& /*job*/, const Output& output) {
         return output;
@@ -102,12 +105,33 @@ void run_in(const Engine& engine, const EdgeJob& job) {
     }
 }
 
-/// A job with a tap needs `Ways` whose `try_sum` takes it.
+/// The job that computes the tap of `job` by itself.
+inline EdgeJob tap_alone(EdgeJob job) {
+    job.gather = Gather::dot;
+    job.message.operands[job.message.count++] = job.tap.partner;
+    job.message.scaled = false;
+    job.out = job.tap.out;
+    job.out_stride = job.shape.heads;
+    job.out_type = job.arithmetic;
+    job.tap = {};
+    job.resumes = true;
+    return job;
+}
+
 template <class Ways = Defaults, class Engine> void run(const Engine& engine, const EdgeJob& job) {
-    if (job.arithmetic == Type::float64) {
-        run_in<double, Ways>(engine, job);
-    } else {
-        run_in<float, Ways>(engine, job);
+    const bool apart = job.tap.out != nullptr && !Ways::takes_tap(job);
+    EdgeJob part = job;
+    part.tap = apart ? Tap{} : job.tap;
+    // A loop, so that the kernels are inlined once.
+    for (int turn = 0; turn <= (apart ? 1 : 0); ++turn) {
+        if (turn == 1) {
+            part = tap_alone(job);
+        }
+        if (job.arithmetic == Type::float64) {
+            run_in<double, Ways>(engine, part);
+        } else {
+            run_in<float, Ways>(engine, part);
+        }
     }
 }
 

@@ -58,7 +58,7 @@ double cost_of(const SweepSizes& sizes, Schedule schedule, std::int64_t budget) 
 
 std::int64_t cache_budget() {
     // Beyond this, the rows outrun the address translations that a core caches.
-    constexpr std::int64_t most = std::int64_t{4} << 20;
+    constexpr std::int64_t most = std::int64_t{8} << 20;
 #ifdef _SC_LEVEL3_CACHE_SIZE
     static const std::int64_t last_level =
         std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
@@ -71,7 +71,7 @@ std::int64_t cache_budget() {
 }
 
 std::int64_t best_partitions(SweepSizes sizes, std::int64_t budget) {
-    sizes = {sizes.edges, sizes.groups, sizes.rows, register_tile_bytes / 8};
+    sizes = {sizes.edges, sizes.groups, sizes.rows, cpu::register_tile_bytes / 4};
     const double plain = cost_of(sizes, {}, budget);
     // A small gain would not repay building and keeping them.
     double least = 0.9 * plain;
@@ -101,7 +101,7 @@ Schedule best_schedule(const SweepSizes& sizes, std::int64_t available, Schedule
         const double reordered = schedule.partitions > 1 ? static_cast<double>(sizes.edges) : 0;
         return cost_of(sizes, schedule, budget) + (reordered * per_reordered_edge);
     };
-    const std::int64_t widest = register_tile_bytes / arithmetic_bytes(sizes);
+    const std::int64_t widest = cpu::register_tile_bytes / arithmetic_bytes(sizes);
     for (const std::int64_t tile : std::array<std::int64_t, 3>{0, widest, widest / 2}) {
         for (const std::int64_t partitions : std::array<std::int64_t, 2>{1, available}) {
             const Schedule other = settled(tile, partitions);

@@ -7,8 +7,6 @@
 
 namespace keyreduce::detail::spmm {
 
-/// What the accumulators of the vector loops hold.
-inline constexpr std::int64_t register_tile_bytes = 256;
 /// Each partition rounds a sum once more, and more of them would break its accuracy.
 inline constexpr std::int64_t max_partitions = 32;
 

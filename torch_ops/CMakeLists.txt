@@ -28,6 +28,7 @@ add_library(keyreduce_ops OBJECT
   plan.cpp
   plan_format.cpp
   primitives.cpp
+  reduction_table.cpp
   reductions.cpp
   segment_kernels.cpp
   sparse_graph.cpp)
@@ -39,7 +40,7 @@ add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL cuda_backend.cpp devi
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
 set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
-  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 8)
+  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 9)
 
 add_library(keyreduce SHARED devices.cpp)
 add_library(keyreduce::keyreduce ALIAS keyreduce)

@@ -1,11 +1,13 @@
 #include "torch_ops/checks.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Formatting.h>
+
+#include "reduce/cpu/memory.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -90,6 +92,21 @@ void check_count(const c10::SymInt& count, const Argument& argument) {
                       " must be at most 2**48, got ", count);
 }
 
+void check_room(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
+                const c10::SymInt& row_bytes) {
+    if (!ids.is_cpu() || at::isTensorSubclassLike(ids)) {
+        return;
+    }
+    const auto known = [](const c10::SymInt& size) {
+        return static_cast<double>(size.maybe_as_int().value_or(0));
+    };
+    // An offset, and first a counter and then a result.
+    const double needed = known(groups) * (8 + std::max(8.0, known(row_bytes)));
+    TORCH_CHECK_VALUE(needed <= cpu::machine_bytes(), argument, " must fit in this machine's ",
+                      std::round(cpu::machine_bytes() / 1e8) / 10, " GB of memory, got ", groups,
+                      ", which needs ", std::round(needed / 1e8) / 10, " GB");
+}
+
 void check_rows(const at::Tensor& tensor, const Argument& argument) {
     TORCH_CHECK_TYPE(tensor.defined(), argument, " must be a tensor, got None");
     TORCH_CHECK_TYPE(!tensor.is_nested() && !tensor.is_quantized(), argument,
@@ -148,19 +165,6 @@ std::size_t choice_of(std::string_view given, std::span<const std::string_view> 
     TORCH_CHECK_VALUE(found != accepted.end(), argument, " must be one of '",
                       c10::Join("', '", accepted), "', got '", given, "'");
     return found - accepted.begin();
-}
-
-Op as_op(std::string_view op, std::string_view function, const at::Tensor& values) {
-    constexpr std::array<std::string_view, 6> names{"sum", "mean", "var", "std", "min", "max"};
-    const auto result = static_cast<Op>(choice_of(op, names, {function, "op"}));
-    TORCH_CHECK_TYPE(values.is_floating_point() || result == Op::sum || is_extreme(result),
-                     Argument{function, "values"}, " must have a floating-point type for '", op,
-                     "', got ", type_name(values.scalar_type()));
-    return result;
-}
-
-at::ScalarType result_type(const at::Tensor& values, Op op) {
-    return op == Op::sum && !values.is_floating_point() ? at::kLong : values.scalar_type();
 }
 
 void check_empty(const at::Scalar& empty, std::string_view function, at::ScalarType type) {

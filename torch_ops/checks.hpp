@@ -2,6 +2,8 @@
 
 // Checks of what users pass. They read metadata only, so they also hold while a model is traced.
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <ostream>
 #include <span>
@@ -10,8 +12,6 @@
 #include <vector>
 
 #include <ATen/core/Tensor.h>
-
-#include "reduce/jobs.hpp"
 
 namespace keyreduce::detail {
 
@@ -70,6 +70,11 @@ inline constexpr std::int64_t max_count = std::int64_t{1} << 48;
 /// Requires a number from 0 to `max_count`.
 void check_count(const c10::SymInt& count, const Argument& argument);
 
+/// Requires that the host has the memory to sort `ids` into that many groups, and for `row_bytes`
+/// of results each. Otherwise the process could be killed long before an allocation fails.
+void check_room(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
+                const c10::SymInt& row_bytes = 0);
+
 /// Requires a dense tensor with a dimension of rows.
 void check_rows(const at::Tensor& tensor, const Argument& argument);
 
@@ -94,10 +99,13 @@ void check_key_device(const at::Tensor& keys, const Argument& argument, const at
 std::size_t choice_of(std::string_view given, std::span<const std::string_view> accepted,
                       const Argument& argument);
 
-/// The op of that name, which must be one that takes the type of `values`.
-Op as_op(std::string_view op, std::string_view function, const at::Tensor& values);
-
-at::ScalarType result_type(const at::Tensor& values, Op op);
+/// The `name` of each row of a table.
+template <class Row, std::size_t count>
+constexpr std::array<std::string_view, count> names_of(const std::array<Row, count>& table) {
+    std::array<std::string_view, count> names;
+    std::ranges::transform(table, names.begin(), &Row::name);
+    return names;
+}
 
 /// Requires a number that `type` can hold.
 void check_empty(const at::Scalar& empty, std::string_view function, at::ScalarType type);

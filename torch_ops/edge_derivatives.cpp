@@ -15,58 +15,38 @@
 namespace keyreduce::detail::autograd {
 namespace {
 
-/// How a formula changes with one operand x: by `formula(change of x * coefficient, others...)`.
-struct Slope {
-    enum class Coefficient : std::uint8_t { one, minus_one, minus_inverse_square };
+using spmm::Slope;
 
-    Formula formula = Formula::mul;
-    std::vector<std::size_t> others{};
-    Coefficient coefficient = Coefficient::one;
-};
+const Slope& slope_of(const Message& message, std::size_t operand) {
+    return spmm::rules_of(message.formula).slopes.at(operand);
+}
 
-Slope slope_of(const Message& message, std::size_t operand) {
-    using enum Slope::Coefficient;
-    Slope slope;
-    switch (message.formula) {
-    case Formula::mul:
-        for (std::size_t other = 0; other < message.operands.size(); ++other) {
-            if (other != operand) {
-                slope.others.push_back(other);
-            }
+/// The positions of the operands of `message` that `slope` reads.
+std::vector<std::size_t> others_of(const Message& message, const Slope& slope) {
+    std::vector<std::size_t> others;
+    for (const char letter : slope.others) {
+        if (std::cmp_less(letter - 'a', message.operands.size())) {
+            others.push_back(letter - 'a');
         }
-        break;
-    case Formula::add:
-        break;
-    case Formula::sub:
-        slope.coefficient = operand == 0 ? one : minus_one;
-        break;
-    case Formula::div:
-    case Formula::gate:
-        slope = {operand == 0 ? message.formula : Formula::mul,
-                 {1 - operand},
-                 operand == 1 && message.formula == Formula::div ? minus_inverse_square : one};
-        break;
-    case Formula::mul_add:
-        slope.others = {operand ^ 1U};
     }
-    return slope;
+    return others;
 }
 
 /// `rows`, which have the shape of the operand `x`, times the coefficient of `slope`.
 at::Tensor with_coefficient(const Slope& slope, const at::Tensor& rows, const at::Tensor& x) {
-    if (slope.coefficient == Slope::Coefficient::minus_inverse_square) {
+    if (slope.coefficient == Slope::minus_inverse_square) {
         // A node without edges can hold anything.
         const at::Tensor divisor =
             x.masked_fill(rows.eq(0).logical_and(x.abs().gt(0).logical_not()), 1);
         return rows.div(divisor).div(divisor).neg();
     }
-    return slope.coefficient == Slope::Coefficient::minus_one ? rows.neg() : rows;
+    return slope.coefficient == Slope::minus_one ? rows.neg() : rows;
 }
 
 /// The message that `slope` makes of `change`.
 Message sloped(const Message& message, const Slope& slope, const Operand& change) {
     Message result{slope.formula, {change}, message.scale};
-    for (const std::size_t other : slope.others) {
+    for (const std::size_t other : others_of(message, slope)) {
         result.operands.push_back(message.operands[other]);
     }
     return result;
@@ -150,7 +130,7 @@ public:
 
     at::Tensor of_operand(std::size_t index, const Metadata& input) const {
         const Operand& operand = message_.operands[index];
-        const Slope slope = slope_of(message_, index);
+        const Slope& slope = slope_of(message_, index);
         Message message = sloped(message_, slope, grad_);
         if (linear_.product.gather == Gather::dot) {
             message.operands.erase(message.operands.begin());
@@ -162,9 +142,8 @@ public:
                 ? per_row(operand.axis, dot(std::move(message.operands)))
                 : linear_.run(std::move(message),
                               operand.axis == Axis::edge ? Gather::each : Gather::sum, operand.axis,
-                              slope.coefficient == Slope::Coefficient::minus_inverse_square
-                                  ? wide_
-                                  : input.type);
+                              slope.coefficient == Slope::minus_inverse_square ? wide_
+                                                                               : input.type);
         return as_type(with_coefficient(slope, fitted(sums, input), operand.tensor), input.type);
     }
 
@@ -257,11 +236,11 @@ std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inpu
             needed[count] = needed[count] || inputs[i].requires_grad();
         }
         if (inputs[i].requires_grad()) {
-            const Slope slope = slope_of(message, i);
-            for (const std::size_t other : slope.others) {
+            const Slope& slope = slope_of(message, i);
+            for (const std::size_t other : others_of(message, slope)) {
                 needed[other] = true;
             }
-            needed[i] = needed[i] || slope.coefficient == Slope::Coefficient::minus_inverse_square;
+            needed[i] = needed[i] || slope.coefficient == Slope::minus_inverse_square;
         }
     }
     return needed;
@@ -323,7 +302,7 @@ at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs, const 
         Message changed = message;
         if (i < message.operands.size()) {
             const auto& [tensor, axis] = message.operands[i];
-            const Slope slope = slope_of(message, i);
+            const Slope& slope = slope_of(message, i);
             changed = sloped(message, slope, {with_coefficient(slope, tangent, tensor), axis});
         } else if (changed.scale) {
             changed.scale->tensor = tangent;

@@ -13,20 +13,16 @@ namespace keyreduce::detail {
 namespace {
 
 // In the order of the enumerators.
-constexpr std::array<std::string_view, 6> formula_names{"mul", "add",  "sub",
-                                                        "div", "gate", "mul_add"};
 constexpr std::array<std::string_view, 6> gather_names{"sum", "mean", "min", "max", "each", "dot"};
 
 constexpr std::string_view primitive = "_edge_product";
 
 void check_message(const Message& message, bool dot) {
     const std::size_t count = message.operands.size();
-    bool valid = count == (message.formula == Formula::mul_add ? 4 : 2) && !dot;
-    if (message.formula == Formula::mul) {
-        valid = dot ? count <= 3 && !message.scale : count <= 2;
-    } else if (message.formula == Formula::div || message.formula == Formula::gate) {
-        valid = valid && !message.scale;
-    }
+    const bool valid = (!message.scale || (spmm::rules_of(message.formula).scales && !dot)) &&
+                       (message.formula == Formula::mul
+                            ? count <= (dot ? 3 : 2)
+                            : count == (message.formula == Formula::mul_add ? 4 : 2) && !dot);
     TORCH_CHECK_VALUE(valid, Argument{primitive, "roles"}, " must fit the formula, got ", count,
                       " operands", message.scale ? " and a scale" : "");
 }
@@ -51,6 +47,16 @@ template <class Visit> void each_operand(const EdgeProduct& product, Visit visit
 
 } // namespace
 
+Gather gather_of(std::string_view op, std::string_view function) {
+    const auto per_group = std::span(gather_names).first(static_cast<std::size_t>(Gather::each));
+    return static_cast<Gather>(choice_of(op, per_group, {function, "op"}));
+}
+
+Formula formula_of(std::string_view name) {
+    static constexpr auto names = names_of(spmm::formula_rules);
+    return static_cast<Formula>(choice_of(name, names, {primitive, "formula"}));
+}
+
 std::vector<at::Tensor> operands_of(const EdgeProduct& product) {
     std::vector<at::Tensor> result;
     each_operand(product,
@@ -70,7 +76,7 @@ bool is_plain(const Graph& graph, at::TensorList operands) {
 }
 
 FlatProduct::FlatProduct(const EdgeProduct& product)
-    : formula(formula_names.at(static_cast<std::size_t>(product.message.formula))),
+    : formula(spmm::rules_of(product.message.formula).name),
       gather(gather_names.at(static_cast<std::size_t>(product.gather))) {
     each_operand(product, [&](const Operand& one, Role role) {
         operands.push_back(one.tensor);
@@ -78,7 +84,7 @@ FlatProduct::FlatProduct(const EdgeProduct& product)
         axes.push_back(static_cast<std::int64_t>(one.axis));
     });
     if (const auto& contest = product.contest) {
-        entrant_formula = formula_names.at(static_cast<std::size_t>(contest->entrant.formula));
+        entrant_formula = spmm::rules_of(contest->entrant.formula).name;
     }
 }
 
@@ -95,9 +101,6 @@ EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::Int
                               product.graph.has(static_cast<Axis>(number)),
                           Argument{primitive, "axes"}, " must be those of the graph, got ", number);
         return static_cast<Axis>(number);
-    };
-    const auto formula_of = [](std::string_view name) {
-        return static_cast<Formula>(choice_of(name, formula_names, {primitive, "formula"}));
     };
     product.message.formula = formula_of(formula);
     product.gather = static_cast<Gather>(choice_of(gather, gather_names, {primitive, "gather"}));

@@ -20,14 +20,19 @@ namespace keyreduce::detail {
 using spmm::Formula;
 using spmm::Gather;
 
+/// The gather that the `op` of a function over graphs names.
+Gather gather_of(std::string_view op, std::string_view function);
+
+/// The formula of that name.
+Formula formula_of(std::string_view name);
+
 /// `[rows of the axis, heads or 1, width or 1]`. Operands broadcast against each other.
 struct Operand {
     at::Tensor tensor;
     Axis axis = Axis::edge;
 };
 
-/// `formula(operands) * scale`. The scale has a width of 1, and goes with neither div, gate nor
-/// dot.
+/// `formula(operands) * scale`. The scale has a width of 1, and does not go with a dot.
 struct Message {
     Formula formula = Formula::mul;
     std::vector<Operand> operands{};

@@ -17,7 +17,7 @@ using Tensors = std::vector<at::Tensor>;
 using OptionalTensor = std::optional<at::Tensor>;
 using Word = std::string_view;
 
-SparseGraph graph_of(at::TensorList tensors) { return SparseGraph::from_tensors(tensors); }
+constexpr auto graph_of = SparseGraph::from_tensors;
 
 void define_graph(torch::Library& library) {
     define_composite(library,

@@ -2,11 +2,11 @@
 
 #include "keyreduce/hag.hpp"
 
-#include <array>
 #include <tuple>
 
 #include "keyreduce/message_passing.hpp"
 #include "torch_ops/composite.hpp"
+#include "torch_ops/edge_product.hpp"
 #include "torch_ops/graph_access.hpp"
 #include "torch_ops/hag_format.hpp"
 #include "torch_ops/primitives.hpp"
@@ -37,8 +37,7 @@ spmm::Lists lists_of(const Graph& graph) {
 
 at::Tensor aggregate_stored(at::TensorList tensors, const at::Tensor& input, std::string_view op) {
     constexpr Argument argument{"hag.aggregate", "input"};
-    constexpr std::array<std::string_view, 4> ops{"sum", "mean", "min", "max"};
-    choice_of(op, ops, {argument.function, "op"});
+    const Gather gather = gather_of(op, argument.function);
     const StoredHag stored = load_hag(tensors);
     check_floats(input, argument);
     check_row_count(input, argument, stored.graph.size(Axis::src), "the sources");
@@ -52,7 +51,7 @@ at::Tensor aggregate_stored(at::TensorList tensors, const at::Tensor& input, std
     }
     const at::Tensor rows = with_trailing(input, {product_of(trailing)});
     const at::ScalarType type = input.scalar_type();
-    if (op != "mean") {
+    if (gather != Gather::mean) {
         return with_trailing(hag_reduce(tensors, rows, op, false, type), trailing);
     }
     const at::Tensor sums = hag_reduce(tensors, rows, "sum", false, arithmetic_type(type));

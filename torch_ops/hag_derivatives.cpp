@@ -18,10 +18,10 @@ at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& value
     const auto compute = [&](at::ScalarType result_type) {
         return hag_reduce(hag, values, op, transposed, result_type);
     };
-    if (op != "sum") {
+    if (op == "min" || op == "max") {
         // An extra node cannot tell how many edges tie behind it, so the graph finds the winners.
         EdgeProduct product{.graph = load_hag(hag).graph,
-                            .gather = op == "min" ? Gather::min : Gather::max,
+                            .gather = gather_of(op, "_hag_reduce"),
                             .target = transposed ? Axis::src : Axis::dst,
                             .type = type};
         product.message.operands.push_back({values.unsqueeze(1), other_end(product.target)});

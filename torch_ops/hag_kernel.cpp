@@ -1,14 +1,15 @@
 // The primitive that runs the levels of a HAG, each as an edge job.
 
 #include <algorithm>
-#include <array>
 #include <vector>
 
 #include <ATen/Parallel.h>
 
 #include "reduce/cpu/parallel.hpp"
+#include "reduce/cpu/schedule.hpp"
 #include "torch_ops/backend.hpp"
 #include "torch_ops/checks.hpp"
+#include "torch_ops/edge_product.hpp"
 #include "torch_ops/engine_views.hpp"
 #include "torch_ops/hag_format.hpp"
 #include "torch_ops/kernels.hpp"
@@ -67,7 +68,7 @@ private:
 /// them.
 std::int64_t tile_for(std::int64_t width, std::int64_t element_bytes) {
     const std::int64_t line = 64 / element_bytes;
-    const std::int64_t tiles = 2 * divide_up(width * element_bytes, 2 * spmm::register_tile_bytes);
+    const std::int64_t tiles = 2 * divide_up(width * element_bytes, 2 * cpu::register_tile_bytes);
     return std::min(width, line * divide_up(width, line * tiles));
 }
 
@@ -75,11 +76,10 @@ std::int64_t tile_for(std::int64_t width, std::int64_t element_bytes) {
 
 at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
                       bool transposed, at::ScalarType type) {
-    using spmm::Gather;
     constexpr Argument argument{"_hag_reduce", "values"};
-    constexpr std::array<std::string_view, 3> ops{"sum", "min", "max"};
-    constexpr std::array gathers{Gather::sum, Gather::min, Gather::max};
-    const Gather gather = gathers.at(choice_of(op, ops, {argument.function, "op"}));
+    const Gather gather = gather_of(op, argument.function);
+    TORCH_CHECK_VALUE(gather != Gather::mean, Argument{argument.function, "op"},
+                      " must be one that can be taken level by level, got 'mean'");
     const StoredHag stored = load_hag(hag);
     const Axis from = transposed ? Axis::dst : Axis::src;
     const at::ScalarType wide = arithmetic_type(type);

@@ -12,19 +12,18 @@ namespace {
 /// That is a product over the edges from the rows of the values to the reduced gradient rows, with
 /// the directions as heads.
 at::Tensor weighted_sum(const at::Tensor& gradient, std::int64_t value_dims,
-                        const at::Tensor& weights, std::string_view op, const Graph& graph) {
+                        const at::Tensor& weights, bool gates, const Graph& graph) {
     const auto shape = gradient.sym_sizes();
     const std::size_t first_property = shape.size() - (value_dims - 1);
     const c10::SymInt heads = product_of(shape.slice(1, first_property - 1));
     const c10::SymInt width = product_of(shape.slice(first_property));
     EdgeProduct product{.graph = graph, .type = gradient.scalar_type()};
-    if (op == "mean") {
+    if (!gates && is_one(weights.sym_size(2))) {
         product.message.operands = {
             {gradient.reshape_symint({shape[0], 1, heads * width}), Axis::edge}};
         product.message.scale = {weights, Axis::src};
     } else {
-        // The weight of a row that lost a min or max must cancel even an infinite gradient.
-        product.message.formula = op == "min" || op == "max" ? Formula::gate : Formula::mul;
+        product.message.formula = gates ? Formula::gate : Formula::mul;
         product.message.operands = {{gradient.reshape_symint({shape[0], heads, width}), Axis::edge},
                                     {weights, Axis::src}};
     }
@@ -72,10 +71,9 @@ BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
 }
 
 BlockValues::BlockValues(const Named& values, std::string_view op,
-                         const std::vector<Named>& gradients)
-    : op_(op) {
+                         const std::vector<Named>& gradients) {
     check_values(values.tensor, values.argument);
-    const Op parsed = as_op(op, values.argument.function, values.tensor);
+    reduction_ = &reduction_of(op, values.argument.function, values.tensor);
     std::vector<Named> all{values};
     for (const Named& gradient : gradients) {
         check_gradient(gradient.tensor, gradient.argument, values.tensor);
@@ -84,34 +82,29 @@ BlockValues::BlockValues(const Named& values, std::string_view op,
     gradients_ = of_one_type(all);
     values_ = gradients_.front();
     gradients_.erase(gradients_.begin());
-    TORCH_CHECK_TYPE(parsed == Op::sum || gradients.empty() || values_.is_floating_point(),
+    TORCH_CHECK_TYPE(!weighted() || gradients.empty() || values_.is_floating_point(),
                      gradients[0].argument, " must have a floating-point type for '", op,
                      "', since tied rows share a derivative, got ",
                      type_name(values_.scalar_type()));
 }
 
 at::Tensor BlockValues::weights(const MappingTensors& mapping) const {
-    const c10::SymInt rows = values_.sym_size(0);
-    if (op_ == "mean") {
-        const at::Tensor counts = divisors(mapping.counts(), values_.scalar_type());
-        return broadcast(counts.reciprocal(), mapping).view_symint({rows, 1, 1});
-    }
-    return row_weights(values_, mapping, op_)
-        .reshape_symint({rows, 1, product_of(values_.sym_sizes().slice(1))});
+    const at::Tensor made = reduction_->weights(values_, mapping, reduction_->name);
+    return with_trailing(made, {1, product_of(made.sym_sizes().slice(1))});
 }
 
 PlanResult BlockValues::reduce(const BlockGrouping& grouping) const {
     const at::Device device = values_.device();
     const MappingTensors mapping = grouping.values.mapping.to(device);
-    PlanResult result{segment_reduce(values_, mapping, op_), {}};
-    const at::Tensor by_row = op_ == "sum" || gradients_.empty() ? at::Tensor() : weights(mapping);
+    PlanResult result{reduction_->reduce(values_, mapping, reduction_->name, 0), {}};
+    const at::Tensor by_row = weighted() && !gradients_.empty() ? weights(mapping) : at::Tensor();
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
         const MappingTensors merged = grouping.gradients[i].mapping.to(device);
         if (by_row.defined()) {
             const Graph graph =
                 Graph::from_mapping(merged, grouping.value_rows[i].to(device), values_.sym_size(0));
             result.gradients.push_back(
-                weighted_sum(gradients_[i], values_.dim(), by_row, op_, graph));
+                weighted_sum(gradients_[i], values_.dim(), by_row, reduction_->gates, graph));
         } else {
             result.gradients.push_back(segment_reduce(gradients_[i], merged));
         }
@@ -135,7 +128,8 @@ KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef
     for (std::size_t i = 0; i < gradients.size(); ++i) {
         check_keys_of(gradient_keys[i], gradients[i]);
     }
-    const auto grouping = group_block(keys, columns, columns_argument, gradient_keys, op != "sum");
+    const auto grouping =
+        group_block(keys, columns, columns_argument, gradient_keys, block.weighted());
     PlanResult reduced = block.reduce(grouping);
     return {std::move(reduced.values), grouping.values.keys, std::move(reduced.gradients),
             grouping.gradient_keys()};

@@ -11,6 +11,7 @@
 #include "keyreduce/reductions.hpp"
 #include "torch_ops/checks.hpp"
 #include "torch_ops/mapping_tensors.hpp"
+#include "torch_ops/reduction_table.hpp"
 
 namespace keyreduce::detail {
 
@@ -37,6 +38,9 @@ class BlockValues {
 public:
     BlockValues(const Named& values, std::string_view op, const std::vector<Named>& gradients);
 
+    /// Whether the rows of gradient blocks have other weights than 1.
+    bool weighted() const { return reduction_->weights != nullptr; }
+
     /// Requires a grouping with the same rows, and at least as many gradient blocks.
     PlanResult reduce(const BlockGrouping& grouping) const;
 
@@ -45,7 +49,7 @@ private:
     at::Tensor weights(const MappingTensors& mapping) const;
 
     at::Tensor values_;
-    std::string_view op_;
+    const Reduction* reduction_ = nullptr;
     std::vector<at::Tensor> gradients_;
 };
 

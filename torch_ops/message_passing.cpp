@@ -130,8 +130,11 @@ Operand flat(const Operand& operand, const Sizes& trailing) {
             operand.axis};
 }
 
-Gather gather_of(std::string_view op, std::string_view function) {
-    return static_cast<Gather>(choice_of(op, Words{"sum", "mean", "min", "max"}, {function, "op"}));
+Message elementwise(std::string_view message, const Features& features, const Sizes& trailing) {
+    if (message.starts_with("copy")) {
+        return {Formula::mul, {flat(features[0], trailing)}};
+    }
+    return {formula_of(message), {flat(features[0], trailing), flat(features[1], trailing)}};
 }
 
 /// Two products whose sum is the complex one, with the halves that change places swapped up front.
@@ -180,19 +183,28 @@ std::pair<EdgeProduct, Sizes> relational(std::string_view function, const Sparse
     }
     const Features features(graph, derived(Axis::dst), given);
     Sizes trailing = features.trailing();
-    Message built = message == "rotate"
-                        ? rotation(features, trailing)
-                        : Message{message == "mul" ? Formula::mul : Formula::add,
-                                  {flat(features[0], trailing), flat(features[1], trailing)}};
+    Message built = message == "rotate" ? rotation(features, trailing)
+                                        : elementwise(message, features, trailing);
     if (edge_weight.defined()) {
         built.scale = {with_trailing(features[2].tensor, {1, 1}), Axis::edge};
     }
     return {features.product(std::move(built), gather), std::move(trailing)};
 }
 
-/// The first four are in the order of `Formula`.
-constexpr std::array<std::string_view, 7> binary_messages{"mul",      "add",      "sub", "div",
-                                                          "copy_lhs", "copy_rhs", "dot"};
+/// The messages of `gsddmm`. `gspmm` has all but the last.
+std::span<const std::string_view> binary_messages() {
+    static const std::vector<std::string_view> names = [] {
+        std::vector<std::string_view> all;
+        for (const spmm::FormulaRules& rules : spmm::formula_rules) {
+            if (rules.offered) {
+                all.push_back(rules.name);
+            }
+        }
+        all.insert(all.end(), {"copy_lhs", "copy_rhs", "dot"});
+        return all;
+    }();
+    return names;
+}
 
 /// The sides that `message` reads.
 std::vector<Feature> sides_of(std::string_view message, const Feature& lhs, const Feature& rhs) {
@@ -200,14 +212,6 @@ std::vector<Feature> sides_of(std::string_view message, const Feature& lhs, cons
         return {message == "copy_lhs" ? lhs : rhs};
     }
     return {lhs, rhs};
-}
-
-Message elementwise(std::size_t message, const Features& features, const Sizes& trailing) {
-    if (binary_messages.at(message).starts_with("copy")) {
-        return {Formula::mul, {flat(features[0], trailing)}};
-    }
-    return {static_cast<Formula>(message),
-            {flat(features[0], trailing), flat(features[1], trailing)}};
 }
 
 /// `gspmm` with edge data that broadcasts, and so must not be expanded. The dimensions that it has
@@ -316,8 +320,7 @@ at::Tensor gspmm(const SparseGraph& graph, std::string_view message, std::string
                  const std::optional<at::Tensor>& node_data,
                  const std::optional<at::Tensor>& edge_data) {
     constexpr std::string_view self = "gspmm";
-    const std::size_t chosen = choice_of(
-        message, std::span(binary_messages).first(binary_messages.size() - 1), {self, "message"});
+    choice_of(message, binary_messages().first(binary_messages().size() - 1), {self, "message"});
     const Gather gather = gather_of(op, self);
     const at::Tensor none;
     const Features features(
@@ -328,18 +331,18 @@ at::Tensor gspmm(const SparseGraph& graph, std::string_view message, std::string
     if (!message.starts_with("copy")) {
         const at::Tensor padded = with_dims(features[1].tensor, trailing.size());
         if (padded.sym_sizes().slice(1) != c10::SymIntArrayRef(trailing)) {
-            return gspmm_by_heads(static_cast<Formula>(chosen), gather, features, trailing, padded);
+            return gspmm_by_heads(formula_of(message), gather, features, trailing, padded);
         }
     }
     return with_trailing(
-        edge_product(features.product(elementwise(chosen, features, trailing), gather)), trailing);
+        edge_product(features.product(elementwise(message, features, trailing), gather)), trailing);
 }
 
 at::Tensor gsddmm(const SparseGraph& graph, std::string_view message,
                   const std::optional<at::Tensor>& lhs, const std::optional<at::Tensor>& rhs,
                   std::string_view lhs_target, std::string_view rhs_target) {
     constexpr std::string_view self = "gsddmm";
-    const std::size_t chosen = choice_of(message, binary_messages, {self, "message"});
+    choice_of(message, binary_messages(), {self, "message"});
     const auto side = [&](const std::optional<at::Tensor>& tensor, std::string_view name,
                           std::string_view target, std::string_view target_name) {
         constexpr std::array axes{Axis::src, Axis::dst, Axis::edge};
@@ -352,7 +355,7 @@ at::Tensor gsddmm(const SparseGraph& graph, std::string_view message,
     const Sizes trailing = features.trailing();
     if (message != "dot") {
         return with_trailing(
-            edge_product(features.product(elementwise(chosen, features, trailing), Gather::each)),
+            edge_product(features.product(elementwise(message, features, trailing), Gather::each)),
             trailing);
     }
     const auto padded = [&](int i) {

@@ -44,8 +44,6 @@ by_key_operator(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRe
             std::move(result.gradient_keys)};
 }
 
-Plan plan_of(at::TensorList tensors) { return Plan::from_tensors(tensors.vec()); }
-
 void define_reduce(torch::Library& library) {
     for (const std::string name : {"reduce", "reduce_custom_autograd"}) {
         define_composite(library,
@@ -62,28 +60,30 @@ void define_plan(torch::Library& library) {
         [](const at::Tensor& keys, at::IntArrayRef columns, const OptionalTensors& gradient_keys) {
             return Tensors(Plan(keys, columns, or_none(gradient_keys)).tensors());
         });
-    define_composite(library, "_plan_load(Tensor[] plan) -> Tensor[]",
-                     [](at::TensorList plan) { return Tensors(plan_of(plan).tensors()); });
+    define_composite(library, "_plan_load(Tensor[] plan) -> Tensor[]", [](at::TensorList plan) {
+        return Tensors(Plan::from_tensors(plan).tensors());
+    });
     define_composite(library,
                      "_plan_reduce(Tensor[] plan, Tensor values, str op=\"sum\","
                      " Tensor[]? gradients=None) -> (Tensor, Tensor[])",
                      [](at::TensorList plan, const at::Tensor& values, std::string_view op,
                         const OptionalTensors& gradients) {
-                         PlanResult result = plan_of(plan).reduce(values, op, or_none(gradients));
+                         PlanResult result =
+                             Plan::from_tensors(plan).reduce(values, op, or_none(gradients));
                          return std::tuple(std::move(result.values), std::move(result.gradients));
                      });
     define_composite(library, "_plan_broadcast(Tensor[] plan, Tensor reduced) -> Tensor",
                      [](at::TensorList plan, const at::Tensor& reduced) {
-                         return plan_of(plan).broadcast(reduced);
+                         return Plan::from_tensors(plan).broadcast(reduced);
                      });
     define_composite(library, "_plan_keys(Tensor[] plan) -> Tensor",
-                     [](at::TensorList plan) { return plan_of(plan).keys(); });
+                     [](at::TensorList plan) { return Plan::from_tensors(plan).keys(); });
     define_composite(library, "_plan_gradient_keys(Tensor[] plan) -> Tensor[]",
-                     [](at::TensorList plan) { return plan_of(plan).gradient_keys(); });
+                     [](at::TensorList plan) { return Plan::from_tensors(plan).gradient_keys(); });
     define_composite(library, "_plan_counts(Tensor[] plan) -> Tensor",
-                     [](at::TensorList plan) { return plan_of(plan).counts(); });
+                     [](at::TensorList plan) { return Plan::from_tensors(plan).counts(); });
     define_composite(library, "_plan_inverse(Tensor[] plan) -> Tensor",
-                     [](at::TensorList plan) { return plan_of(plan).inverse(); });
+                     [](at::TensorList plan) { return Plan::from_tensors(plan).inverse(); });
 }
 
 } // namespace

@@ -28,9 +28,9 @@ Plan::Plan(const at::Tensor& keys, at::IntArrayRef columns, at::TensorList gradi
           detail::group_block({keys, {"Plan", "keys"}}, columns, {"Plan", "columns"},
                               detail::named(gradient_keys, {"Plan", "gradient_keys"}), true))) {}
 
-Plan Plan::from_tensors(std::vector<at::Tensor> tensors) {
+Plan Plan::from_tensors(at::TensorList tensors) {
     detail::load_plan(tensors);
-    return Plan(std::move(tensors));
+    return Plan(tensors.vec());
 }
 
 Plan Plan::to(at::Device device) const { return Plan(detail::moved_to(tensors_, device)); }

@@ -5,6 +5,8 @@
 #include "torch_ops/checks.hpp"
 #include "torch_ops/keyed.hpp"
 #include "torch_ops/primitives.hpp"
+#include "torch_ops/reduction_table.hpp"
+#include "torch_ops/shapes.hpp"
 
 namespace keyreduce {
 namespace {
@@ -14,11 +16,13 @@ using detail::check_keys_of;
 using detail::Named;
 using detail::reduce_block;
 
-void check_plain_reduction(const Named& values, std::string_view op, const at::Scalar& empty) {
+const detail::Reduction& checked_reduction(const Named& values, std::string_view op,
+                                           const at::Scalar& empty) {
+    const std::string_view function = values.argument.function;
     detail::check_values(values.tensor, values.argument);
-    const detail::Op parsed = detail::as_op(op, values.argument.function, values.tensor);
-    detail::check_empty(empty, values.argument.function,
-                        detail::result_type(values.tensor, parsed));
+    const detail::Reduction& reduction = detail::reduction_of(op, function, values.tensor);
+    detail::check_empty(empty, function, detail::result_type(values.tensor, op));
+    return reduction;
 }
 
 } // namespace
@@ -37,27 +41,31 @@ KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArra
 at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
                     std::string_view op, const at::Scalar& empty) {
     const Named data{values, {"by_index", "values"}};
-    check_plain_reduction(data, op, empty);
+    const detail::Reduction& reduction = checked_reduction(data, op, empty);
     const Argument argument{"by_index", "index"};
     const at::Tensor vector = detail::as_index(index, argument);
     check_keys_of({vector, argument}, data);
-    TORCH_CHECK_VALUE(num_groups.sym_ge(0).expect_true(__FILE__, __LINE__),
-                      Argument{"by_index", "num_groups"}, " must not be negative, got ",
-                      num_groups);
+    const Argument count{"by_index", "num_groups"};
+    detail::check_count(num_groups, count);
+    detail::check_room(num_groups, count, vector,
+                       values.is_cpu()
+                           ? detail::product_of(values.sym_sizes().slice(1)) * values.element_size()
+                           : 0);
     const auto mapping = detail::group_index(vector, std::move(num_groups),
                                              detail::may_be_compact(vector), argument.label());
-    return detail::segment_reduce(values, mapping.to(values.device()), op, empty);
+    return reduction.reduce(values, mapping.to(values.device()), op, empty);
 }
 
 at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::string_view op,
                       const at::Scalar& empty) {
-    check_plain_reduction({values, {"by_offsets", "values"}}, op, empty);
+    const detail::Reduction& reduction =
+        checked_reduction({values, {"by_offsets", "values"}}, op, empty);
     const Argument argument{"by_offsets", "offsets"};
     const at::Tensor vector = detail::as_index(offsets, argument);
     detail::check_key_device(vector, argument, values, "values");
     const c10::SymInt rows = values.sym_size(0);
     const at::Tensor checked = detail::checked_offsets(vector, rows, argument.label());
-    return detail::segment_reduce(
+    return reduction.reduce(
         values, detail::MappingTensors::from_offsets(checked.to(values.device()), rows), op, empty);
 }
 

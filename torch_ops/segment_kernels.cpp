@@ -6,6 +6,7 @@
 #include "torch_ops/checks.hpp"
 #include "torch_ops/engine_views.hpp"
 #include "torch_ops/kernels.hpp"
+#include "torch_ops/reduction_table.hpp"
 
 namespace keyreduce::detail::kernels {
 namespace {
@@ -23,8 +24,8 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                           const at::Scalar& empty) {
     const Argument argument{"_segment_reduce", "values"};
     check_values(values, argument);
-    const Op parsed = as_op(op, argument.function, values);
-    const at::ScalarType type = result_type(values, parsed);
+    const Op parsed = engine_op(op, argument.function, values);
+    const at::ScalarType type = result_type(values, op);
     check_empty(empty, argument.function, type);
     const OnDevice backend(values.device());
     const CheckedMapping mapping({offsets, order, inverse}, values, *backend);
@@ -53,7 +54,7 @@ at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, cons
                        const at::Tensor& inverse, std::string_view op) {
     const Argument argument{"_row_weights", "values"};
     check_floats(values, argument);
-    const Op parsed = as_op(op, argument.function, values);
+    const Op parsed = engine_op(op, argument.function, values);
     TORCH_CHECK_VALUE(parsed != Op::sum && parsed != Op::mean, Argument{argument.function, "op"},
                       " must be one whose weights depend on the values, got '", op, "'");
     const OnDevice backend(values.device());

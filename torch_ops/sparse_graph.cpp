@@ -34,6 +34,7 @@ bool fits_int32(const c10::SymInt& size) {
 struct End {
     Named given;
     c10::SymInt size;
+    Argument size_argument;
     bool compressed = false;
 };
 
@@ -42,13 +43,14 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     const Argument types_argument{edge_type.argument.function, "num_types"};
     TORCH_CHECK_VALUE(edge_type.tensor.defined() || !num_types, types_argument,
                       " must come with edge_type, got it alone");
-    End type{edge_type, 0};
+    End type{edge_type, 0, types_argument};
     std::vector<std::pair<Axis, End*>> ends{{Axis::src, &src}, {Axis::dst, &dst}};
     if (edge_type.tensor.defined()) {
         ends.emplace_back(Axis::type, &type);
     }
     const Named& listed = src.compressed ? dst.given : src.given;
     for (const auto& [axis, end] : ends) {
+        check_count(end->size, end->size_argument);
         end->given.tensor = as_index(end->given.tensor, end->given.argument).contiguous();
     }
     const c10::SymInt edges = listed.tensor.sym_size(0);
@@ -82,6 +84,8 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
             // A trace would drop a check whose result nothing uses.
             const at::Tensor checked = checked_offsets(tensor, edges, argument.label());
             tensor = may_be_compact(tensor) ? tensor : checked;
+        } else {
+            check_room(end->size, end->size_argument, tensor);
         }
         sizes[static_cast<int>(axis)] = end->compressed
                                             ? tensor.new_empty_symint({end->size, 0})
@@ -115,8 +119,6 @@ Graph with_own_ids(Graph graph) {
 Graph graph_of_arguments(const std::pair<c10::SymInt, c10::SymInt>& size,
                          const std::vector<Named>& ids, const Named& edge_type,
                          const std::optional<c10::SymInt>& num_types) {
-    check_count(size.first, Argument{"SparseGraph", "size"}[0]);
-    check_count(size.second, Argument{"SparseGraph", "size"}[1]);
     std::vector<std::string_view> given;
     for (const Named& one : ids) {
         if (one.tensor.defined()) {
@@ -125,8 +127,8 @@ Graph graph_of_arguments(const std::pair<c10::SymInt, c10::SymInt>& size,
     }
     const bool csr = ids[2].tensor.defined();
     const bool csc = ids[3].tensor.defined();
-    const End src{ids[csr ? 2 : 0], size.first, csr};
-    const End dst{ids[csc ? 3 : 1], size.second, csc};
+    const End src{ids[csr ? 2 : 0], size.first, {"SparseGraph", "size", 0}, csr};
+    const End dst{ids[csc ? 3 : 1], size.second, {"SparseGraph", "size", 1}, csc};
     TORCH_CHECK_VALUE(
         given.size() == 2 && src.given.tensor.defined() && dst.given.tensor.defined() &&
             !(csr && csc),
@@ -159,9 +161,10 @@ Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymIn
     check_rows(tensor, argument);
     TORCH_CHECK_VALUE(tensor.dim() == 2 && same_size(tensor.sym_size(0), 2), argument,
                       " must have the shape [2, edges], got ", tensor.sym_sizes());
-    check_count(nodes, {argument.function, "num_nodes"});
     const auto end = [&](int row) {
-        return End{{edge_index.tensor.select(0, row), edge_index.argument[row]}, nodes};
+        return End{{edge_index.tensor.select(0, row), edge_index.argument[row]},
+                   nodes,
+                   {edge_index.argument.function, "num_nodes"}};
     };
     return assemble(end(src_row), end(1 - src_row), edge_type, num_types);
 }

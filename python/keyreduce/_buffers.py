@@ -1,4 +1,4 @@
-"""The module that keeps a stored plan or graph inside a model."""
+"""The module that keeps a stored plan, graph or HAG inside a model."""
 
 from typing import Any
 

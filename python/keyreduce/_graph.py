@@ -9,6 +9,12 @@ from ._arguments import Device, DType, check_optional_types, check_types
 from ._torch_sparse import edges_of_matrix, matrix_of_edges
 
 
+def towards(axis: str) -> int:
+    """Give the bit of a sweep towards sources (u), destinations (v), types (t) or edges (e)."""
+    # The operator refuses any other word.
+    return 1 << "uvte".find(axis) if axis in "uvte" else 0
+
+
 class Schedule(NamedTuple):
     """How the CPU goes over the edges, so that the rows that it gathers stay in its caches.
 
@@ -71,8 +77,6 @@ class SparseGraph:
         self._tensors = tensors
         # Which of the things that `_with` takes are known to be among the tensors.
         self._present = 0
-        # The last axes for which it found nothing missing.
-        self._settled = ["none"]
 
     @staticmethod
     def from_edge_index(
@@ -184,25 +188,27 @@ class SparseGraph:
         """Give the graph of the edges for which the bool `mask` is true, without sorting again."""
         if not torch.jit.is_scripting():
             check_types("SparseGraph.select_edges", {"mask": mask})
-        tensors = torch.ops.reduce._graph_select(self._with(["u", "v", "type"], None), mask)
+        tensors = torch.ops.reduce._graph_select(
+            self._with(towards("u") | towards("v") | towards("t"), None), mask
+        )
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
     def coo(self) -> tuple[Tensor, Tensor]:
         """Give `(src_ids, dst_ids)`, in the order in which the caller listed the edges."""
-        result: tuple[Tensor, Tensor] = torch.ops.reduce._graph_coo(self._with(["e"], None))
+        result: tuple[Tensor, Tensor] = torch.ops.reduce._graph_coo(self._with(towards("e"), None))
         return result
 
     def csr(self) -> tuple[Tensor, Tensor, Tensor]:
         """Give `(csrc_ids, dst_ids, edge_ids)`. The last are positions in the caller's order."""
         result: tuple[Tensor, Tensor, Tensor] = torch.ops.reduce._graph_compressed(
-            self._with(["u"], None), True
+            self._with(towards("u"), None), True
         )
         return result
 
     def csc(self) -> tuple[Tensor, Tensor, Tensor]:
         """Give `(cdst_ids, src_ids, edge_ids)`. The last are positions in the caller's order."""
         result: tuple[Tensor, Tensor, Tensor] = torch.ops.reduce._graph_compressed(
-            self._with(["v"], None), False
+            self._with(towards("v"), None), False
         )
         return result
 
@@ -236,8 +242,8 @@ class SparseGraph:
     def _sizes(self) -> list[int]:
         return [size.shape[0] for size in torch.ops.reduce._graph_sizes(self._tensors)]
 
-    def _with(self, axes: list[str], gathered: Tensor | None) -> list[Tensor]:
-        """Give the tensors, after deriving and keeping what a sweep towards each of `axes` needs.
+    def _with(self, wanted: int, gathered: Tensor | None) -> list[Tensor]:
+        """Give the tensors, after deriving and keeping what the `wanted` sweeps need.
 
         `gathered` holds the rows of nodes that it reads, which may call for partitions. This only
         saves time: an operator derives what it misses, for that call alone.
@@ -245,12 +251,6 @@ class SparseGraph:
         if not torch.jit.is_scripting():
             if torch.compiler.is_compiling() or torch.jit.is_tracing():
                 return self._tensors
-        if axes == self._settled:
-            return self._tensors
-        wanted = 0
-        for bit, axis in enumerate(["u", "v", "type", "e"]):
-            if axis in axes:
-                wanted |= 1 << bit
         partitioned = 0 if gathered is None else (wanted & 3) << 4
         if (wanted | partitioned) & self._present != wanted | partitioned:
             row_bytes = 0
@@ -259,8 +259,6 @@ class SparseGraph:
             tensors, present = torch.ops.reduce._graph_keep(self._tensors, wanted, row_bytes)
             self._tensors = tensors
             self._present = present
-        elif gathered is not None:
-            self._settled = axes
         return self._tensors
 
     @torch.jit.unused

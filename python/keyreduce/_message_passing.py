@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from ._arguments import check_class, check_optional_types, check_types
-from ._graph import SparseGraph
+from ._graph import SparseGraph, towards
 
 
-def _if_trained(axis: str, tensor: Tensor | None) -> str:
-    """Name the axis towards which the backward pass will sweep for `tensor`, if it will."""
+def _if_trained(axis: str, tensor: Tensor | None) -> int:
+    """Give the sweep that the backward pass will take for `tensor`, if it will."""
     if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
-        return axis
-    return ""
+        return towards(axis)
+    return 0
 
 
 def rspmm(
@@ -41,15 +41,8 @@ def rspmm(
         check_class("rspmm", "graph", graph, SparseGraph)
         check_types("rspmm", {"relation": relation, "input": input, "message": message, "op": op})
         check_optional_types("rspmm", {"edge_weight": edge_weight})
-    tensors = graph._with(
-        [
-            "v",
-            _if_trained("u", input),
-            _if_trained("type", relation),
-            _if_trained("e", edge_weight),
-        ],
-        input,
-    )
+    backward = _if_trained("u", input) | _if_trained("t", relation) | _if_trained("e", edge_weight)
+    tensors = graph._with(towards("v") | backward, input)
     result: Tensor = torch.ops.reduce.rspmm(tensors, relation, input, edge_weight, message, op)
     return result
 
@@ -109,7 +102,7 @@ def gspmm(
         check_types("gspmm", {"message": message, "op": op})
         check_optional_types("gspmm", {"node_data": node_data, "edge_data": edge_data})
     tensors = graph._with(
-        ["v", _if_trained("u", node_data), _if_trained("e", edge_data)], node_data
+        towards("v") | _if_trained("u", node_data) | _if_trained("e", edge_data), node_data
     )
     result: Tensor = torch.ops.reduce.gspmm(tensors, message, op, node_data, edge_data)
     return result
@@ -140,7 +133,7 @@ def gsddmm(
         check_optional_types("gsddmm", {"lhs": lhs, "rhs": rhs})
     forward = "v" if message == "dot" else "e"
     tensors = graph._with(
-        [forward, _if_trained(lhs_target, lhs), _if_trained(rhs_target, rhs)],
+        towards(forward) | _if_trained(lhs_target, lhs) | _if_trained(rhs_target, rhs),
         rhs if lhs_target == "e" else lhs,
     )
     result: Tensor = torch.ops.reduce.gsddmm(tensors, message, lhs, rhs, lhs_target, rhs_target)
@@ -155,5 +148,6 @@ def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
     if not torch.jit.is_scripting():
         check_class("edge_softmax", "graph", graph, SparseGraph)
         check_types("edge_softmax", {"scores": scores})
-    result: Tensor = torch.ops.reduce.edge_softmax(graph._with(["v", "e"], None), scores)
+    tensors = graph._with(towards("v") | towards("e"), None)
+    result: Tensor = torch.ops.reduce.edge_softmax(tensors, scores)
     return result

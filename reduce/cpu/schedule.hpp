@@ -11,6 +11,8 @@
 
 namespace keyreduce::detail::cpu {
 
+/// What the accumulators of the vector loops hold, if half the registers can: four cache lines.
+inline constexpr std::int64_t register_tile_bytes = 256;
 /// The most columns and heads that one reducing task covers. Their carries lie on the stack.
 inline constexpr std::int64_t max_task_columns = 8192;
 inline constexpr std::int64_t max_task_heads = 32;

@@ -11,8 +11,8 @@
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
-/// The most accumulators in a tile: four cache lines' worth, if half the registers can hold that.
-inline constexpr int max_packs = lesser(256 / register_bytes, 8);
+/// The most accumulators in a tile.
+inline constexpr int max_packs = lesser<int>(register_tile_bytes / register_bytes, 8);
 
 /// 64 zeros and then 64 ones, more than a tile can move or span.
 template <class T> struct Step {

@@ -71,7 +71,7 @@ public:
     void add_to(Block<Value, Tile>& total, Staged cursor, std::int64_t head, const Tile& at) const {
         using Part = Pack<Value, Tile::lanes>;
         Part scale = Part::all(message_.scale(cursor, head));
-        const auto add_all = [&]([[maybe_unused]] auto& dot) {
+        const auto add_all = [&](auto&... dot) {
             unrolled<Tile::packs>([&](auto i) {
                 const auto load = [&](const auto& loader, int slot) {
                     return loader.template load<Part>(cursor.from(slot), head, at.column(i));
@@ -88,9 +88,7 @@ public:
                 Part product = load(static_cast<const Factors&>(message_), 0);
                 total.parts[i] = contested ? total.parts[i] + if_won(product * scale)
                                            : product.times_plus(scale, total.parts[i]);
-                if constexpr (taps) {
-                    dot.add(at, i, if_won(product * load(partner_, partner_slot)));
-                }
+                (dot.add(at, i, if_won(product * load(partner_, partner_slot))), ...);
             });
         };
         if constexpr (taps) {
@@ -99,7 +97,7 @@ public:
                 dots_[(cursor.row * heads_) + head] += dot.lanes().total();
             });
         } else {
-            add_all(head);
+            add_all();
         }
     }
 
@@ -174,6 +172,10 @@ struct CpuWays {
     template <class Value, class /*Engine*/, class Body>
     static bool try_sum(const spmm::EdgeJob& job, const Body& sum) {
         return with_summand<Value>(job, [&]<class Loader>() { sum(Loader(job)); });
+    }
+
+    static bool takes_tap(const spmm::EdgeJob& job) {
+        return with_summand<float>(job, []<class>() {});
     }
 
     template <class Combiner, class Output>

@@ -31,12 +31,7 @@ void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
 
 void run(const spmm::EdgeJob& job, Stream stream, AllocateScratch allocate) {
     assert_ids_of(job, stream);
-    spmm::EdgeJob untapped = job;
-    untapped.tap = {};
-    spmm::run(Engine{stream, allocate}, untapped);
-    if (job.tap.out != nullptr) {
-        spmm::run(Engine{stream, allocate}, spmm::tap_alone(job));
-    }
+    spmm::run(Engine{stream, allocate}, job);
 }
 
 } // namespace keyreduce::detail::cuda

@@ -14,9 +14,8 @@ class Hag:
     """
 
     def __init__(self, _stored: list[Tensor]) -> None:
-        graph, numbers = torch.ops.reduce._hag_load(_stored)
+        _, numbers = torch.ops.reduce._hag_load(_stored)
         self._tensors = list(_stored)
-        self._graph: list[Tensor] = graph
         self._numbers = [number.shape[0] for number in numbers]
 
     @staticmethod
@@ -60,7 +59,8 @@ class Hag:
     @property
     def graph(self) -> SparseGraph:
         """The graph that it came from."""
-        return SparseGraph((0, 0), None, None, None, None, None, None, self._graph)
+        tensors, _ = torch.ops.reduce._hag_load(self._tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
     @torch.jit.unused
     def __repr__(self) -> str:

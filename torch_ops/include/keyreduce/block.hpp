@@ -21,6 +21,7 @@ public:
     Gradient(at::Tensor values, const at::Tensor& keys,
              std::optional<std::vector<std::string>> names = {});
 
+    /// These three give what it was built from, with the keys as a table of int32 or int64.
     const at::Tensor& values() const { return values_; }
     const at::Tensor& keys() const { return keys_; }
     const std::optional<std::vector<std::string>>& names() const { return names_; }
@@ -37,12 +38,14 @@ private:
 /// Values with named key columns and named gradient blocks. It shares the tensors that it is given.
 class KEYREDUCE_API Block {
 public:
+    /// By a name such as "positions", "cell" or "strain".
     using Gradients = std::map<std::string, Gradient>;
 
     /// `names` has one distinct name per key column. A vector of keys is one column.
     Block(at::Tensor values, const at::Tensor& keys, std::vector<std::string> names,
           Gradients gradients = {});
 
+    /// These four give what it was built from, with the keys as a table of int32 or int64.
     const at::Tensor& values() const { return values_; }
     const at::Tensor& keys() const { return keys_; }
     const std::vector<std::string>& names() const { return names_; }

@@ -7,9 +7,11 @@
 
 namespace keyreduce {
 
-/// Holds the tensors of a plan as a module's buffers, so that `to` and `save` reach them.
+/// Holds the tensors of a plan, graph or HAG as a module's buffers, so that `to` and `save` reach
+/// them.
 class Buffers : public torch::nn::Module {
 public:
+    /// Shares them, under the names "0", "1" and so on.
     explicit Buffers(const std::vector<at::Tensor>& tensors) {
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             register_buffer(std::to_string(i), tensors[i]);

@@ -10,6 +10,7 @@ namespace keyreduce {
 
 /// What this build can do, and how it will run here.
 struct BuildInfo {
+    /// Of keyreduce.
     std::string version;
     /// The torch that it was built against.
     std::string torch_version;
@@ -21,6 +22,7 @@ struct BuildInfo {
     std::int64_t threads = 0;
 };
 
+/// Describes this build. Include the result in a bug report.
 KEYREDUCE_API BuildInfo build_info();
 
 } // namespace keyreduce

@@ -25,6 +25,7 @@ public:
     /// The stored form. Its layout is private, and versioned.
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
+    /// The same HAG on `device`.
     Hag to(at::Device device) const;
 
     /// The additions per column that a sum takes through all extra nodes found, and through none.
@@ -35,6 +36,7 @@ public:
     /// modest, rows of under 64 columns take the plain graph.
     c10::SymInt used_additions() const;
 
+    /// The graph that it came from, prepared.
     SparseGraph graph() const;
 
 private:

@@ -12,7 +12,9 @@ namespace keyreduce {
 
 /// What `Plan::reduce` returns. The keys that go with it are the plan's.
 struct PlanResult {
+    /// `[groups, ...]`.
     at::Tensor values;
+    /// One reduced gradient block per input block.
     std::vector<at::Tensor> gradients;
 };
 
@@ -23,11 +25,12 @@ public:
     Plan(const at::Tensor& keys, at::IntArrayRef columns, at::TensorList gradient_keys = {});
 
     /// Takes back what `tensors()` gave, in this release or an earlier one.
-    static Plan from_tensors(std::vector<at::Tensor> tensors);
+    static Plan from_tensors(at::TensorList tensors);
 
     /// The stored form. Its layout is private, and versioned.
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
+    /// The same plan on `device`.
     Plan to(at::Device device) const;
 
     /// Reduces `values`, and either no gradient blocks or one per gradient key table of the plan.

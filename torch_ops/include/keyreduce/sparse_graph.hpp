@@ -48,6 +48,7 @@ struct Schedule {
 /// derive, and threads can share a graph. Ids are int32 or int64 and are checked once, here.
 class KEYREDUCE_API SparseGraph {
 public:
+    /// A vector of int32 or int64, or nothing.
     using OptionalIds = std::optional<at::Tensor>;
 
     /// `size` is the number of sources and of destinations. COO takes `src_ids` and `dst_ids`, CSC
@@ -72,6 +73,7 @@ public:
     /// The stored form, with the formats derived so far. Its layout is private, and versioned.
     std::vector<at::Tensor> tensors() const;
 
+    /// The same graph on `device`, with the formats derived so far.
     SparseGraph to(at::Device device) const;
 
     /// Derives now what forward passes, and with `backward` also all derivatives, can need.
@@ -90,15 +92,19 @@ public:
     /// The edges for which the bool `mask` is true, in their order. Nothing is sorted again.
     SparseGraph select_edges(const at::Tensor& mask) const;
 
-    /// All three give the type of the ids that the graph was built from.
+    /// The edges as listed, by source and by destination. The ids have the type of those that the
+    /// graph was built from, and can share its memory: clone them before an edit.
     Coo coo() const;
     Compressed csr() const;
     Compressed csc() const;
+    /// The type of each edge, or nothing for a graph without types.
     OptionalIds edge_type() const;
 
+    /// These three count isolated nodes and duplicate edges too.
     c10::SymInt num_src_nodes() const;
     c10::SymInt num_dst_nodes() const;
     c10::SymInt num_edges() const;
+    /// Nothing for a graph without types.
     std::optional<c10::SymInt> num_types() const;
 
 private:
