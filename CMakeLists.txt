@@ -9,6 +9,7 @@ option(KEYREDUCE_EXAMPLES "Build the C++ examples, which need vesin" OFF)
 option(KEYREDUCE_PYTHON "Install the Python package around the library" OFF)
 # Parsing torch's headers takes far longer than compiling our own code.
 option(KEYREDUCE_UNITY "Compile several files at a time where they share large headers" ON)
+option(KEYREDUCE_SANITIZE "Use ASan and UBSan, and add the fuzzers to the tests. Needs Clang" OFF)
 option(KEYREDUCE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -29,6 +30,13 @@ add_library(keyreduce_options INTERFACE)
 target_include_directories(keyreduce_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(keyreduce_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;$<$<BOOL:${KEYREDUCE_WERROR}>:-Werror>>")
+
+# The checks of dynamic types need symbols that torch hides.
+set(keyreduce_sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+if(KEYREDUCE_SANITIZE)
+  add_compile_options(${keyreduce_sanitizers} -O1 -g1)
+  add_link_options(${keyreduce_sanitizers})
+endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/InstructionSets.cmake)

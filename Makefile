@@ -9,6 +9,8 @@ PACKAGES ?=
 CONDA ?= micromamba
 # Passed on to the example, the benchmark or pytest.
 ARGS ?=
+# How long each fuzzer runs.
+FUZZ_SECONDS ?= 30
 # Which tests pytest runs.
 MARKS ?= not slow
 
@@ -22,7 +24,7 @@ SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
 .PHONY: example example-links example-dynamics test test-cpp test-python test-emulated test-full \
-	test-architectures test-oldest-torch test-engines bench bench-peers lint format install clean
+	test-architectures test-oldest-torch test-engines test-sanitizers bench bench-peers lint format install clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -61,7 +63,24 @@ test-cpp: install
 
 test-full:
 	$(MAKE) test MARKS=
-	$(MAKE) test-architectures test-oldest-torch test-engines
+	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines
+
+# The C++ tests and the fuzzers, with the whole library under ASan and UBSan.
+CLANG := $(abspath build/sanitized/env)
+test-sanitizers: $(VENV)/.group-build | $(CLANG)/bin/clang++
+	scripts/get-catch2
+	$(BIN)/cmake -S . -B build/sanitized/dev -G Ninja --log-level=ERROR -DCMAKE_BUILD_TYPE=None \
+		-DCMAKE_CXX_COMPILER=$(CLANG)/bin/clang++ \
+		-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath,$(CLANG)/lib,-rpath-link,$(CLANG)/lib \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python \
+		-DKEYREDUCE_CUDA=OFF -DKEYREDUCE_TESTS=ON -DKEYREDUCE_SANITIZE=ON \
+		-DKEYREDUCE_FUZZ_SECONDS=$(FUZZ_SECONDS)
+	$(BIN)/cmake --build build/sanitized/dev
+	$(BIN)/ctest --test-dir build/sanitized/dev --output-on-failure --no-tests=error $(ARGS)
+
+$(CLANG)/bin/clang++:
+	$(CONDA) create --yes --prefix $(CLANG) --channel conda-forge clangxx=19 compiler-rt=19 \
+		llvm-tools=19 llvm-openmp
 
 # No register may spill on any generation of GPU that nvcc knows.
 test-architectures: $(VENV)/.group-build

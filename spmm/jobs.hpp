@@ -133,4 +133,16 @@ template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
     }
 }
 
+/// The job that computes the tap of `job` by itself.
+inline EdgeJob tap_alone(EdgeJob job) {
+    job.gather = Gather::dot;
+    job.message.operands[job.message.count++] = job.tap.partner;
+    job.message.scaled = false;
+    job.out = job.tap.out;
+    job.out_stride = job.shape.heads;
+    job.out_type = job.arithmetic;
+    job.tap = {};
+    return job;
+}
+
 } // namespace keyreduce::detail::spmm

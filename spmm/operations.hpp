@@ -105,19 +105,6 @@ void run_in(const Engine& engine, const EdgeJob& job) {
     }
 }
 
-/// The job that computes the tap of `job` by itself.
-inline EdgeJob tap_alone(EdgeJob job) {
-    job.gather = Gather::dot;
-    job.message.operands[job.message.count++] = job.tap.partner;
-    job.message.scaled = false;
-    job.out = job.tap.out;
-    job.out_stride = job.shape.heads;
-    job.out_type = job.arithmetic;
-    job.tap = {};
-    job.resumes = true;
-    return job;
-}
-
 template <class Ways = Defaults, class Engine> void run(const Engine& engine, const EdgeJob& job) {
     const bool apart = job.tap.out != nullptr && !Ways::takes_tap(job);
     EdgeJob part = job;
@@ -126,6 +113,8 @@ template <class Ways = Defaults, class Engine> void run(const Engine& engine, co
     for (int turn = 0; turn <= (apart ? 1 : 0); ++turn) {
         if (turn == 1) {
             part = tap_alone(job);
+            // A tap adds to the dots of earlier tiles.
+            part.resumes = true;
         }
         if (job.arithmetic == Type::float64) {
             run_in<double, Ways>(engine, part);

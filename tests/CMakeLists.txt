@@ -1,4 +1,5 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Catch2.cmake)
+include(${PROJECT_SOURCE_DIR}/cmake/Sanitizers.cmake)
 
 # Optimising the tests' own code costs more time than it saves.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
@@ -7,7 +8,7 @@ add_library(test_main STATIC main.cpp)
 target_compile_options(test_main PRIVATE -O0)
 target_link_libraries(test_main PUBLIC Catch2::Catch2 keyreduce_options)
 
-add_executable(engine_tests
+add_library(engine_cases OBJECT
   engine/cpu_engines.cpp
   engine/test_cost_model.cpp
   engine/test_edge_jobs.cpp
@@ -18,16 +19,39 @@ add_executable(engine_tests
   engine/test_schedule.cpp
   engine/test_threads.cpp
   engine/test_validation.cpp)
-target_link_libraries(engine_tests PRIVATE keyreduce_spmm test_main)
-add_test(NAME engine COMMAND engine_tests)
+target_link_libraries(engine_cases PUBLIC test_main)
+add_executable(engine_tests)
+target_link_libraries(engine_tests PRIVATE engine_cases keyreduce_spmm)
+add_sanitized_test(engine engine_tests)
 
 add_executable(api_tests
   api/test_block.cpp api/test_graph.cpp api/test_plan.cpp api/test_reductions.cpp)
 target_compile_options(api_tests PRIVATE -O0)
 target_link_libraries(api_tests PRIVATE keyreduce::keyreduce test_main)
-add_test(NAME api COMMAND api_tests)
+add_sanitized_test(api api_tests)
 
-set_target_properties(engine_tests api_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
+set_target_properties(engine_cases api_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
+
+add_subdirectory(fuzz)
+if(KEYREDUCE_SANITIZE)
+  return()
+endif()
+
+# A sample of what KEYREDUCE_SANITIZE does, for every build: the baseline instruction set alone.
+add_executable(engine_sanitized)
+foreach(library keyreduce_engine keyreduce_engine_baseline keyreduce_spmm keyreduce_spmm_baseline)
+  get_target_property(folder ${library} SOURCE_DIR)
+  get_target_property(sources ${library} SOURCES)
+  list(FILTER sources INCLUDE REGEX "[.]cpp$")
+  list(TRANSFORM sources PREPEND ${folder}/)
+  target_sources(engine_sanitized PRIVATE ${sources})
+endforeach()
+target_compile_definitions(engine_sanitized PRIVATE
+  KEYREDUCE_ISA=baseline KEYREDUCE_ISA_NAME="baseline")
+target_compile_options(engine_sanitized PRIVATE ${keyreduce_sanitizers} -ffp-contract=off -O0)
+target_link_options(engine_sanitized PRIVATE ${keyreduce_sanitizers})
+target_link_libraries(engine_sanitized PRIVATE engine_cases keyreduce::openmp)
+add_sanitized_test(engine_sanitized engine_sanitized)
 
 foreach(isa IN LISTS keyreduce_isas)
   add_test(NAME ${isa}_code_stays_private

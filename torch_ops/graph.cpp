@@ -78,13 +78,17 @@ Graph Graph::from_tensors(at::TensorList tensors) {
     TORCH_CHECK_VALUE(graph.fits_together(), stored,
                       " must be as SparseGraph.tensors() gave them, but their types, shapes or "
                       "devices do not fit together");
+    for (const Axis axis : id_axes) {
+        check_room(graph.size(axis), {"SparseGraph", "a stored size"}, tensors.front());
+    }
     return graph;
 }
 
 bool Graph::fits_together() const {
     const auto is_size = [&](std::size_t position) {
         const at::Tensor& tensor = tensors()[position];
-        return tensor.dim() == 2 && same_size(tensor.sym_size(1), 0);
+        return tensor.dim() == 2 && same_size(tensor.sym_size(1), 0) &&
+               tensor.sym_size(0).maybe_as_int().value_or(0) <= max_count;
     };
     const auto is_part = [home = device()](const at::Tensor& part) {
         return holds_ids(part) && part.device() == home;
@@ -264,6 +268,7 @@ void Graph::partition(Axis axis, std::int64_t count) {
     listed.derive(derived(Axis::edge));
     const Axis other = other_end(axis);
     const std::int64_t nodes = size(axis).expect_int();
+    check_room(count * nodes, {"SparseGraph", "partitions times nodes"}, listed.ids(axis));
     const std::int64_t length = divide_up(size(other).expect_int(), count);
     const at::Tensor keys = as_type(listed.ids(other).div(length, "trunc"), at::kLong);
     keys.mul_(nodes).add_(listed.ids(axis));

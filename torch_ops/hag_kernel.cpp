@@ -5,6 +5,7 @@
 
 #include <ATen/Parallel.h>
 
+#include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/schedule.hpp"
 #include "torch_ops/backend.hpp"
@@ -119,7 +120,7 @@ at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_
         job.arithmetic = job.out_type = engine_type(wide);
         job.gather = Gather::each;
         job.message.operands[job.message.count++] = {
-            static_cast<const std::byte*>(input.data) + (column * values.element_size()),
+            cpu::advanced(input.data, column * values.element_size()),
             input.stride,
             0,
             engine_type(values.scalar_type()),

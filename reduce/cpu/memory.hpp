@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
 #include "reduce/portability.hpp"
 
@@ -11,6 +12,12 @@ KEYREDUCE_INLINE void prefetch_line(const void* address) {
     __builtin_prefetch(address, 0, 2);
     // GCC takes a function that only prefetches to have no effect, and drops the calls to it.
     asm volatile("");
+}
+
+/// `data`, moved on by `bytes`. An array without elements may be null, and then stays so.
+template <class Void> Void* advanced(Void* data, std::ptrdiff_t bytes) {
+    using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+    return data == nullptr ? data : static_cast<Byte*>(data) + bytes;
 }
 
 /// Asks the operating system to back a large, not yet written buffer with huge pages. Page faults

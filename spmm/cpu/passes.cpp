@@ -192,6 +192,9 @@ private:
     }
 
     void place_dots(Range heads) const {
+        if (job_.mapping.rows == 0) {
+            return;
+        }
         const auto place = [from = dots_, to = final_dots() + heads.begin, count = heads.size(),
                             stride = job_.shape.heads](std::int64_t entry, std::int64_t row) {
             to[row * stride] = from[entry * count];
@@ -216,12 +219,11 @@ private:
         spmm::each_operand(tile, [&](Operand& operand, int /*slot*/) {
             const std::int64_t offset = (part.heads.begin * operand.head_stride) +
                                         (operand.scalar ? 0 : part.columns.begin);
-            operand.data = static_cast<const std::byte*>(operand.data) +
-                           (offset * element_bytes(operand.type));
+            operand.data = advanced(operand.data, offset * element_bytes(operand.type));
         });
         const std::int64_t offset = (part.heads.begin * job_.shape.width) + part.columns.begin;
         if (!dot_) {
-            tile.out = static_cast<std::byte*>(tile.out) + (offset * element_bytes(tile.out_type));
+            tile.out = advanced(tile.out, offset * element_bytes(tile.out_type));
         }
         if (adds_dots_) {
             tile.out_ids = {RowIds::Kind::entry, nullptr, job_.mapping.rows};

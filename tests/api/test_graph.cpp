@@ -41,6 +41,30 @@ TEST_CASE("a graph gives its formats, subgraphs and stored form") {
           }) == "keyreduce.SparseGraph: src_ids must lie in [0, 2), got 2 at position 0");
 }
 
+TEST_CASE("tiles of tensors without elements, whose data is null, give zeros") {
+    const at::Tensor none = longs({});
+    const SparseGraph graph = SparseGraph({0, 2}, none, none).with_schedule(1, 2);
+    const at::Tensor x = doubles({}).view({0, 2, 40}).requires_grad_();
+    const at::Tensor weights = doubles({}).view({0, 2, 1}).requires_grad_();
+    const at::Tensor zeros = x.new_zeros({2, 2, 40});
+    const at::Tensor out = gspmm(graph, "mul", "sum", x, weights);
+    CHECK(out.equal(zeros));
+    out.sum().backward();
+    CHECK(weights.grad().sizes() == weights.sizes());
+    CHECK(gsddmm(graph, "dot", x, zeros).sizes() == weights.sizes());
+    CHECK(hag::aggregate(hag::build(graph, {}, true), x).equal(zeros));
+}
+
+TEST_CASE("a stored size that overflows or cannot fit is refused") {
+    const std::size_t position = GENERATE(1, 2, 3);
+    const std::int64_t size = GENERATE(std::int64_t{1} << 47, INT64_MAX);
+    std::vector<at::Tensor> tensors = three_edges().tensors();
+    tensors[position] = tensors[position].new_empty({size, 0});
+    CHECK(message_of<c10::ValueError>([&] {
+              SparseGraph::from_tensors(tensors);
+          }).starts_with("keyreduce.SparseGraph: "));
+}
+
 TEST_CASE("threads can share a graph that has yet to derive its formats") {
     const SparseGraph graph = three_edges();
     std::vector<at::Tensor> results(4);

@@ -22,19 +22,6 @@ set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 # UBSan's alignment check stands in for the fault that a GPU raises on a misaligned access.
 set(asan -fsanitize=address,alignment -fno-sanitize-recover=all)
 set(tsan -fsanitize=thread)
-# GCC's sanitizers can fail to map their shadow memory where addresses are widely randomised.
-find_program(KEYREDUCE_SETARCH setarch)
-execute_process(COMMAND ${KEYREDUCE_SETARCH} -R true RESULT_VARIABLE refused ERROR_QUIET)
-if(NOT refused)
-  set(launcher ${KEYREDUCE_SETARCH} -R)
-endif()
-
-function(add_sanitized_test name target)
-  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:${target}> ${ARGN})
-  # Fibers do not tell AddressSanitizer of stack frames that outlive a switch.
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT
-    "ASAN_OPTIONS=detect_stack_use_after_return=0:detect_leaks=0;TSAN_OPTIONS=halt_on_error=1")
-endfunction()
 
 foreach(sanitizer asan tsan)
   add_executable(cuda_${sanitizer} ${kernel_sources})

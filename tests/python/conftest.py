@@ -5,7 +5,7 @@ import keyreduce
 import pytest
 import torch
 
-pytest.register_assert_rewrite("derivatives", "graphs", "reference", "support", "tracing")
+pytest.register_assert_rewrite("derivatives", "graphs", "reference", "routes", "support", "tracing")
 
 
 def pytest_addoption(parser):

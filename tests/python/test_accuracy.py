@@ -8,27 +8,6 @@ from support import KEYED, each_sum
 pytestmark = pytest.mark.large
 
 
-def total(operator, rows, value, dtype, device):
-    values = torch.full((rows,), value, dtype=dtype, device=device)
-    return operator.grouped(values, torch.zeros(rows, dtype=torch.int32, device=device), 1).item()
-
-
-@each_sum()
-def test_twenty_million_float32_ones(operator, device):
-    assert total(operator, 20_000_000, 1, torch.float32, device) == 2e7
-
-
-@each_sum()
-def test_twenty_million_float32_tenths(operator, device):
-    assert total(operator, 20_000_000, 0.1, torch.float32, device) == pytest.approx(2e6, rel=1e-5)
-
-
-@each_sum()
-def test_half_precision_ones_are_rounded_once(operator, device):
-    assert total(operator, 100_000, 1, torch.bfloat16, device) == 99_840
-    assert total(operator, 60_000, 1, torch.float16, device) == 60_000
-
-
 @each_sum(["by_index", "by_offsets"])
 @pytest.mark.parametrize("width", [1, 3, 40])
 @pytest.mark.parametrize("rows", [150, 255, 1000, 4096, 70_000])

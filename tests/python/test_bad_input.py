@@ -154,11 +154,28 @@ def test_one_bad_index_among_many(op, groups):
 
 
 @each_op
-@pytest.mark.parametrize("groups", [-1, INT64_MAX, 2**64])
+@pytest.mark.parametrize("groups", [-1, 2**60, INT64_MAX, 2**64])
 def test_impossible_number_of_groups(op, groups, device):
     values = torch.ones(2, device=device)
     with raises(ValueError, "by_index", "num_groups", groups):
         keyreduce.by_index(values, values.long(), groups, op)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("num_groups", lambda ids: keyreduce.by_index(ids, ids, 2**44)),
+        # The offsets alone would fit, and take their time.
+        ("num_groups", lambda ids: keyreduce.by_index(ids[:, None].expand(2, 2**20), ids, 2**28)),
+        ("size[0]", lambda ids: keyreduce.SparseGraph((2**44, 2), ids, ids)),
+        ("size[1]", lambda ids: keyreduce.SparseGraph((2, 2**44), ids, ids)),
+        ("num_nodes", lambda ids: keyreduce.SparseGraph.from_edge_index(ids.expand(2, 2), 2**44)),
+        ("num_types", lambda ids: keyreduce.SparseGraph((2, 2), ids, ids, edge_type=ids << 44)),
+    ],
+)
+def test_a_size_beyond_the_memory_is_refused_up_front(name, call):
+    with raises(ValueError, name, "GB of memory"):
+        call(torch.tensor([1, 0]))
 
 
 @pytest.mark.parametrize("name", TAKING_OP)

@@ -2,10 +2,9 @@
 
 import json
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Operator, assert_same, random_index, random_values, run_python
+from support import run_python
 
 pytestmark = pytest.mark.large
 
@@ -75,14 +74,6 @@ def test_one_openmp_runtime_is_mapped(report):
 
 def test_large_keys_need_little_memory(report):
     assert report["kib_for_large_keys"] < 16 * 1024
-
-
-def test_python_threads_may_reduce_at_the_same_time():
-    operator = Operator("by_key")
-    problems = [(random_values(50_000, 4), random_index(50_000, 3 + 90 * i)) for i in range(4)] * 4
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda problem: operator.grouped(*problem), problems))
-    assert_same(results, [operator.grouped(*problem) for problem in problems])
 
 
 @pytest.mark.slow

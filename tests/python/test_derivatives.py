@@ -99,23 +99,6 @@ def test_vmap_over_keys_is_refused(operator, device):
 
 
 @each_sum()
-def test_hessian_of_squared_sums_plus_squared_values(operator, device):
-    x = torch.tensor([1.0, 2.0, 3.0], device=device, requires_grad=True)
-    total = operator.grouped(x, [0, 0, 1]).square().sum() + x.square().sum()
-    (first,) = grad(total, x, create_graph=True)
-    assert grad(first.sum(), x)[0].tolist() == [6, 6, 4]
-
-
-@each_sum()
-def test_backward_twice_accumulates(operator, device):
-    x = torch.tensor([1.0, 2.0], device=device, requires_grad=True)
-    total = operator.grouped(x, [0, 0]).sum()
-    for _ in range(2):
-        total.backward(retain_graph=True)
-    assert x.grad.tolist() == [2, 2]
-
-
-@each_sum()
 @pytest.mark.parametrize("edited", ["values", "result", "index"])
 def test_backward_after_an_edit_in_place(operator, edited, device):
     leaf = torch.tensor([1.0, 2.0, 3.0], device=device, requires_grad=True)

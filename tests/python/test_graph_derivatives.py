@@ -106,14 +106,6 @@ def test_the_gradient_of_each_input_alone(name, device):
         assert_all_close(*(torch.autograd.grad(total, alone[position]) for total in totals))
 
 
-def test_hessian_of_squared_sums_plus_squared_values(device):
-    graph = graphs.edges_of((3, 2), [0, 1, 2], [0, 0, 1]).graph(device=device)
-    x = torch.tensor([1.0, 2.0, 3.0], device=device, requires_grad=True)
-    total = keyreduce.rspmm(graph, x.new_ones(1), x).square().sum() + x.square().sum()
-    (first,) = torch.autograd.grad(total, x, create_graph=True)
-    assert torch.autograd.grad(first.sum(), x)[0].tolist() == [6, 6, 4]
-
-
 @pytest.mark.parametrize("op", ["sum", "mean"])
 def test_backward_twice_after_the_input_was_edited(op, device):
     graph = graphs.edges_of((2, 2), [0, 1], [0, 1]).graph(device=device)

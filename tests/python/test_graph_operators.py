@@ -251,20 +251,6 @@ def test_long_sums_do_not_drift(value, count, dtype, op, expected, device):
     assert result[0].tolist() == pytest.approx([expected] * 16, rel=1e-5)
 
 
-@pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
-@pytest.mark.parametrize(
-    ("scores", "expected"),
-    [([-INF, 0], [0, 1]), ([1000, 1000], [0.5, 0.5]), ([-INF, -INF], [0, 0]), ([-1000], [1])],
-    ids=str,
-)
-def test_masked_softmax(scores, expected, dtype, device):
-    graph = edges_of((1, 2), [0] * len(scores), [1] * len(scores)).graph(device=device)
-    leaf = torch.tensor(scores, dtype=dtype, device=device, requires_grad=True)
-    result = keyreduce.edge_softmax(graph, leaf)
-    assert (result.dtype, result.tolist()) == (dtype, expected)
-    assert torch.autograd.grad(result.sum(), leaf)[0].tolist() == [0] * len(scores)
-
-
 def test_a_zero_at_a_node_without_edges_does_not_spoil_a_quotient(device):
     graph = edges_of((1, 2), [0], [1]).graph(device=device)
     lhs = torch.tensor([6.0], device=device)

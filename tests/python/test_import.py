@@ -33,7 +33,11 @@ def test_import_and_run_without_a_compiler(tmp_path):
         launches = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
         sys.addaudithook(lambda event, args: event in launches and started.append(args))
         import keyreduce
+        from every_operator import all_together, arguments, small_hag, through_a_hag
 
+        x, index = arguments(7)
+        sum(map(torch.sum, all_together(x.requires_grad_(), index))).backward()
+        through_a_hag(x, small_hag().tensors()).sum().backward()
         values = torch.tensor([1.0, 2.0, 4.0], requires_grad=True)
         sums = keyreduce.by_key(values, torch.tensor([5, 3, 5]), 0)[0]
         sums.sum().backward()

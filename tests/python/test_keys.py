@@ -64,12 +64,6 @@ def test_no_kept_column_gives_one_row_unless_there_are_none(
     operator.check_keyed(block, [])
 
 
-@each_sum(MULTI_COLUMN)
-def test_sum_of_one_two_three_without_columns_is_six(operator, device):
-    keys = torch.tensor([1, 2, 3], device=device)
-    assert operator.keyed(Block(keys.float(), keys, [], []), []).values.tolist() == [6]
-
-
 @each_operator(KEYED)
 def test_key_vector_is_one_column(operator, device):
     block = map_block(random_block(device=device), on_keys=lambda table: table[:, 0])

@@ -7,7 +7,6 @@ from support import (
     LAYOUTS,
     assert_same,
     each_operator,
-    each_sum,
     map_block,
     offsets_of,
     random_block,
@@ -90,34 +89,3 @@ def test_expanded_index(operator, device):
     operator.check_grouped(
         random_values(6, device=device), torch.tensor(1, device=device).expand(6)
     )
-
-
-@pytest.mark.slow
-@pytest.mark.large
-@each_sum(["by_key", "by_offsets"])
-def test_input_above_two_to_the_31_elements(operator, device):
-    rows, width = 2**15 + 8, 2**16
-    values = torch.zeros(rows, width, dtype=torch.bfloat16, device=device)
-    # The last eight rows lie past element 2**31.
-    values[0], values[-2], values[-1], values[-1, -1] = 1, 2, 4, 8
-    index = torch.arange(rows, device=device)
-    index = index % 2 if operator.name == "by_key" else (index == rows - 1).long()
-
-    result = operator.grouped(values.requires_grad_(), index)
-    assert_same(result, torch.stack([values[0] + values[-2], values[-1]]))
-
-    upstream = random_values(2, width, dtype=values.dtype, device=device)
-    (derivative,) = torch.autograd.grad(result, values, upstream)
-    for part in (slice(16), slice(-16, None)):
-        assert_same(derivative[part], upstream[index[part]])
-
-
-@pytest.mark.slow
-@pytest.mark.large
-@each_sum(["by_index"])
-def test_output_above_two_to_the_31_elements(operator, device):
-    groups = 2**15 + 8
-    values = random_values(2, 2**16, dtype=torch.float16, device=device)
-    result = operator.grouped(values, [groups - 1, 0], groups, empty=3)
-    assert_same(result[[-1, 0]], values)
-    assert [bound.item() for bound in result[1:-1].aminmax()] == [3, 3]

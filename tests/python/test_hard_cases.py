@@ -1,0 +1,377 @@
+"""The inputs that other libraries get wrong, on every operator that each can reach.
+
+Another torch and a missing compiler are in test_import.py.
+"""
+
+import keyreduce
+import pytest
+import torch
+import torch.distributed as dist
+from graphs import edges_of
+from keyreduce import SparseGraph
+from reference import FLOAT_TYPES, OPS, Block
+from routes import each_route, graph_of
+from support import INT64_MAX, INT64_MIN, LAYOUTS, assert_close, assert_same, raises
+from torch.autograd import grad
+
+INF, NAN = torch.inf, torch.nan
+# One column takes the scalar loops, and these many the vector ones and several tiles.
+each_width = pytest.mark.parametrize("width", [1, 35])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_rank():
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()
+
+
+def is_keyed(route):
+    return route.keyed is not None
+
+
+def takes_any_keys(route):
+    """metatensor has int32 keys only, and checks them itself."""
+    return is_keyed(route) and route.name != "metatensor"
+
+
+def columns(numbers, device, width=1, dtype=torch.float32):
+    return torch.tensor(numbers, dtype=dtype, device=device)[:, None].repeat(1, width)
+
+
+def leaf(*given, **options):
+    return columns(*given, **options).requires_grad_()
+
+
+def assert_columns(actual, numbers):
+    assert_same(actual.detach(), columns(numbers, "cpu", actual.shape[1], actual.dtype))
+
+
+def one_group(x, gradient=None, rows=()):
+    """A block with one key, and perhaps a gradient block for these `rows`."""
+    keys = torch.zeros(len(x), 1, dtype=torch.int64, device=x.device)
+    if gradient is None:
+        return Block(x, keys, [], [])
+    return Block(x, keys, [gradient], [keys.new_tensor(rows)[:, None]])
+
+
+@each_route("mean", "var", "std", where=is_keyed)
+def test_sparse_gradient_rows(route, op, device):
+    block = one_group(columns([1, 3], device), columns([1], device), [0])
+    expected = {"mean": 0.5, "var": -1, "std": -0.5}[op]
+    assert route.keyed(block, [0], op).gradients[0].item() == expected
+
+
+@each_route("sum")
+@each_width
+def test_second_derivative(route, op, width, device):
+    x = leaf([1, 2, 3], device, width)
+    (first,) = grad(route(x, [0, 0, 1], op).square().sum() + x.square().sum(), x, create_graph=True)
+    assert_columns(grad(first.sum(), x)[0], [6, 6, 4])
+
+
+@each_route("sum")
+def test_backward_twice(route, op, device):
+    x = leaf([1, 2], device)
+    total = route(x, [0, 0], op).sum()
+    for _ in range(2):
+        total.backward(retain_graph=True)
+    assert_columns(x.grad, [2, 2])
+
+
+@each_route("sum", "mean")
+def test_input_edited_after_the_sum(route, op, device):
+    start = leaf([1, 2], device)
+    x = start.clone()
+    total = route(x, [0, 0], op).sum()
+    x.add_(1)
+    assert_columns(grad(total, start)[0], [1 if op == "sum" else 0.5] * 2)
+
+
+@each_route("var", "std")
+@pytest.mark.parametrize("rows", [1, 3])
+def test_zero_variance(route, op, rows, device):
+    x = leaf([0.1] * rows, device)
+    result = route(x, [0] * rows, op)
+    assert result.item() == 0
+    assert_columns(grad(result, x)[0], [0] * rows)
+    if is_keyed(route):
+        assert route.keyed(one_group(x, columns([5], device), [0]), [0], op).gradients[0] == 0
+
+
+@each_route("var")
+def test_cancellation(route, op, device):
+    assert_close(route(columns([1e9, 1e9 + 64, 1e9 + 128], device), [0, 0, 0], op), [[8192 / 3]])
+
+
+def total_of(route, op, count, value, dtype, device):
+    x = torch.full((count, 1), value, dtype=dtype, device=device)
+    return route(x, torch.zeros(count, dtype=torch.int32, device=device), op).item()
+
+
+@pytest.mark.large
+@each_route("sum", quick=["by_key", "gspmm_mul"])
+def test_long_float32_sums(route, op, device):
+    assert total_of(route, op, 20_000_000, 1, torch.float32, device) == 2e7
+    tenths = total_of(route, op, 20_000_000, 0.1, torch.float32, device)
+    assert tenths == pytest.approx(2e6, rel=1e-5)
+
+
+@pytest.mark.large
+@each_route("sum", "mean")
+def test_long_16_bit_sums(route, op, device):
+    dtype, expected = (torch.bfloat16, 99_840) if op == "sum" else (torch.float16, 1)
+    assert total_of(route, op, 100_000, 1, dtype, device) == expected
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("count", "value", "dtype", "total"),
+    [
+        pytest.param(20_000_000, 1, torch.float32, 2e7, marks=pytest.mark.slow),
+        (20_000_000, 0.1, torch.float32, 2e6),
+        (100_000, 1, torch.bfloat16, 99_840),
+    ],
+    ids=str,
+)
+def test_long_sums_in_a_dot_and_a_softmax(count, value, dtype, total, device):
+    row = torch.full((1, count), value, dtype=dtype, device=device)
+    one_edge = edges_of((1, 1), [0], [0]).graph(device=device)
+    dot = keyreduce.gsddmm(one_edge, "dot", row, torch.ones_like(row))
+    assert dot.item() == pytest.approx(total, rel=1e-5)
+    star = graph_of(torch.zeros(count, dtype=torch.int32, device=device), 1)
+    share = keyreduce.edge_softmax(star, row[0])[-1].item()
+    assert share == pytest.approx(1 / count, rel=max(torch.finfo(dtype).eps, 1e-5))
+
+
+@each_route("max")
+@each_width
+def test_all_negative(route, op, width, device):
+    assert_columns(route(columns([-1, -2, -3], device, width), [0, 1, 0], op), [-1, -2])
+
+
+@each_route("min", "max")
+@each_width
+def test_infinity(route, op, width, device):
+    sign = 1 if op == "min" else -1
+    result = route(columns([sign * INF], device, width), [0], op, 2)
+    empty = sign * torch.finfo().max if route.name == "generalized_rspmm" else 0
+    assert_columns(result, [sign * INF] if is_keyed(route) else [sign * INF, empty])
+
+
+@each_route(*OPS)
+@each_width
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_nan(route, op, width, dtype, device):
+    x = columns([1, NAN, 2, 0], device, width, dtype)
+    assert_columns(route(x, [0, 0, 0, 1], op), [NAN, 0])
+
+
+@each_route("max")
+@each_width
+def test_ties(route, op, width, device):
+    share = 1 if route.name == "generalized_rspmm" else 0.5
+    x = leaf([3, 3, 1], device, width)
+    assert_columns(grad(-route(x, [0, 0, 0], op).sum(), x)[0], [-share, -share, 0])
+    x = leaf([0, -1], device, width)
+    assert_columns(grad(route(x, [0, 0], op).sum(), x)[0], [1, 0])
+
+
+@each_route("sum", where=takes_any_keys)
+def test_large_keys(route, op, device):
+    keys = torch.tensor([0, 2**32, -5, INT64_MIN, INT64_MAX], device=device)[:, None]
+    result = route.keyed(Block(columns([1, 2, 3, 4, 5], device), keys, [], []), [0], op)
+    assert result.keys.flatten().tolist() == [INT64_MIN, -5, 0, 2**32, INT64_MAX]
+    assert_columns(result.values, [4, 3, 1, 2, 5])
+
+
+@each_route(*OPS)
+@pytest.mark.parametrize(("rows", "width"), [(0, 3), (2, 0), (0, 0)])
+def test_nothing_there(route, op, rows, width, device):
+    x = torch.ones(rows, width, device=device, requires_grad=True)
+    result = route(x, torch.zeros(rows, dtype=torch.int64), op, 2)
+    assert result.shape == (min(rows, 1) if is_keyed(route) else 2, width)
+    assert not result.any() or (route.name == "generalized_rspmm" and op != "sum")
+    assert grad(result.sum(), x)[0].shape == x.shape
+
+
+@each_route(*OPS, where=is_keyed)
+def test_a_gradient_block_without_rows(route, op, device):
+    gradient = leaf([], device, 2)
+    (result,) = route.keyed(one_group(columns([1, 3], device, 2), gradient), [0], op).gradients
+    assert result.shape == grad(result.sum(), gradient)[0].shape == (0, 2)
+
+
+@pytest.mark.parametrize(("edges", "width"), [(0, 3), (2, 0)])
+def test_nothing_there_per_edge(edges, width, device):
+    graph = edges_of((2, 2), [0, 1][:edges], [1, 1][:edges]).graph(device=device)
+    x = torch.ones(2, width, device=device, requires_grad=True)
+    for result, shape in (
+        (keyreduce.gsddmm(graph, "dot", x, x), (edges, 1)),
+        (keyreduce.gsddmm(graph, "div", x, x), (edges, width)),
+        (keyreduce.edge_softmax(graph, x[:edges]), (edges, width)),
+    ):
+        assert_same(result.detach(), torch.zeros(shape))
+        assert_same(grad(result.sum(), x)[0], torch.zeros(2, width))
+
+
+@each_route("sum", "mean", where=lambda route: is_keyed(route) and route.name != "reduce")
+def test_no_column_kept(route, op, device):
+    x, keys = columns([1, 2, 3], device), torch.arange(3, device=device)[:, None]
+    assert_columns(route.keyed(Block(x, keys, [], []), [], op).values, [6 if op == "sum" else 2])
+    assert route.keyed(Block(x[:0], keys[:0], [], []), [], op).values.shape == (0, 1)
+
+
+STRIDES = {
+    "transposed": LAYOUTS["transposed"],
+    "sliced": LAYOUTS["element_strided"],
+    "expanded": lambda tensor: tensor[:1].expand_as(tensor),
+}
+
+
+def assert_strides_do_not_matter(function, x, index, arrange):
+    def run(settle):
+        given = settle(arrange(x)).detach().requires_grad_()
+        result = function(given, settle(arrange(index)))
+        upstream = torch.arange(result.numel()).to(result).view(result.shape)
+        return result, grad(result, given, settle(arrange(upstream)))[0]
+
+    assert_same(run(lambda tensor: tensor), run(torch.Tensor.contiguous))
+
+
+@each_route("sum", "std", "max")
+@pytest.mark.parametrize("layout", STRIDES)
+def test_strides(route, op, layout, device):
+    x, index = torch.randn(6, 3, device=device), torch.tensor([2, 0, 1, 1, 0, 2], device=device)
+    assert_strides_do_not_matter(lambda x, index: route(x, index, op), x, index, STRIDES[layout])
+
+
+@pytest.mark.parametrize("layout", STRIDES)
+def test_strides_per_edge(layout, device):
+    def attention(x, index):
+        graph = graph_of(index, 6)
+        return keyreduce.edge_softmax(graph, x) * keyreduce.gsddmm(graph, "dot", x, x)
+
+    x, index = torch.randn(6, 3, device=device), torch.tensor([2, 0, 1, 1, 0, 2], device=device)
+    assert_strides_do_not_matter(attention, x, index, STRIDES[layout])
+
+
+@each_route("sum", where=lambda route: not is_keyed(route))
+@each_width
+def test_last_node(route, op, width, device):
+    assert_columns(route(columns([1, 2, 3], device, width), [2, 2, 2], op), [0, 0, 6])
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [([-INF, 0], [0, 1]), ([1000, 1000], [0.5, 0.5]), ([-INF, -INF], [0, 0]), ([-1000], [1])],
+    ids=str,
+)
+def test_masked_softmax(scores, expected, dtype, device):
+    graph = edges_of((1, 2), [0] * len(scores), [1] * len(scores)).graph(device=device)
+    x = leaf(scores, device, dtype=dtype)
+    result = keyreduce.edge_softmax(graph, x)
+    assert_columns(result, expected)
+    assert_columns(grad(result.sum(), x)[0], [0] * len(scores))
+
+
+@each_route("sum", where=takes_any_keys)
+@pytest.mark.parametrize(
+    ("rows", "kind", "fragments"),
+    [([-1], IndexError, ["[0, 2)", "-1"]), ([2], IndexError, ["[0, 2)"]), ([0, 1], ValueError, [])],
+    ids=str,
+)
+def test_bad_gradient_keys(route, op, rows, kind, fragments, device):
+    with pytest.raises(
+        kind, match=r"positions_grad|gradient_keys\[0\]|gradients|Gradient"
+    ) as caught:
+        route.keyed(one_group(columns([1, 3], device), columns([1], device), rows), [0], op)
+    assert all(fragment in str(caught.value) for fragment in fragments)
+
+
+@each_route("sum", where=lambda route: route.name in ("by_key", "Plan", "distributed"))
+def test_a_gradient_without_its_keys(route, op, device):
+    x = columns([1, 3], device)
+    with raises(ValueError, "gradient", "1", "0"):
+        route.keyed(one_group(x)._replace(gradients=[x]), [0], op)
+
+
+@pytest.mark.host_errors
+@pytest.mark.parametrize("name", ["offsets", "csrc_ids", "cdst_ids"])
+@pytest.mark.parametrize(
+    ("rows", "offsets"), [(10, [0]), (8, [0, 3, 7]), (8, [0, 5, 3, 8]), (8, [0, 9, 8]), (8, [0, 9])]
+)
+def test_bad_offsets(name, rows, offsets):
+    given, ids, groups = torch.tensor(offsets), torch.zeros(rows).long(), len(offsets) - 1
+    call = {
+        "offsets": lambda: keyreduce.by_offsets(torch.ones(rows), given),
+        "csrc_ids": lambda: SparseGraph((groups, 1), csrc_ids=given, dst_ids=ids),
+        "cdst_ids": lambda: SparseGraph((1, groups), cdst_ids=given, src_ids=ids),
+    }[name]
+    with raises(ValueError, name, f"the {rows} rows"):
+        call()
+
+
+GOOD, ENDS, X = torch.tensor([0, 2]), torch.tensor([0, 1, 1, 2]), torch.ones(3)
+
+
+def drop_in(rows, others, types, **words):
+    return keyreduce.generalized_rspmm(torch.stack([rows, others]), types, X[:2], X, X, **words)
+
+
+TAKING_IDS = [
+    ("index", lambda ids: keyreduce.by_index(X[:2], ids, 3)),
+    ("src_ids", lambda ids: SparseGraph((3, 3), ids, GOOD)),
+    ("dst_ids", lambda ids: SparseGraph((3, 3), GOOD, ids)),
+    ("src_ids", lambda ids: SparseGraph((3, 3), src_ids=ids, cdst_ids=ENDS)),
+    ("dst_ids", lambda ids: SparseGraph((3, 3), dst_ids=ids, csrc_ids=ENDS)),
+    ("edge_type", lambda ids: SparseGraph((3, 3), GOOD, GOOD, edge_type=ids, num_types=3)),
+    ("edge_index[0]", lambda ids: SparseGraph.from_edge_index(torch.stack([ids, GOOD]), 3)),
+    ("edge_index[1]", lambda ids: SparseGraph.from_edge_index(torch.stack([GOOD, ids]), 3)),
+    ("edge_index[0]", lambda ids: drop_in(ids, GOOD, GOOD)),
+    ("edge_index[1]", lambda ids: drop_in(GOOD, ids, GOOD)),
+    ("edge_type", lambda ids: drop_in(GOOD, GOOD, ids)),
+]
+
+
+@pytest.mark.host_errors
+@pytest.mark.parametrize(("name", "call"), TAKING_IDS)
+@pytest.mark.parametrize("bad", [-1, 3, 2**32, INT64_MIN])
+def test_bad_ids(name, call, bad):
+    with raises(IndexError, name, "[0, 3)", f"got {bad}"):
+        call(torch.tensor([0, bad]))
+
+
+@pytest.mark.parametrize("call", [call for _, call in TAKING_IDS])
+def test_float_ids(call):
+    with raises(TypeError, "int32, int64", "float32"):
+        call(GOOD.float())
+
+
+@each_route("sum", where=takes_any_keys)
+def test_float_keys(route, op, device):
+    with raises(TypeError, "keys", "int32, int64", "float32"):
+        route(columns([1], device), [0.0], op)
+
+
+@each_route("max")
+def test_a_mistyped_op(route, op, device):
+    with raises(ValueError, f"'{op}'", "got 'mux'"):
+        route(columns([1], device), [0], "mux")
+
+
+@pytest.mark.parametrize(
+    ("accepted", "call"),
+    [
+        ("'rotate'", lambda: keyreduce.rspmm(graph_of(GOOD, 3), X, X[:2], message="typo")),
+        ("'copy_lhs'", lambda: keyreduce.gspmm(graph_of(GOOD, 3), "typo", "sum", X[:2], X[:2])),
+        ("'dot'", lambda: keyreduce.gsddmm(graph_of(GOOD, 3), "typo", X[:2], X)),
+        ("'e'", lambda: keyreduce.gsddmm(graph_of(GOOD, 3), "add", X[:2], X, "typo")),
+        ("'mul'", lambda: drop_in(GOOD, GOOD, GOOD, mul="typo")),
+        ("'system'", lambda: keyreduce.Block(X[:2], GOOD, ["system"]).reduce_by("typo")),
+    ],
+)
+def test_a_mistyped_message_or_name(accepted, call):
+    with raises(ValueError, accepted, "'typo'"):
+        call()
