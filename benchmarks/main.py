@@ -12,8 +12,9 @@ import keyed
 import other_process
 import torch
 from graph_workloads import MissingDataError
+from tenfold import tenfold
 
-GROUPS = {"keyed": keyed.SUITES, "graphs": graph_suites.SUITES}
+GROUPS = {"keyed": keyed.SUITES, "graphs": graph_suites.SUITES, "sizes": [tenfold]}
 SUITES = {suite.__name__.replace("_", "-"): suite for suites in GROUPS.values() for suite in suites}
 
 
