@@ -16,7 +16,8 @@ pytestmark = pytest.mark.large
 class Work(torch.utils.data.Dataset):
     """Each item is large enough for parallel kernels, and uses one shared plan, graph and HAG."""
 
-    def __init__(self):
+    def __init__(self, backward):
+        self.backward = backward
         torch.manual_seed(0)
         self.problems = [arguments(30_000 + 1000 * item) for item in range(4)]
         edges = random_edges(300, 300, 70_000)
@@ -36,12 +37,13 @@ class Work(torch.utils.data.Dataset):
             keyreduce.hag.aggregate(self.hag, self.x),
             self.plan.reduce(self.weights, "std")[0],
         ]
-        gradients = torch.autograd.grad(results, [self.x, self.weights], results)
-        return [one.detach() for one in (*results, *gradients)], all_together(x, index)
+        if self.backward:
+            results += torch.autograd.grad(results, [self.x, self.weights], results)
+        return [one.detach() for one in results], all_together(x, index)
 
 
-def assert_all_items(results):
-    work = Work()
+def assert_all_items(results, backward):
+    work = Work(backward)
     for item, (exact, summed) in enumerate(results):
         expected = work[item % len(work)]
         assert_same(exact, expected[0])
@@ -50,22 +52,23 @@ def assert_all_items(results):
 
 
 def test_threads_share_a_plan_a_graph_and_a_hag():
-    work, together = Work(), threading.Barrier(4)
+    work, together = Work(backward=True), threading.Barrier(4)
 
     def run(turn):
         together.wait(120)
         return work[turn % len(work)]
 
     with ThreadPoolExecutor(4) as pool:
-        assert_all_items(list(pool.map(run, range(8))))
+        assert_all_items(list(pool.map(run, range(8))), backward=True)
 
 
 def test_forked_workers_after_the_parent_used_its_threads():
-    work = Work()
+    # torch refuses a backward pass in a fork, once its autograd has started threads.
+    work = Work(backward=False)
     work[0]
     loader = torch.utils.data.DataLoader(
         work, batch_size=None, num_workers=2, multiprocessing_context="fork", timeout=120
     )
     results = list(loader)
     assert len(results) == len(work)
-    assert_all_items(results)
+    assert_all_items(results, backward=False)
