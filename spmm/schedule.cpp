@@ -35,8 +35,9 @@ std::int64_t arithmetic_bytes(const SweepSizes& sizes) {
 
 double cost_of(const SweepSizes& sizes, Schedule schedule, std::int64_t budget) {
     const auto real = [](std::int64_t count) { return static_cast<double>(count); };
-    const std::int64_t columns = schedule.tile == 0 ? sizes.columns : schedule.tile;
-    const double passes = real(divide_up(sizes.columns, columns));
+    const std::int64_t tiles = schedule.tile == 0 ? 1 : divide_up(sizes.columns, schedule.tile);
+    const std::int64_t columns = divide_up(sizes.columns, tiles);
+    const double passes = real(tiles);
     const double lines = real(columns) * real(sizes.element_bytes) / line_bytes;
     const double wide_lines = real(columns) * real(arithmetic_bytes(sizes)) / line_bytes;
     const double footprint = real(sizes.rows) * lines * line_bytes / real(schedule.partitions);

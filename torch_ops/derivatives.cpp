@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <torch/library.h>
 
 #include "torch_ops/autograd_node.hpp"
@@ -28,7 +29,15 @@ at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
 at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const MappingTensors& mapping,
                     std::string_view op) {
     const at::Tensor weights = row_weights(values, mapping, op);
-    return weights.mul(op == "min" || op == "max" ? rows.masked_fill(weights.eq(0), 0) : rows);
+    const bool gates = op == "min" || op == "max";
+    // Under vmap, `rows` alone may be a batch.
+    if (weights.requires_grad() || at::areAnyTensorSubclassLike({weights, rows})) {
+        return weights.mul(gates ? rows.masked_fill(weights.eq(0), 0) : rows);
+    }
+    // Fresh memory would cost more than the product.
+    const at::Tensor losers = gates ? weights.eq(0) : at::Tensor();
+    weights.mul_(rows);
+    return gates ? weights.masked_fill_(losers, 0) : weights;
 }
 
 at::Tensor differentiable_segment_reduce(const at::Tensor& values, const at::Tensor& offsets,

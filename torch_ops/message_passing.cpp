@@ -382,7 +382,7 @@ at::Tensor edge_softmax(const SparseGraph& graph, const at::Tensor& scores) {
     const at::Tensor wide = as_type(scores, arithmetic_type(scores.scalar_type()));
     const at::Tensor greatest = segment_reduce(wide.detach(), mapping, "max");
     const at::Tensor powers =
-        wide.sub(broadcast(greatest.masked_fill(greatest.isneginf(), 0), mapping)).exp();
+        wide.sub(broadcast(greatest.masked_fill(greatest.isneginf(), 0), mapping)).exp_();
     const at::Tensor totals = segment_reduce(powers, mapping);
     return as_type(powers.div(broadcast(totals.masked_fill(totals.eq(0), 1), mapping)),
                    scores.scalar_type());

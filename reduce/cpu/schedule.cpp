@@ -62,9 +62,9 @@ private:
 std::int64_t row_ranges(std::int64_t rows, Shape shape, const Parts& parts) {
     const std::int64_t min_rows =
         divide_up(min_task_elements, divide_up(shape.size(), parts.count()) + row_overhead);
-    // Beyond a few, more tasks gain less in balance than they cost.
+    // Beyond a few, more tasks gain less in balance than they cost. Fours share out evenly.
     const std::int64_t most = rows / min_rows;
-    return std::clamp<std::int64_t>(std::min(most, 4 + (most / 8)), 1,
+    return std::clamp<std::int64_t>(std::min(most, 4 * (1 + (most / 32))), 1,
                                     divide_up(max_tasks, parts.count()));
 }
 
