@@ -111,9 +111,9 @@ at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_
         backend->allocate({workers, levels.back().ids.rows, tile}, values.options().dtype(wide));
     const Matrix matrix(values);
     const Input input = matrix.input();
-    auto* const result = static_cast<std::byte*>(out.mutable_data_ptr());
-    auto* const scratch = static_cast<std::byte*>(rows.mutable_data_ptr());
-    const auto run_tile = [&](std::int64_t column, std::byte* start) {
+    void* const result = out.mutable_data_ptr();
+    void* const scratch = rows.mutable_data_ptr();
+    const auto run_tile = [&](std::int64_t column, void* start) {
         spmm::EdgeJob job;
         job.mapping = {values.size(0), 1};
         job.shape = {1, std::min(tile, width - column)};
@@ -134,9 +134,9 @@ at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_
         for (const auto& level : levels) {
             job.mapping = level.mapping;
             job.message.operands[0] = {start, tile, 0, job.arithmetic, false, level.ids};
-            job.out = start + (level.ids.rows * tile * element);
+            job.out = cpu::advanced(start, level.ids.rows * tile * element);
             if (&level == &levels.back()) {
-                job.out = result + (column * out.element_size());
+                job.out = cpu::advanced(result, column * out.element_size());
                 job.out_stride = width;
                 job.out_type = engine_type(type);
             }
@@ -145,7 +145,7 @@ at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_
     };
     cpu::parallel_tasks(workers, at::get_num_threads(), [&](std::int64_t worker) {
         for (std::int64_t column = worker * tile; column < width; column += workers * tile) {
-            run_tile(column, scratch + (worker * rows.stride(0) * element));
+            run_tile(column, cpu::advanced(scratch, worker * rows.stride(0) * element));
         }
     });
     return out;
