@@ -75,7 +75,7 @@ public:
         const Tile only = Tile::only(width_);
 
         const std::int64_t block_rows = single ? max_block_rows : block_rows_;
-        // After a group's unforeseen end, every test and jump until the next one adds to the wait.
+        // The end of a group is often mispredicted, so the way on to the next takes few tests.
         const std::int64_t most_direct = piece ? 0 : block_rows;
         const std::int64_t* ends = piece ? &task_.entries.end : mapping_.offsets + groups.begin + 1;
         std::int64_t begin = task_.entries.begin;
