@@ -72,5 +72,11 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 # The static runtime loads the driver at its first call, so the library opens without one.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 enable_language(CUDA)
+set(CMAKE_CUDA_STANDARD 20)
+if(CMAKE_VERSION VERSION_LESS 3.25.2)
+  # Such a CMake, which Debian 12 has, does not know that nvcc can do C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
 set(KEYREDUCE_WITH_CUDA ON)
 message(STATUS "Building with CUDA ${CMAKE_CUDA_COMPILER_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")

@@ -12,7 +12,7 @@ if(KEYREDUCE_WITH_CUDA)
   add_library(keyreduce_cuda STATIC cuda/kernels.cu cuda/validation.cu)
   target_link_libraries(keyreduce_cuda PUBLIC keyreduce_options)
   # Without contraction, a message has the same bits in every kernel that recomputes it.
-  target_compile_options(keyreduce_cuda PRIVATE -std=c++20 --fmad=false -UNDEBUG --threads=0
+  target_compile_options(keyreduce_cuda PRIVATE --fmad=false -UNDEBUG --threads=0
     -Xptxas=--warn-on-spills "$<$<BOOL:${KEYREDUCE_WERROR}>:-Werror=all-warnings;-Xptxas=-Werror>")
 else()
   add_custom_target(keyreduce_cuda
