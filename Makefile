@@ -24,7 +24,8 @@ SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
 .PHONY: example example-links example-dynamics test test-cpp test-python test-emulated test-full \
-	test-architectures test-oldest-torch test-engines test-sanitizers bench bench-peers lint format install clean
+	test-architectures test-oldest-torch test-engines test-sanitizers bench bench-peers \
+	lint format install clean
 .NOTPARALLEL:
 .SECONDARY:
 

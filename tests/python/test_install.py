@@ -11,6 +11,7 @@ import tarfile
 import textwrap
 from pathlib import Path
 
+import keyreduce
 import pytest
 import torch
 from cmake_projects import ROOT, TOOLS, configure, run
@@ -79,6 +80,17 @@ def test_with_cmake_alone(unpacked, tmp_path):
     configure("block", tmp_path / "block", prefix)
     run("cmake", "--build", tmp_path / "block")
     assert "system 7 has the energy 5" in run(tmp_path / "block/block")
+
+
+def test_the_oldest_cmake_configures_cuda(unpacked, tmp_path):
+    """pip takes the system's CMake wherever that is new enough."""
+    if not keyreduce.build_info().cuda_architectures:
+        pytest.skip("needs nvcc and a CUDA build of torch")
+    run(sys.executable, "-m", "pip", "install", "--target", tmp_path, "cmake==3.25.0")
+    options = "-DKEYREDUCE_CUDA=ON", f"-DPython_EXECUTABLE={sys.executable}"
+    run(tmp_path / "cmake/data/bin/cmake", "-S", unpacked, "-B", tmp_path / "build", *options)
+    commands = (tmp_path / "build/compile_commands.json").read_text()
+    assert re.search(r"-std=c\+\+20 .*spmm/cuda/kernels\.cu", commands)
 
 
 def test_from_a_wheel(unpacked, tmp_path):
