@@ -2,15 +2,15 @@
 
 import argparse
 
-import contenders as who
-import graph_contenders
-import graph_workloads
 import keyreduce
 import torch
-import workloads
-from measure import race
-from report import OURS, Target, compare, verdict
-from workloads import Workload
+from graph import contenders as graph_contenders
+from graph import workloads as graph_workloads
+from harness.measure import race
+from harness.report import OURS, Target, compare, verdict
+from keyed import contenders as who
+from keyed import workloads
+from keyed.workloads import Workload
 
 
 def _bytes(tensors: list[torch.Tensor]) -> int:

@@ -6,15 +6,15 @@ import platform
 import warnings
 from pathlib import Path
 
-import chart
-import graph_suites
-import keyed
-import other_process
 import torch
-from graph_workloads import MissingDataError
-from tenfold import tenfold
+from graph import peer_client
+from graph import suites as graph_suites
+from graph.workloads import MissingDataError
+from harness import chart
+from keyed import suites as keyed_suites
+from scaling import tenfold
 
-GROUPS = {"keyed": keyed.SUITES, "graphs": graph_suites.SUITES, "sizes": [tenfold]}
+GROUPS = {"keyed": keyed_suites.SUITES, "graphs": graph_suites.SUITES, "sizes": [tenfold]}
 SUITES = {suite.__name__.replace("_", "-"): suite for suites in GROUPS.values() for suite in suites}
 
 
@@ -37,7 +37,7 @@ def main() -> None:
     print(f"torch {torch.__version__}, {options.threads} threads, {platform.machine()}")
     if importlib.util.find_spec("torch_scatter") is None:
         print("torch_scatter is not installed, and is left out")
-    with other_process.serving(options.peers):
+    with peer_client.serving(options.peers):
         for name in options.suites or GROUPS:
             for suite in GROUPS.get(name) or [SUITES[name]]:
                 torch.manual_seed(options.seed)

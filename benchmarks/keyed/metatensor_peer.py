@@ -7,9 +7,10 @@ import metatensor
 import metatensor.operations
 import numpy as np
 import torch
-from contenders import Reducer
+from harness.measure import Reducer
 from torch import Tensor
-from workloads import Workload
+
+from keyed.workloads import Workload
 
 GRADIENTS = {"positions": ["sample", "system", "atom"], "strain": ["sample"]}
 

@@ -8,9 +8,10 @@ from functools import partial
 
 import keyreduce
 import torch
-from contenders import Reducer
-from graph_workloads import Load
+from harness.measure import Reducer
 from torch import Tensor
+
+from graph.workloads import Load
 
 ALL = ("x", "weight", "relation")
 

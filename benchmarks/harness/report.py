@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
-from contenders import Reducer
-from measure import Contenders, fastest, peak_bytes
+
+from harness.measure import Contenders, Reducer, fastest, peak_bytes
 
 OURS = "keyreduce"
 

@@ -11,6 +11,8 @@ from typing import Protocol, runtime_checkable
 import torch
 
 Call = Callable[[], object]
+# A reducer is a call whose results can be compared with those of another contender.
+Reducer = Callable[[], list[torch.Tensor]]
 # A contender may come in several variants, and is credited with its fastest.
 Contenders = Mapping[str, Sequence[Call]]
 

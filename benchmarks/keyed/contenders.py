@@ -9,10 +9,11 @@ from functools import partial
 
 import keyreduce
 import torch
+from harness.measure import Reducer
 from torch import Tensor
-from workloads import Workload
 
-Reducer = Callable[[], list[Tensor]]
+from keyed.workloads import Workload
+
 Scatter = Callable[[Tensor, Tensor, int], Tensor]
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-import contenders as who
-import metatensor_peer
 import torch
-import workloads
-from measure import extra_bytes, race
-from report import OURS, Target, compare, verdict
-from workloads import Workload
+from harness.measure import Reducer, extra_bytes, race
+from harness.report import OURS, Target, compare, verdict
+
+from keyed import contenders as who
+from keyed import metatensor_peer, workloads
+from keyed.workloads import Workload
 
 
 def _forward(title: str, load: Workload, targets: list[Target], seconds: float) -> None:
@@ -94,7 +94,7 @@ def balance(scale: float, seconds: float) -> None:
     """Show that a second thread helps, whatever the sizes of the groups."""
     print("balance: ms with a plan on 1 and 2 threads; by_key and torch on 2")
 
-    def on_one_thread(call: who.Reducer) -> Callable[[], None]:
+    def on_one_thread(call: Reducer) -> Callable[[], None]:
         def run() -> None:
             threads = torch.get_num_threads()
             torch.set_num_threads(1)

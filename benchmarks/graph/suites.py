@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-import chart
-import graph_contenders as who
 import keyreduce
 import torch
-from contenders import Reducer
-from graph_workloads import Edges, Load, MissingDataError, large, real, with_features
-from measure import peak_bytes, race, seconds_of
-from other_process import peers
-from report import OURS, Target, check_answers, compare, verdict
+from harness import chart
+from harness.measure import Reducer, peak_bytes, race, seconds_of
+from harness.report import OURS, Target, check_answers, compare, verdict
+
+from graph import contenders as who
+from graph.peer_client import peers
+from graph.workloads import Edges, Load, MissingDataError, large, real, with_features
 
 MM, BAG, GATHER, SAMPLED = "sparse.mm", "embedding_bag", "gather", "sampled_addmm"
 WIDTHS = (32, 128, 512)

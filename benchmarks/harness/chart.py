@@ -5,7 +5,8 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
-from report import OURS
+
+from harness.report import OURS
 
 # The time of each contender, for each workload that a suite wants to show.
 ROWS: dict[str, dict[str, float]] = {}

@@ -1,4 +1,4 @@
-"""Runs DGL and torch_sparse for other_process.py: a JSON request and answer per line."""
+"""Runs DGL and torch_sparse for peer_client.py: a JSON request and answer per line."""
 
 import importlib
 import importlib.util
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from measure import peak_bytes, seconds_of
+from harness.measure import peak_bytes, seconds_of
 from torch import Tensor
 
 MODULES = {

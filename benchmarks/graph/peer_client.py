@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from contenders import Reducer
-from graph_workloads import Load
+from harness.measure import Reducer
 from torch import Tensor
+
+from graph.workloads import Load
 
 # After its work, a process keeps its threads spinning for a while.
 _SETTLE_SECONDS = 0.03
@@ -62,13 +63,14 @@ def serving(python: Path | None) -> Iterator[None]:
         print("DGL and torch_sparse are left out: `make bench-peers` installs them")
         yield
         return
-    script = Path(__file__).with_name("peer_server.py")
     settings = {"DGLBACKEND": "pytorch", "KMP_BLOCKTIME": "10"}
     settings["OMP_NUM_THREADS"] = str(torch.get_num_threads())
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(
-            [python, script],
+            # A symbolic link must stay one, since it is what selects a virtual environment.
+            [python.absolute(), "-m", "graph.peer_server"],
+            cwd=Path(__file__).parents[1],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import graph_contenders
 import keyreduce
 import torch
 import torch.distributed as dist
-import workloads
-from graph_workloads import Edges, like_fb15k237, real, with_features
-from measure import Call, peak_bytes, race
+from graph import contenders as graph_contenders
+from graph.workloads import Edges, like_fb15k237, real, with_features
+from harness.measure import Call, peak_bytes, race
+from keyed import workloads
 from torch import Tensor
 
 WIDTH = 64

@@ -1,0 +1,1 @@
+"""Timing, reports and charts, which all suites share."""
