@@ -77,6 +77,7 @@ def _hags(scale: float) -> dict[str, Call]:
 
 
 def tenfold(scale: float, seconds: float) -> None:
+    """Print the time and peak memory of every operator at both sizes."""
     print("tenfold: with the backward pass; ms and peak MB at the usual size and at ten times that")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     try:

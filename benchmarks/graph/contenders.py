@@ -29,12 +29,12 @@ def _call(load: Load, trained: Sequence[str], forward: Callable[..., Tensor]) ->
 
 
 def rspmm(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]:
-    """`rspmm` with the message "mul"."""
+    """Call `rspmm` with the message "mul"."""
     return [_call(load, trained, lambda x, w, r: keyreduce.rspmm(load.graph, r, x, w, "mul", op))]
 
 
 def drop_in(load: Load, op: str, trained: Sequence[str]) -> list[Reducer]:
-    """`generalized_rspmm`, which groups the edges on every call."""
+    """Call `generalized_rspmm`, which groups the edges on every call."""
     edges = load.edges
     assert edges.type is not None
     ids = partial(keyreduce.generalized_rspmm, torch.stack([edges.dst, edges.src]), edges.type)
@@ -42,7 +42,7 @@ def drop_in(load: Load, op: str, trained: Sequence[str]) -> list[Reducer]:
 
 
 def gather(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]:
-    """Relational SpMM as a gather and `index_add_`, or for max `scatter_reduce_`."""
+    """Compute relational SpMM as a gather and `index_add_`, or for max `scatter_reduce_`."""
     edges = load.edges
 
     def forward(x: Tensor, weight: Tensor, relation: Tensor) -> Tensor:
@@ -58,12 +58,12 @@ def gather(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]:
 
 
 def gspmm(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]:
-    """`gspmm` with a weight per edge."""
+    """Call `gspmm` with a weight per edge."""
     return [_call(load, trained, lambda x, w, _: keyreduce.gspmm(load.graph, "mul", op, x, w))]
 
 
 def aggregate(load: Load, hag: keyreduce.hag.Hag | None, trained: Sequence[str]) -> list[Reducer]:
-    """The sum of the neighbours through a HAG, or without one by `gspmm`."""
+    """Sum each node's neighbours through `hag`, or by `gspmm` if `hag` is None."""
     if hag is None:
         return [
             _call(load, trained, lambda x, *_: keyreduce.gspmm(load.graph, "copy_lhs", "sum", x))
@@ -72,16 +72,16 @@ def aggregate(load: Load, hag: keyreduce.hag.Hag | None, trained: Sequence[str])
 
 
 def _matrices(load: Load) -> list[Tensor]:
-    """CSR with both types of ids. Duplicate edges are added up, as torch requires."""
+    """Build the CSR matrix with int64 and with int32 ids. torch needs duplicate edges added up."""
     edges = load.edges
     ids, size = torch.stack([edges.dst, edges.src]), (edges.nodes, edges.nodes)
-    wide = torch.sparse_coo_tensor(ids, load.weight, size).coalesce().to_sparse_csr()
-    parts = wide.crow_indices().int(), wide.col_indices().int(), wide.values()
-    return [wide, torch.sparse_csr_tensor(*parts, size)]
+    matrix = torch.sparse_coo_tensor(ids, load.weight, size).coalesce().to_sparse_csr()
+    parts = matrix.crow_indices().int(), matrix.col_indices().int(), matrix.values()
+    return [matrix, torch.sparse_csr_tensor(*parts, size)]
 
 
 def sparse_mm(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]:
-    """`torch.sparse.mm`, through MKL and through its native kernel."""
+    """Call `torch.sparse.mm` through MKL or cuSPARSE, and through torch's native CPU kernel."""
     x = load.x.detach().requires_grad_("x" in trained)
 
     def run(matrix: Tensor, reduce: tuple[str, ...]) -> list[Tensor]:
@@ -92,17 +92,19 @@ def sparse_mm(load: Load, op: str, trained: Sequence[str] = ()) -> list[Reducer]
         gradients = torch.autograd.grad(out, leaves, load.upstream)
         return [out, *(one.values() if one.is_sparse_csr else one for one in gradients)]
 
-    reduces = [(), ("sum",)] if op == "sum" else [("amax",)]
+    # Naming a reduction selects the native kernel, which exists only on the CPU.
+    native = [("sum",)] if x.is_cpu else []
+    reduces = [(), *native] if op == "sum" else [("amax",)]
     matrices = [matrix.requires_grad_("weight" in trained) for matrix in _matrices(load)]
     variants: list[Reducer] = [
         partial(run, matrix, reduce) for matrix in matrices for reduce in reduces
     ]
     # With int32 ids, the native kernel gets the gradient of x wrong.
-    return variants[:-1] if trained else variants
+    return variants[:-1] if trained and native else variants
 
 
 def embedding_bag(load: Load) -> list[Reducer]:
-    """`embedding_bag` with a weight per edge."""
+    """Call `embedding_bag` with a weight per edge."""
 
     def run(ids: Tensor, starts: Tensor) -> list[Tensor]:
         bag = torch.nn.functional.embedding_bag
@@ -113,12 +115,18 @@ def embedding_bag(load: Load) -> list[Reducer]:
 
 
 def gsddmm(load: Load) -> list[Reducer]:
-    """The dot of each edge's source in `x` and destination in `upstream`."""
+    """Compute out[e] = dot(x[src[e]], upstream[dst[e]]) by `gsddmm`."""
     return [lambda: [keyreduce.gsddmm(load.graph, "dot", load.x, load.upstream).view(-1)]]
 
 
+def indexed_dot(load: Load) -> list[Reducer]:
+    """Compute the dot products of `gsddmm` by gathering the rows of both ends of every edge."""
+    src, dst = load.edges.src, load.edges.dst
+    return [lambda: [(load.x.index_select(0, src) * load.upstream.index_select(0, dst)).sum(1)]]
+
+
 def sampled_addmm(load: Load) -> list[Reducer]:
-    """The same by `torch.sparse.sampled_addmm`."""
+    """Compute the dot products of `gsddmm` by `torch.sparse.sampled_addmm`."""
 
     def run(matrix: Tensor) -> list[Tensor]:
         return [torch.sparse.sampled_addmm(matrix, load.upstream, load.x.T, beta=0).values()]

@@ -58,7 +58,7 @@ _servers: list[_Server] = []
 
 @contextmanager
 def serving(python: Path | None) -> Iterator[None]:
-    """Run the peers under `python` for as long as this lasts."""
+    """Run the server of the peers under the interpreter `python` during a `with` block."""
     if python is None or not python.exists():
         print("DGL and torch_sparse are left out: `make bench-peers` installs them")
         yield
@@ -68,7 +68,7 @@ def serving(python: Path | None) -> Iterator[None]:
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(
-            # A symbolic link must stay one, since it is what selects a virtual environment.
+            # The path is not resolved, since a virtual environment's Python is a symbolic link.
             [python.absolute(), "-m", "graph.peer_server"],
             cwd=Path(__file__).parents[1],
             stdin=subprocess.PIPE,
@@ -87,7 +87,10 @@ def serving(python: Path | None) -> Iterator[None]:
 
 
 def peers(load: Load, op: str, trained: Sequence[str] = ()) -> dict[str, list[Reducer]]:
-    """Give those that have `op`, which is "sum", "max" or "dot". Earlier ones are forgotten."""
+    """Give the peers that offer `op`, which is "sum", "max" or "dot".
+
+    The server holds one workload at a time, so the peers from an earlier call no longer work.
+    """
     if not _servers:
         return {}
     server, edges = _servers[-1], load.edges

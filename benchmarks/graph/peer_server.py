@@ -1,4 +1,4 @@
-"""Runs DGL and torch_sparse for peer_client.py: a JSON request and answer per line."""
+"""Runs DGL and torch_sparse for peer_client.py. Each request and answer is one line of JSON."""
 
 import importlib
 import importlib.util
@@ -22,7 +22,7 @@ CALLS: dict[str, Callable[[], list[Tensor]]] = {}
 
 
 def load(file: str, op: str, trained: list[str]) -> list[str]:
-    """Build each peer's graph, and name those that have `op`."""
+    """Build each peer's graph, and return the names of the peers that offer `op`."""
     src, dst, x, weight, upstream = map(torch.from_numpy, np.load(file).values())
     leaves = [{"x": x, "weight": weight}[name].requires_grad_() for name in trained]
     forwards: dict[str, Callable[[], Tensor]] = {}

@@ -21,7 +21,7 @@ _compare = partial(compare, memory=True)
 
 
 def _with_large(scale: float, *names: str) -> Iterator[Edges]:
-    """Give the real graphs that are there, and then the large one."""
+    """Yield the named real graphs that this machine has, and then the large random graph."""
     for name in names:
         try:
             yield real(name)
@@ -50,6 +50,7 @@ def _against_gather(
 
 
 def rspmm(scale: float, seconds: float) -> None:
+    """Time relational SpMM on FB15k-237, forward and with all gradients."""
     edges = real("fb15k237")
     for width in (64, 512):
         load, title = with_features(edges, width), f"rspmm: {edges.name}, width {width}"
@@ -74,12 +75,14 @@ def rspmm(scale: float, seconds: float) -> None:
 
 
 def drop_in(scale: float, seconds: float) -> None:
+    """Time `generalized_rspmm` on shuffled edges, which it groups on every call."""
     load = with_features(real("fb15k237"), 512)
     load = replace(load, edges=load.edges.in_order(torch.randperm(len(load.edges))))
     _against_gather("drop-in: fb15k237, width 512", load, who.drop_in, 20, seconds)
 
 
 def spmm(scale: float, seconds: float) -> None:
+    """Time the weighted sum of the neighbours, forward and with both gradients."""
     for edges in _with_large(scale, "pubmed"):
         for width in WIDTHS:
             load, title = with_features(edges, width), f"spmm: {edges.name}, width {width}"
@@ -98,6 +101,7 @@ def spmm(scale: float, seconds: float) -> None:
 
 
 def spmm_max(scale: float, seconds: float) -> None:
+    """Time the weighted maximum of the neighbours."""
     for edges in _with_large(scale, "pubmed"):
         for width in WIDTHS:
             load, title = with_features(edges, width), f"spmm-max: {edges.name}, width {width}"
@@ -109,6 +113,7 @@ def spmm_max(scale: float, seconds: float) -> None:
 
 
 def sddmm(scale: float, seconds: float) -> None:
+    """Time the dot product of the two ends of every edge."""
     for width in WIDTHS:
         load, title = with_features(large(scale), width), f"sddmm: large, width {width}"
         contenders = {OURS: who.gsddmm(load), SAMPLED: who.sampled_addmm(load)}
@@ -175,7 +180,7 @@ def halves(scale: float, seconds: float) -> None:
 
 
 def schedules(scale: float, seconds: float) -> None:
-    """Show the cost model's choice beside others, as tile/partitions."""
+    """Time the schedule that the cost model chooses beside others, labelled tile/partitions."""
 
     def rows() -> Iterator[tuple[str, dict[str, list[Reducer]]]]:
         for edges in _with_large(scale, "pubmed", "fb15k237"):
@@ -192,17 +197,17 @@ def schedules(scale: float, seconds: float) -> None:
                     (32, 16),
                 )
             }
-            for sweep in ("spmm", "sddmm"):
-                job = who.gsddmm if sweep == "sddmm" else partial(who.gspmm, op="sum")
-                tile, count = load.graph.schedule(128, sweep=sweep)
+            for kernel in ("spmm", "sddmm"):
+                job = who.gsddmm if kernel == "sddmm" else partial(who.gspmm, op="sum")
+                tile, count = load.graph.schedule(128, sweep=kernel)
                 contenders = {name: job(replace(load, graph=one)) for name, one in graphs.items()}
-                yield f"{edges.name}, {sweep}: {tile}/{count}", {"chosen": job(load), **contenders}
+                yield f"{edges.name}, {kernel}: {tile}/{count}", {"chosen": job(load), **contenders}
 
     _table("schedules: width 128, in ms", rows(), seconds)
 
 
 def sharing(scale: float, seconds: float) -> None:
-    """Show the gradients of the input and the weights from one sweep, and from two."""
+    """Time the gradients of the input and the weights in one traversal, and each on its own."""
 
     def rows() -> Iterator[tuple[str, dict[str, list[Reducer]]]]:
         for edges in _with_large(scale, "pubmed"):
@@ -214,7 +219,7 @@ def sharing(scale: float, seconds: float) -> None:
 
 
 def graph_scaling(scale: float, seconds: float) -> None:
-    """Show time and memory for ten times the edges, on as many nodes and on ten times those."""
+    """Show time and memory for ten times the edges, both with and without more nodes."""
     print("graph-scaling: width 64, with both gradients")
     for factor, degree in ((0.1, 50), (1, 5), (1, 50), (10, 50)):
         load = with_features(large(factor * scale, degree), 64)

@@ -17,7 +17,7 @@ class MissingDataError(Exception):
 
 @dataclass(frozen=True)
 class Edges:
-    """A square graph."""
+    """The edges of a graph whose sources and destinations are the same nodes."""
 
     name: str
     nodes: int
@@ -34,6 +34,11 @@ class Edges:
         types = None if self.type is None else self.type[order]
         return replace(self, src=self.src[order], dst=self.dst[order], type=types)
 
+    def to(self, device: torch.device) -> "Edges":
+        """Give the same edges on another device."""
+        types = None if self.type is None else self.type.to(device)
+        return replace(self, src=self.src.to(device), dst=self.dst.to(device), type=types)
+
     def sorted(self) -> "Edges":
         """Give the edges by destination, and then by source."""
         return self.in_order((self.dst * self.nodes + self.src).argsort())
@@ -43,7 +48,7 @@ class Edges:
         return torch.searchsorted(self.dst, torch.arange(self.nodes + 1, device=self.dst.device))
 
     def graph(self) -> keyreduce.SparseGraph:
-        """Build ours, from sorted edges and with the int32 ids that the peers get too."""
+        """Build a `SparseGraph` from sorted edges and with the int32 ids that the peers get too."""
         return keyreduce.SparseGraph(
             (self.nodes, self.nodes),
             src_ids=self.src.int(),
@@ -117,6 +122,6 @@ class Load:
 
 
 def with_features(edges: Edges, width: int) -> Load:
-    """Give random float32 features."""
+    """Give the edges random float32 features of this width."""
     shapes = [(edges.nodes, width), (len(edges),), (edges.num_types or 0, width)]
     return Load(edges, edges.graph(), *map(torch.rand, [*shapes, shapes[0]]))

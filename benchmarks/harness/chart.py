@@ -8,7 +8,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from harness.report import OURS
 
-# The time of each contender, for each workload that a suite wants to show.
+# The suites fill this table, which maps a workload's title to each contender's time in ms.
 ROWS: dict[str, dict[str, float]] = {}
 
 

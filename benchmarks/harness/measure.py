@@ -17,9 +17,9 @@ Reducer = Callable[[], list[torch.Tensor]]
 Contenders = Mapping[str, Sequence[Call]]
 
 MIN_ROUNDS = 7
-# A variant stays in the race if its trial is within this factor of the best.
+# A variant stays in the race if its trial time is within this factor of its contender's best.
 CLOSE = 1.3
-# Where a round takes more than these seconds, that many rounds do.
+# If one round takes more than LONG_ROUND seconds, LONG_ROUNDS rounds are enough.
 LONG_ROUND, LONG_ROUNDS = 3, 3
 
 
@@ -28,10 +28,10 @@ class Remote(Protocol):
     """A contender in another process, which measures itself."""
 
     def seconds(self) -> float:
-        """Run once, and give the time."""
+        """Run once, and give the time in seconds."""
 
     def peak_bytes(self) -> int:
-        """Run once, and give the memory."""
+        """Run once, and give the peak resident memory in bytes."""
 
 
 def _now() -> float:
@@ -57,10 +57,10 @@ def _trial(call: Call) -> float:
 
 
 def fastest(contenders: Contenders, seconds: float) -> dict[str, tuple[float, Call]]:
-    """Give each contender's median time in ms, and its variant that took it.
+    """Give each contender's median time in ms, and the variant that achieved that time.
 
-    All take turns, in an order that is shuffled in every round, so that nobody always inherits a
-    warm cache.
+    The contenders take turns. Their order is shuffled in every round, so that none always
+    inherits a warm cache.
     """
     entries: list[tuple[str, Call, list[float]]] = []
     warm_up = 0.0
@@ -89,7 +89,7 @@ def fastest(contenders: Contenders, seconds: float) -> dict[str, tuple[float, Ca
 
 
 def race(contenders: Contenders, seconds: float) -> dict[str, float]:
-    """Give the times of `fastest`."""
+    """Give each contender's median time in ms, measured by `fastest`."""
     return {name: time for name, (time, _) in fastest(contenders, seconds).items()}
 
 
@@ -99,7 +99,7 @@ def _status_bytes(field: str) -> int:
 
 
 def peak_bytes(call: Call) -> int:
-    """Give the peak resident memory of one call, results included. Needs Linux and glibc."""
+    """Give the peak resident memory of one call, with its results. This needs Linux and glibc."""
     if isinstance(call, Remote):
         return call.peak_bytes()
     ctypes.CDLL(None).malloc_trim(0)
@@ -112,6 +112,6 @@ def peak_bytes(call: Call) -> int:
 
 
 def extra_bytes(call: Callable[[], Sequence[torch.Tensor]]) -> int:
-    """Give that memory without the results."""
+    """Give the peak resident memory of one call, less the size of its results."""
     results = sum(tensor.nbytes for tensor in call())
     return max(0, peak_bytes(call) - results)

@@ -11,7 +11,10 @@ OURS = "keyreduce"
 
 
 class Target(NamedTuple):
-    """A bound on our time as a multiple of a peer's, or on our speed as a multiple of its."""
+    """A bound on keyreduce's performance beside one peer.
+
+    `at_most` bounds our time / the peer's time, and `at_least` bounds the peer's time / our time.
+    """
 
     peer: str
     at_most: float | None = None
@@ -19,7 +22,7 @@ class Target(NamedTuple):
 
 
 def check_answers(title: str, contenders: Mapping[str, Sequence[Reducer]]) -> None:
-    """Exit unless all give what we give."""
+    """Exit unless every contender gives keyreduce's results."""
     expected = contenders[OURS][0]()
     for name, calls in contenders.items():
         for call in calls if name != OURS else []:
@@ -45,7 +48,11 @@ def compare(
     references: Contenders | None = None,
     memory: bool = False,
 ) -> dict[str, float]:
-    """Check that the contenders agree, then time them together with the `references`, in ms."""
+    """Check that the contenders agree, time them, and print and return the times in ms.
+
+    The `references` are timed in the same rounds, but their results are not checked. With `memory`,
+    each line also shows the peak memory of a call.
+    """
     check_answers(title, contenders)
     everyone = {**contenders, **(references or {})}
     best = fastest({name: calls for name, calls in everyone.items() if calls}, seconds)

@@ -1,4 +1,4 @@
-"""keyreduce and its peers.
+"""The calls of keyreduce and of its peers that the keyed suites time.
 
 A contender returns the reduced values and gradient blocks, followed by their key tables.
 """
@@ -18,7 +18,7 @@ Scatter = Callable[[Tensor, Tensor, int], Tensor]
 
 
 def ours(load: Workload, op: str = "sum") -> list[Reducer]:
-    """`by_key`, grouping included."""
+    """Call `by_key`, so that the time includes grouping."""
 
     def run() -> list[Tensor]:
         values, keys, gradients, gradient_keys = keyreduce.by_key(
@@ -30,7 +30,7 @@ def ours(load: Workload, op: str = "sum") -> list[Reducer]:
 
 
 def planned(load: Workload) -> list[Reducer]:
-    """`Plan.reduce` of the values, with the plan built beforehand."""
+    """Call `Plan.reduce` on the values, with the plan built beforehand."""
     plan = keyreduce.Plan(load.keys, 0)
     keys = plan.keys
     return [lambda: [plan.reduce(load.values)[0], keys]]
@@ -44,9 +44,39 @@ def _index_add(rows: Tensor, index: Tensor, groups: int) -> Tensor:
 
 def _scatter_add(rows: Tensor, index: Tensor, groups: int) -> Tensor:
     flat = rows.flatten(1).squeeze(1)
-    spread = index if flat.dim() == 1 else index[:, None].expand_as(flat)
-    out = flat.new_zeros(groups, *flat.shape[1:]).scatter_add_(0, spread, flat)
+    expanded = index if flat.dim() == 1 else index[:, None].expand_as(flat)
+    out = flat.new_zeros(groups, *flat.shape[1:]).scatter_add_(0, expanded, flat)
     return out.view(groups, *rows.shape[1:])
+
+
+def _index_and_groups(load: Workload) -> tuple[Tensor, int]:
+    index = load.keys[:, 0].contiguous()
+    return index, int(index.max()) + 1
+
+
+def by_index(load: Workload) -> list[Reducer]:
+    """Call `by_index`, with the keys as the index and the number of groups known beforehand."""
+    index, groups = _index_and_groups(load)
+    return [lambda: [keyreduce.by_index(load.values, index, groups)]]
+
+
+def index_add(load: Workload, deterministic: bool = False) -> list[Reducer]:
+    """Call `index_add_` on the arguments of `by_index`, without any grouping."""
+    index, groups = _index_and_groups(load)
+
+    def run() -> list[Tensor]:
+        return [_index_add(load.values, index, groups)]
+
+    def run_deterministically() -> list[Tensor]:
+        torch.set_deterministic_debug_mode("error")
+        try:
+            return run()
+        finally:
+            torch.set_deterministic_debug_mode("default")
+
+    # By default the deterministic mode also fills new tensors with NaN, which would slow the peer.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    return [run_deterministically if deterministic else run]
 
 
 def _unique(packed: Tensor, is_sorted: bool) -> tuple[Tensor, Tensor]:
@@ -73,12 +103,12 @@ def _by_hand(load: Workload, scatter: Scatter) -> list[Tensor]:
 
 
 def by_hand(load: Workload) -> list[Reducer]:
-    """`unique` on packed keys, then `index_add_` or `scatter_add_`."""
+    """Call `unique` on packed keys, and then `index_add_` or `scatter_add_`."""
     return [partial(_by_hand, load, scatter) for scatter in (_index_add, _scatter_add)]
 
 
 def torch_scatter(load: Workload) -> list[Reducer]:
-    """`unique` on packed keys, then torch_scatter's `scatter`. Empty if it is not installed."""
+    """Call `unique` on packed keys, and then torch_scatter's `scatter`, if it is installed."""
     if importlib.util.find_spec("torch_scatter") is None:
         return []
     scatter = importlib.import_module("torch_scatter").scatter
@@ -86,7 +116,7 @@ def torch_scatter(load: Workload) -> list[Reducer]:
 
 
 def embedding_bag(load: Workload) -> list[Reducer]:
-    """`embedding_bag` of the values, with the rows sorted beforehand."""
+    """Call `embedding_bag` on the values, with the rows sorted beforehand."""
     ordered, order = load.keys[:, 0].sort(stable=True)
     keys, counts = ordered.unique_consecutive(return_counts=True)
     offsets, table = counts.cumsum(0) - counts, keys[:, None]
@@ -116,7 +146,7 @@ def limit(load: Workload) -> list[Callable[[], object]]:
 
 
 def with_backward(make: Callable[[Workload], list[Reducer]], load: Workload) -> list[Reducer]:
-    """The same contenders, returning the gradients of the values and of all gradient blocks."""
+    """Make the contenders of `make` return the gradients of the values and gradient blocks."""
     leaves = load.requiring_grad()
     count = len(load.data)
     generator = torch.Generator(load.values.device).manual_seed(0)

@@ -42,12 +42,12 @@ def unpacked(block: Any) -> list[Tensor]:
 
 
 def sum_over_atoms(load: Workload) -> list[Reducer]:
-    """`sum_over_samples_block`, on a block that is built beforehand."""
+    """Call metatensor's `sum_over_samples_block` on a block that is built beforehand."""
     block = as_block(load)
     return [lambda: unpacked(metatensor.operations.sum_over_samples_block(block, "atom"))]
 
 
 def through_adapter(load: Workload) -> list[Reducer]:
-    """Our function of the same name, on the same block."""
+    """Call keyreduce's `sum_over_samples_block` on a block that is built beforehand."""
     block = as_block(load)
     return [lambda: unpacked(keyreduce.metatensor.sum_over_samples_block(block, "atom"))]

@@ -30,16 +30,19 @@ def _backward(title: str, load: Workload, targets: list[Target], seconds: float)
 
 
 def wide(scale: float, seconds: float) -> None:
+    """Time wide rows in four groups."""
     load = workloads.wide(scale)
     _forward("wide", load, [Target("limit", at_most=1.2)], seconds)
     _backward("wide", load, [Target("torch", at_least=3)], seconds)
 
 
 def energies(scale: float, seconds: float) -> None:
+    """Time the sum of one energy per atom into one per system."""
     _forward("energies", workloads.energies(scale), [Target("torch", at_least=4)], seconds)
 
 
 def soap(scale: float, seconds: float) -> None:
+    """Time descriptors with their position and cell gradients."""
     load = workloads.soap(scale)
     _forward(
         "soap", load, [Target("limit", at_most=1.5), Target("metatensor", at_least=5)], seconds
@@ -48,11 +51,13 @@ def soap(scale: float, seconds: float) -> None:
 
 
 def md_step(scale: float, seconds: float) -> None:
+    """Time one small system, where the overhead of a call counts."""
     targets = [Target("torch", at_least=4), Target("metatensor", at_least=20)]
     _forward("md-step", workloads.md_step(scale), targets, seconds)
 
 
 def messages(scale: float, seconds: float) -> None:
+    """Time unsorted messages, with grouping and with a plan."""
     load = workloads.messages(scale)
     _forward("messages", load, [Target("torch", at_least=4)], seconds)
     contenders = {OURS: who.planned(load), "embedding_bag": who.embedding_bag(load)}
@@ -60,6 +65,7 @@ def messages(scale: float, seconds: float) -> None:
 
 
 def statistics(scale: float, seconds: float) -> None:
+    """Compare mean, std and max with the sum."""
     load = workloads.soap(scale)
     times = race({op: who.ours(load, op) for op in ("sum", "mean", "std", "max")}, 2 * seconds)
     total = times.pop("sum")
@@ -73,7 +79,7 @@ def statistics(scale: float, seconds: float) -> None:
 
 
 def adapter(scale: float, seconds: float) -> None:
-    """Compare `keyreduce.metatensor` with metatensor, and with a plain `by_key`."""
+    """Compare `keyreduce.metatensor` with metatensor, and with `by_key` on bare tensors."""
     for title, make, ratio in (("soap", workloads.soap, 5), ("md-step", workloads.md_step, 20)):
         load = make(scale)
         contenders = {

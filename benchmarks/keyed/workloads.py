@@ -1,4 +1,4 @@
-"""Seeded inputs. Each workload is reduced by column 0 of its keys."""
+"""The random inputs of the keyed suites. Each workload is reduced by column 0 of its keys."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,16 +18,16 @@ class Workload:
 
     @property
     def data(self) -> list[Tensor]:
-        """The values and the gradient blocks."""
+        """Give the values and the gradient blocks as one list."""
         return [self.values, *self.gradients]
 
     @property
     def rows(self) -> int:
-        """The rows of the values and of the gradient blocks together."""
+        """Count the rows of the values and of the gradient blocks together."""
         return sum(len(tensor) for tensor in self.data)
 
     def requiring_grad(self) -> "Workload":
-        """Give the same memory as leaves of autograd."""
+        """Give a workload whose tensors share this memory and are leaves of autograd."""
         values, *gradients = (tensor.detach().requires_grad_() for tensor in self.data)
         return replace(self, values=values, gradients=gradients)
 
@@ -37,13 +37,13 @@ def _random(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
 
 
 def wide(scale: float = 1) -> Workload:
-    """10,000 x 7 x 1000 float64 values under 4 unsorted keys."""
+    """Make 10,000 x 7 x 1000 float64 values under 4 unsorted keys."""
     rows = round(10_000 * scale)
     return Workload(_random(rows, 7, 1000, dtype=torch.float64), torch.randint(4, (rows, 1)), False)
 
 
 def energies(scale: float = 1) -> Workload:
-    """1M x 1 float32 values of 10,000 sorted systems of varying size, keyed (system, atom)."""
+    """Make 1M x 1 float32 values of 10,000 sorted systems of varying size, keyed (system, atom)."""
     rows = round(1_000_000 * scale)
     system = torch.randint(rows // 100, (rows,)).sort().values
     atom = torch.arange(rows) - torch.searchsorted(system, system)
@@ -51,7 +51,7 @@ def energies(scale: float = 1) -> Workload:
 
 
 def _descriptors(systems: int, atoms: int, properties: int, dtype: torch.dtype) -> Workload:
-    rows, neighbours = systems * atoms, 15
+    rows, neighbours = systems * atoms, min(atoms, 15)
     row = torch.arange(rows)
     keys = torch.stack([row // atoms, row % atoms], 1)
     neighbour = torch.rand(rows, atoms).topk(neighbours).indices.sort().values.flatten()
@@ -69,23 +69,27 @@ def _descriptors(systems: int, atoms: int, properties: int, dtype: torch.dtype) 
 
 
 def soap(scale: float = 1) -> Workload:
-    """1000 systems of 20 atoms, 256 float32 properties, position and cell gradients."""
+    """Make 1000 systems of 20 atoms, 256 float32 properties, and position and cell gradients."""
     return _descriptors(round(1000 * scale), 20, 256, torch.float32)
 
 
 def md_step(scale: float = 1) -> Workload:
-    """One system of 200 atoms, 64 float64 properties, position and cell gradients."""
+    """Make one system of 200 atoms, with 64 float64 properties and position and cell gradients."""
     return _descriptors(1, round(200 * scale), 64, torch.float64)
 
 
 def messages(scale: float = 1) -> Workload:
-    """500,000 x 64 float32 values under 10,000 unsorted keys."""
+    """Make 500,000 x 64 float32 values under 10,000 unsorted keys."""
     rows = round(500_000 * scale)
     return Workload(_random(rows, 64), torch.randint(rows // 50, (rows, 1)), False)
 
 
 def shaped(shape: str, width: int, elements: int = 32_000_000) -> Workload:
-    """Unsorted float32 rows in 4 "huge" groups, in "tiny" ones, or with one "giant" among them."""
+    """Make unsorted float32 rows, whose groups have the sizes that `shape` names.
+
+    "huge" gives 4 groups, and "tiny" gives groups of about 3 rows. "giant" puts 80% of the rows
+    into one group, and the rest into tiny ones.
+    """
     rows = min(elements // width, 3_000_000)
     keys = torch.randint(4 if shape == "huge" else rows // 3, (rows, 1))
     if shape == "giant":
