@@ -150,7 +150,7 @@ def each_route(*ops, where=lambda route: True, quick=None):
             for op in ops
             if op in route.ops
             for device in ("cpu", "cuda")
-            if device == "cpu" or route.name not in ("metatensor", "distributed")
+            if device == "cpu" or route.name != "metatensor"
         ],
         indirect=["device"],
     )

@@ -62,13 +62,32 @@ def test_never_synchronises(name, op, gpu):
     assert_same(result, expected)
 
 
-@each_operator(KEYED)
-def test_grouping_synchronises_once_per_key_table(operator, gpu):
-    block = random_block(device=gpu)
-    with warnings.catch_warnings(record=True) as caught, on_synchronisation("warn"):
+def count_warnings(text, call, capfd):
+    """Count the warnings with `text` that `call` gives.
+
+    A warning from inside `torch.ops` becomes a Python warning in torch 2.16, but torch 2.11 writes
+    it to the C `stderr`.
+    """
+    capfd.readouterr()
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        operator.keyed(block, [0])
-    assert sum("synchronizing CUDA operation" in str(w.message) for w in caught) == 3
+        call()
+    return sum(text in str(one.message) for one in caught) + capfd.readouterr().err.count(text)
+
+
+@pytest.mark.parametrize("namespace", [torch.ops.aten, torch], ids=["torch.ops", "torch"])
+def test_every_warning_from_cpp_is_counted(namespace, device, capfd):
+    """The variance of one number warns on every call, as a synchronisation does."""
+    one = torch.ones(1, device=device)
+    assert count_warnings("of freedom", lambda: [namespace.var(one) for _ in range(3)], capfd) == 3
+
+
+@each_operator(KEYED)
+def test_grouping_synchronises_once_per_key_table(operator, gpu, capfd):
+    block = random_block(device=gpu)
+    with on_synchronisation("warn"):
+        count = count_warnings("synchronizing CUDA", lambda: operator.keyed(block, [0]), capfd)
+    assert count == 3
 
 
 @each_op

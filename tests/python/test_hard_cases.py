@@ -3,6 +3,8 @@
 Another torch and a missing compiler are in test_import.py.
 """
 
+import os
+
 import keyreduce
 import pytest
 import torch
@@ -19,11 +21,34 @@ INF, NAN = torch.inf, torch.nan
 each_width = pytest.mark.parametrize("width", [1, 35])
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _one_rank():
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
+@pytest.fixture(scope="module")
+def start_one_rank():
+    """A function that starts a process group of one rank, unless one with that back end runs."""
+
+    def stop():
+        if dist.is_initialized():
+            dist.destroy_process_group()
+
+    def start(backend):
+        if not dist.is_initialized() or dist.get_backend() != backend:
+            stop()
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+
+    with pytest.MonkeyPatch.context() as patch:
+        # The loopback interface also exists on a machine without a network.
+        for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            patch.setenv(name, os.environ.get(name, "lo"))
+        yield start
+        stop()
+
+
+@pytest.fixture(autouse=True)
+def _process_group_for_the_distributed_route(request, start_one_rank):
+    if "route" in request.fixturenames and request.getfixturevalue("route").name == "distributed":
+        on_gpu = request.getfixturevalue("device").type == "cuda"
+        if on_gpu and not dist.is_nccl_available():
+            pytest.skip("needs a torch with NCCL")
+        start_one_rank("nccl" if on_gpu else "gloo")
 
 
 def is_keyed(route):
