@@ -7,7 +7,7 @@ BUILD ?= build/dev
 PACKAGES ?=
 # Installs what PyPI lacks. conda and mamba work too.
 CONDA ?= micromamba
-# Passed on to the example, the benchmark or pytest.
+# Passed on to the example, the benchmark, pytest or scripts/gpu.
 ARGS ?=
 # How long each fuzzer runs.
 FUZZ_SECONDS ?= 30
@@ -24,8 +24,8 @@ SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
 .PHONY: example example-links example-dynamics test test-cpp test-python test-emulated test-full \
-	test-architectures test-oldest-torch test-engines test-sanitizers bench bench-peers \
-	lint format install clean
+	test-architectures test-oldest-torch test-engines test-gpu-rehearsal test-sanitizers \
+	bench bench-peers lint format install clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -64,7 +64,7 @@ test-cpp: install
 
 test-full:
 	$(MAKE) test MARKS=
-	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines
+	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines test-gpu-rehearsal
 
 # The C++ tests and the fuzzers, with the whole library under ASan and UBSan.
 CLANG := $(abspath build/sanitized/env)
@@ -93,6 +93,13 @@ test-architectures: $(VENV)/.group-build
 # metatensor-torch is tested here, since it lags behind the newest torch.
 test-oldest-torch:
 	$(MAKE) test VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.* metatensor-torch'
+
+# scripts/gpu without a GPU. The environment is as bare as a GPU machine's: it has an older torch,
+# and none of the packages of the examples.
+REHEARSAL ?= build/rehearsal/venv
+test-gpu-rehearsal:
+	$(MAKE) $(REHEARSAL)/.group-gpu VENV=$(REHEARSAL) PACKAGES='torch==2.11.*'
+	PATH="$(abspath $(REHEARSAL))/bin:$$PATH" PYTHON=python scripts/gpu --rehearse $(ARGS)
 
 # OpenMM and metatomic, in one conda environment with the oldest torch.
 ENGINES := $(abspath build/engines/env)
