@@ -4,11 +4,11 @@ project(dynamics LANGUAGES CXX)
 if(NOT TARGET keyreduce::keyreduce)
   find_package(keyreduce REQUIRED)
 endif()
-# vesin 0.7. Its wheel carries both, and neither needs Python.
+# The wheel of vesin 0.7 contains its header and its library, and neither needs Python.
 find_path(VESIN_INCLUDE vesin.h REQUIRED)
 find_library(VESIN_LIBRARY vesin REQUIRED)
 
-add_executable(dynamics dynamics.cpp model.cpp xyz.cpp)
+add_executable(dynamics comment_line.cpp dynamics.cpp model.cpp xyz.cpp)
 target_include_directories(dynamics SYSTEM PRIVATE ${VESIN_INCLUDE})
 # This program calls nothing of keyreduce. Linking it registers the operators that the model names.
 target_link_libraries(dynamics PRIVATE keyreduce::keyreduce ${VESIN_LIBRARY})

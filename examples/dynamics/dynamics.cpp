@@ -1,4 +1,5 @@
-// Velocity-Verlet dynamics at constant energy, from rest, with a TorchScript model and no Python.
+// Runs velocity-Verlet dynamics at constant energy, with a TorchScript model and without Python.
+// The atoms start from rest.
 
 #include <algorithm>
 #include <charconv>
@@ -20,6 +21,7 @@ namespace {
 constexpr double time_unit = 10.180505710759414;
 constexpr int steps_per_frame = 10;
 
+/// Returns the positive number that `text` spells, or throws an error that names the argument.
 template <class Number> Number positive(const std::string& text, const std::string& name) {
     Number number{};
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -39,7 +41,7 @@ void run(const std::vector<std::string>& arguments) {
     }
     Structure structure = read_xyz(arguments[1]);
     Model model(arguments[0], structure.symbols);
-    Prediction now = model.predict(structure);
+    Prediction prediction = model.predict(structure);
     std::ofstream trajectory(output);
 
     std::vector<Vector> velocities(structure.positions.size());
@@ -47,16 +49,16 @@ void run(const std::vector<std::string>& arguments) {
         for (std::size_t atom = 0; atom < velocities.size(); ++atom) {
             for (std::size_t axis = 0; axis < 3; ++axis) {
                 visit(structure.positions[atom][axis], velocities[atom][axis],
-                      now.forces[atom][axis], model.masses()[atom]);
+                      prediction.forces[atom][axis], model.masses()[atom]);
             }
         }
     };
-    const double start = now.energy;
+    const double initial_energy = prediction.energy;
     double kinetic = 0;
     double drift = 0;
     for (int step = 0;; ++step) {
         if (step % steps_per_frame == 0 || step == steps) {
-            write_xyz(trajectory, structure, now, step * femtoseconds, kinetic);
+            write_xyz(trajectory, structure, prediction, step * femtoseconds, kinetic);
             if (!trajectory.flush()) {
                 throw std::runtime_error("cannot write " + output);
             }
@@ -64,17 +66,18 @@ void run(const std::vector<std::string>& arguments) {
         if (step == steps) {
             break;
         }
+        // One step is v += dt/2 F/m and x += dt v, then new forces, then v += dt/2 F/m again.
         each_component([&](double& position, double& velocity, double force, double mass) {
             velocity += dt / 2 * force / mass;
             position += dt * velocity;
         });
-        now = model.predict(structure);
+        prediction = model.predict(structure);
         kinetic = 0;
         each_component([&](double /*position*/, double& velocity, double force, double mass) {
             velocity += dt / 2 * force / mass;
             kinetic += mass * velocity * velocity / 2;
         });
-        drift = std::max(drift, std::abs(now.energy + kinetic - start));
+        drift = std::max(drift, std::abs(prediction.energy + kinetic - initial_energy));
     }
     std::cout << steps << " steps of " << femtoseconds << " fs: the kinetic energy is " << kinetic
               << " eV, and the total energy strayed by at most " << drift << " eV\n";

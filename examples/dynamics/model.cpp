@@ -13,7 +13,7 @@
 
 namespace {
 
-/// A copy of `[rows, columns]` numbers.
+/// Copies `rows * columns` numbers into a new tensor with the shape `[rows, columns]`.
 at::Tensor copy_of(const void* data, std::size_t rows, std::int64_t columns, at::ScalarType type) {
     return at::from_blob(const_cast<void*>(data), {static_cast<std::int64_t>(rows), columns}, type)
         .clone();
@@ -31,6 +31,7 @@ torch::jit::Module load(const std::string& path) {
     }
 }
 
+/// Owns vesin's neighbour list, whose memory is reused from one step to the next.
 struct Neighbours {
     VesinNeighborList list{};
 
@@ -43,7 +44,7 @@ struct Neighbours {
         VesinOptions options{};
         options.cutoff = cutoff;
         options.full = true;
-        // The order of the pairs decides the rounding of the sums.
+        // The order of the pairs decides how the sums round, so sorting makes runs reproducible.
         options.sorted = true;
         options.return_shifts = true;
         options.return_distances = true;
@@ -114,6 +115,7 @@ Prediction Model::predict(const Structure& structure) {
         throw std::runtime_error("the forces are not finite");
     }
 
+    // force = -dE/d(position), and virial = -dE/d(strain).
     Prediction prediction{energy.item<double>(), std::vector<Vector>(atoms)};
     copy_to(prediction.forces.data(), gradients[0].neg());
     copy_to(prediction.virial.data(), gradients[1].neg());

@@ -6,7 +6,7 @@
 
 #include "xyz.hpp"
 
-/// The TorchScript file of examples/message_passing, for a fixed list of atoms.
+/// Evaluates the TorchScript potential of examples/message_passing for a fixed list of atoms.
 class Model {
 public:
     /// Throws if the model does not know one of the `symbols`.
@@ -15,9 +15,10 @@ public:
     Model(const Model&) = delete;
     Model& operator=(const Model&) = delete;
 
-    /// Of each atom, in atomic mass units.
+    /// Returns the mass of each atom, in atomic mass units.
     const std::vector<double>& masses() const { return masses_; }
 
+    /// Returns the energy, forces and virial. Throws if two atoms overlap or a force is not finite.
     Prediction predict(const Structure& structure);
 
 private:

@@ -1,6 +1,6 @@
 #pragma once
 
-// Periodic structures in the extended XYZ format.
+// Reads and writes periodic structures in the extended XYZ format.
 
 #include <array>
 #include <iosfwd>
@@ -13,20 +13,22 @@ using Matrix = std::array<Vector, 3>;
 struct Structure {
     std::vector<std::string> symbols;
     std::vector<Vector> positions;
-    /// A cell vector in each row.
+    /// Each row is one cell vector.
     Matrix cell{};
 };
 
-/// In eV and Å.
+/// What the model predicts for a structure, in eV and Å.
 struct Prediction {
     double energy = 0;
     std::vector<Vector> forces;
-    /// Minus the derivative of the energy by a strain.
+    /// The virial is -dE/d(strain).
     Matrix virial{};
 };
 
-/// The first frame of a file. Throws `std::runtime_error` unless it is periodic in all directions.
+/// Returns the first frame of a file. Throws a `std::runtime_error` that names the line if the
+/// frame is malformed, or if it is not periodic in all directions.
 Structure read_xyz(const std::string& path);
 
+/// Appends one frame to a trajectory. `time` is in femtoseconds, and `kinetic_energy` is in eV.
 void write_xyz(std::ostream& out, const Structure& structure, const Prediction& prediction,
                double time, double kinetic_energy);
