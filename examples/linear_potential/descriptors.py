@@ -21,25 +21,42 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-RADIAL = 12  # Chebyshev polynomials for each pair of elements
-DECAYS = np.array([1.5, 3.0, 5.0])  # of the densities, per covalent bond length
-POWERS = np.array([0.5, 1.5])  # of 1 + density; the 1 keeps an isolated atom differentiable
+# Each pair of elements has this many Chebyshev polynomials.
+RADIAL = 12
+# An atom has a density for each decay rate d: density = Σ exp(-d (r / bond - 1)) (1 - r / cutoff)².
+# The sum runs over its neighbours, and `bond` is the sum of the two covalent radii.
+DECAYS = np.array([1.5, 3.0, 5.0])
+# Each density gives an embedding function for each power p: (1 + density)^p - 1. Adding 1 to the
+# density keeps the function differentiable for an isolated atom.
+POWERS = np.array([0.5, 1.5])
 EMBEDDING = len(DECAYS) * len(POWERS)
 
 
 class Descriptors(NamedTuple):
-    """A block and its two gradient blocks, in the layout that keyreduce takes."""
+    """A block and its two gradient blocks, in the layout that keyreduce takes.
 
-    values: torch.Tensor  # [rows, features]
-    keys: torch.Tensor  # (system, atom)
-    positions_grad: torch.Tensor  # [gradient rows, 3, features]
-    positions_grad_keys: torch.Tensor  # (row, system, atom); rows with equal keys add up
-    cell_grad: torch.Tensor  # [rows, 3, 3, features]; [a, b] is for the strain x[b] += e * x[a]
-    cell_grad_keys: torch.Tensor  # (row,)
+    Attributes:
+        values: `[rows, features]`, with one row for each atom.
+        keys: The (system, atom) of each row.
+        positions_grad: `[gradient rows, 3, features]`. Each gradient row is the derivative of one
+            row of `values` with respect to the position of one atom.
+        positions_grad_keys: The (row, system, atom) of each gradient row. Gradient rows with equal
+            keys add up.
+        cell_grad: `[rows, 3, 3, features]`. Entry `[a, b]` is the derivative with respect to e
+            under the strain x[b] += e * x[a].
+        cell_grad_keys: The row of `values` that each row of `cell_grad` belongs to.
+    """
+
+    values: torch.Tensor
+    keys: torch.Tensor
+    positions_grad: torch.Tensor
+    positions_grad_keys: torch.Tensor
+    cell_grad: torch.Tensor
+    cell_grad_keys: torch.Tensor
 
 
 class Basis:
-    """The descriptor columns for the elements, and pairs of elements, of some structures."""
+    """Assigns descriptor columns to each element and each pair of elements in some structures."""
 
     def __init__(self, structures: Sequence[Atoms], cutoff: float) -> None:
         self.cutoff = cutoff
@@ -47,7 +64,7 @@ class Basis:
         self.elements = sorted({z for elements in compositions for z in elements})
         pairs = sorted({p for c in compositions for p in combinations_with_replacement(c, 2)})
 
-        # The first column of each group, by atomic number.
+        # These tables are indexed by atomic number, and give the first column of each group.
         self.size = 0
         self._element_column = np.zeros(len(covalent_radii), dtype=np.int64)
         self._pair_column = np.zeros((len(covalent_radii),) * 2, dtype=np.int64)
@@ -69,31 +86,37 @@ class Basis:
         values = np.zeros((len(rows), self.size))
         values[rows, self._element_column[numbers]] = 1.0
 
-        radial, radial_slopes = _radial(r, self.cutoff)
+        radial, radial_derivatives = _radial(r, self.cutoff)
         pair_columns = self._pair_column[numbers[i], numbers[j], None] + np.arange(RADIAL)
         np.add.at(values, (i[:, None], pair_columns), radial)
 
-        embedding, embedding_slopes = _embedding(r, i, j, numbers, self.cutoff)
+        embedding, embedding_derivatives = _embedding(r, i, j, numbers, self.cutoff)
         embedding_columns = self._element_column[numbers, None] + 1 + np.arange(EMBEDDING)
         values[rows[:, None], embedding_columns] = embedding
 
-        # Row i depends on the geometry only through its distances, so both gradients follow from
-        # these derivatives by r, which are zero outside `columns`.
+        # Row i depends on the geometry only through the distances r = |v| to its neighbours, where
+        # v = x[j] - x[i]. So dD/dv = (dD/dr) v / r, which is zero outside the pair's `columns`.
         columns = np.hstack([pair_columns, embedding_columns[i]])
-        slopes = np.hstack([radial_slopes, embedding_slopes])
-        by_vector = slopes[:, :, None] * (vectors / r)[:, None, :]  # [pairs, columns, 3]
+        derivatives = np.hstack([radial_derivatives, embedding_derivatives])
+        vector_gradients = (
+            derivatives[:, :, None] * (vectors / r)[:, None, :]
+        )  # [pairs, columns, 3]
 
-        # One gradient row for moving each neighbour, then one for moving each centre. Periodic
-        # images repeat a key, and the reduction merges them; an atom's own images cancel there.
+        # Each pair gets a gradient row for its neighbour, dD/dx[j] = dD/dv. Then each atom gets a
+        # row for its own position, dD/dx[i] = -Σ dD/dv. Periodic images of one neighbour repeat a
+        # key, and the reduction adds those rows. The terms of an atom's own images cancel there.
         positions_grad = np.zeros((len(i) + len(rows), 3, self.size))
-        positions_grad[np.arange(len(i))[:, None], :, columns] = by_vector
-        np.add.at(positions_grad.transpose(0, 2, 1), (len(i) + i[:, None], columns), -by_vector)
+        positions_grad[np.arange(len(i))[:, None], :, columns] = vector_gradients
+        np.add.at(
+            positions_grad.transpose(0, 2, 1), (len(i) + i[:, None], columns), -vector_gradients
+        )
         moved = np.concatenate([j, rows])
         positions_grad_keys = np.column_stack([np.concatenate([i, rows]), keys[moved]])
 
+        # A strain changes each v by v[b] += e * v[a], so dD/de[a, b] = Σ v[a] dD/dv[b].
         cell_grad = np.zeros((len(rows), 3, 3, self.size))
-        by_strain = vectors[:, None, :, None] * by_vector[:, :, None, :]
-        np.add.at(cell_grad.transpose(0, 3, 1, 2), (i[:, None], columns), by_strain)
+        strain_gradients = vectors[:, None, :, None] * vector_gradients[:, :, None, :]
+        np.add.at(cell_grad.transpose(0, 3, 1, 2), (i[:, None], columns), strain_gradients)
 
         arrays = (values, keys, positions_grad, positions_grad_keys, cell_grad, rows[:, None])
         return Descriptors(*map(torch.from_numpy, arrays))
@@ -114,29 +137,29 @@ def _neighbours(
     return np.concatenate(centres), np.concatenate(neighbours), np.concatenate(vectors)
 
 
-def _fade(f: Array, slope: Array, r: Array, cutoff: float) -> tuple[Array, Array]:
-    """Take a function of r and its derivative smoothly to zero at the cutoff."""
+def _apply_cutoff(f: Array, derivative: Array, r: Array, cutoff: float) -> tuple[Array, Array]:
+    """Return f (1 - r / cutoff)², which reaches zero smoothly, and its derivative in r."""
     gap = 1.0 - r / cutoff
-    return f * gap**2, slope * gap**2 - 2.0 * f * gap / cutoff
+    return f * gap**2, derivative * gap**2 - 2.0 * f * gap / cutoff
 
 
 def _radial(r: Array, cutoff: float) -> tuple[Array, Array]:
-    """Return each pair's radial functions and their derivatives by r."""
+    """Return each pair's radial functions and their derivatives with respect to r."""
     x = 2.0 * r[:, 0] / cutoff - 1.0
-    slopes = chebyshev.chebvander(x, RADIAL - 2) @ chebyshev.chebder(np.eye(RADIAL))
+    derivatives = chebyshev.chebvander(x, RADIAL - 2) @ chebyshev.chebder(np.eye(RADIAL))
     polynomials = np.asarray(chebyshev.chebvander(x, RADIAL - 1), dtype=np.float64)
-    return _fade(polynomials, slopes * 2.0 / cutoff, r, cutoff)
+    return _apply_cutoff(polynomials, derivatives * 2.0 / cutoff, r, cutoff)
 
 
 def _embedding(
     r: Array, i: NDArray[np.int64], j: NDArray[np.int64], numbers: NDArray[np.int64], cutoff: float
 ) -> tuple[Array, Array]:
-    """Return each atom's embedding functions, and their derivatives by each of its pairs' r."""
+    """Return each atom's embedding functions, and their derivatives in each pair's distance."""
     bond = (covalent_radii[numbers[i]] + covalent_radii[numbers[j]])[:, None]
     decay = np.exp(-DECAYS * (r / bond - 1.0))
-    terms, term_slopes = _fade(decay, -DECAYS / bond * decay, r, cutoff)
+    terms, term_derivatives = _apply_cutoff(decay, -DECAYS / bond * decay, r, cutoff)
     density = np.zeros((len(numbers), len(DECAYS)))
     np.add.at(density, i, terms)
     base = 1.0 + density[:, :, None]
-    slopes = (POWERS * base ** (POWERS - 1.0))[i] * term_slopes[:, :, None]
-    return (base**POWERS - 1.0).reshape(-1, EMBEDDING), slopes.reshape(-1, EMBEDDING)
+    derivatives = (POWERS * base ** (POWERS - 1.0))[i] * term_derivatives[:, :, None]
+    return (base**POWERS - 1.0).reshape(-1, EMBEDDING), derivatives.reshape(-1, EMBEDDING)

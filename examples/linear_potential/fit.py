@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 from descriptors import Basis
-from labels import Sample, emt_labels, file_labels, label_keys
+from labels import Sample, emt_labels, file_labels, label_keys, lennard_jones_labels
 from model import Baseline, LinearModel
 from plot import Parity, rms, save_parity_plot
 from structures import InputError, bundled_structures, read_structures
 
 HOLD_OUT_ONE_IN = 5
-MAX_FEATURES = 3000  # Gradients are dense, and the columns grow with the square of the elements.
+# Gradients are dense, and the number of features grows with the square of the number of elements.
+MAX_FEATURES = 3000
 
 
 def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -24,10 +25,12 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     add("file", nargs="?", type=Path, help="any file that ASE reads (default: ASE's structures)")
     add("--energy-key", metavar="NAME", help="the field that holds the energy")
     add("--forces-key", metavar="NAME", help="the field that holds the forces")
+    add("--stress-key", metavar="NAME", help="the field that holds the stress or virial, or none")
     add("--emt", action="store_true", help="ignore the file's labels and use EMT")
-    add("--cutoff", type=float, default=5.0, help="in Å, from 1 to 10 (default: %(default)s)")
+    add("--lennard-jones", action="store_true", help="use a toy potential for any elements instead")
+    add("--cutoff", type=float, default=5.0, help="the cutoff, 1 to 10 Å (default: %(default)s)")
     add("--ridge", type=float, default=1e-10, help="regularisation (default: %(default)s)")
-    add("--seed", type=int, default=0, help="for the rattling and the split (default: %(default)s)")
+    add("--seed", type=int, default=0, help="seeds the rattling and split (default: %(default)s)")
     add("--plot", type=Path, default="build/parity.png", help="image file (default: %(default)s)")
     return parser.parse_args(argv)
 
@@ -36,12 +39,18 @@ def check_options(options: argparse.Namespace) -> None:
     """Reject values that argparse's types let through."""
     if not 1.0 <= options.cutoff <= 10.0:
         raise InputError(f"--cutoff must be from 1 to 10 Å, got {options.cutoff}")
-    if not 1e-14 <= options.ridge <= 1.0:  # Less would vanish in rounding.
+    if not 1e-14 <= options.ridge <= 1.0:  # A smaller ridge would be lost in rounding.
         raise InputError(f"--ridge must be from 1e-14 to 1, got {options.ridge}")
     if options.seed < 0:
         raise InputError(f"--seed must not be negative, got {options.seed}")
-    if (options.energy_key or options.forces_key) and (options.emt or options.file is None):
-        raise InputError("--energy-key and --forces-key need a file, and exclude --emt")
+    names_a_field = options.energy_key or options.forces_key or options.stress_key
+    if names_a_field and (options.emt or options.lennard_jones or options.file is None):
+        raise InputError(
+            "--energy-key, --forces-key and --stress-key need a file, "
+            "and exclude --emt and --lennard-jones"
+        )
+    if options.emt and options.lennard_jones:
+        raise InputError("pass either --emt or --lennard-jones, not both")
 
 
 def split(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
@@ -67,7 +76,7 @@ def split(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Samp
 def compare(
     references: Sequence[Sample], predictions: Sequence[Sample], baseline: Baseline, unit: str
 ) -> list[Parity]:
-    """Pair up energies, forces, and the stresses that have a reference."""
+    """Pair each predicted energy, force and stress with its reference, where there is one."""
     energies, forces = [], []
     for samples in (references, predictions):
         energies.append([(s.energy - baseline.energy(s.atoms)) / len(s.atoms) for s in samples])
@@ -92,12 +101,16 @@ def run(options: argparse.Namespace) -> list[Parity]:
         source, structures = "ASE's molecules and crystals", bundled_structures(options.seed)
     else:
         source, structures = options.file.name, read_structures(options.file)
-        if not options.emt:
+        if not (options.emt or options.lennard_jones):
             keys = label_keys(structures, options.energy_key, options.forces_key)
-    if keys is None:
+    if options.lennard_jones:
+        samples, labels, unit = lennard_jones_labels(structures), "a toy Lennard-Jones model", "eV"
+    elif keys is None:
+        if options.stress_key not in (None, "none"):
+            raise InputError("--stress-key needs a file that also has energies and forces")
         samples, labels, unit = emt_labels(structures), "ASE's EMT", "eV"
     else:
-        samples, unit = file_labels(structures, *keys), "E"
+        samples, unit = file_labels(structures, *keys, options.stress_key), "E"
         labels = f"the file's {keys[0]!r} and {keys[1]!r} (E is its unit of energy)"
     training, held_out = split(samples, options.seed)
     basis = Basis(structures, options.cutoff)

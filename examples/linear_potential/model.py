@@ -11,15 +11,17 @@ from ase.stress import full_3x3_to_voigt_6_stress
 from descriptors import Array, Basis, Descriptors
 from labels import Sample
 
-BATCH_ATOMS = 100  # Per-atom gradients are large, so only one batch of them exists at a time.
-ENERGY_WEIGHT = 10.0  # In 1/Å. A structure has many force components, but only one energy.
+# Per-atom gradients are large, so they are computed for about this many atoms at a time.
+BATCH_ATOMS = 100
+# Energies get this weight, in 1/Å, because a structure has one energy and many force components.
+ENERGY_WEIGHT = 10.0
 
 
 class Features(NamedTuple):
     """Descriptors summed over each system, with the gradients of those sums."""
 
     values: Array  # [systems, features]
-    positions_grad: Array  # [atoms, 3, features], by system and then atom
+    positions_grad: Array  # [atoms, 3, features], sorted by system and then by atom
     cell_grad: Array  # [systems, 3, 3, features]
 
 
@@ -40,7 +42,7 @@ def sum_by_system(block: Descriptors) -> Features:
 
 @dataclass(frozen=True)
 class Baseline:
-    """The model to beat: one energy for each element, and so no forces or stress."""
+    """A model with one energy for each element. It predicts zero forces and zero stress."""
 
     elements: list[int]
     energies: Array
@@ -67,7 +69,7 @@ class LinearModel:
 
     @classmethod
     def fit(cls, samples: Sequence[Sample], basis: Basis, ridge: float) -> "LinearModel":
-        """Fit energies per atom and forces by ridge regression. Stresses are left unseen."""
+        """Fit energies per atom and forces by ridge regression. Stresses are not fitted."""
         # Total energies can be millions of times their variation; only the variation is fitted.
         baseline = Baseline.fit(samples, basis.elements)
         gram, moment = np.zeros((basis.size, basis.size)), np.zeros(basis.size)
@@ -75,6 +77,7 @@ class LinearModel:
             features = sum_by_system(basis.describe([s.atoms for s in batch]))
             weight = ENERGY_WEIGHT / np.sqrt([len(s.atoms) for s in batch])
             energies = [s.energy - baseline.energy(s.atoms) for s in batch]
+            # energy = features · weights, so force = -(d features / d position) · weights.
             design = np.vstack(
                 [
                     weight[:, None] * features.values,
@@ -98,8 +101,8 @@ class LinearModel:
                 energy = self.baseline.energy(atoms) + features.values[system] @ self.weights
                 stress = None
                 if atoms.pbc.all():
-                    by_strain = features.cell_grad[system] @ self.weights
-                    stress = full_3x3_to_voigt_6_stress(by_strain) / atoms.get_volume()
+                    strain_gradient = features.cell_grad[system] @ self.weights
+                    stress = full_3x3_to_voigt_6_stress(strain_gradient) / atoms.get_volume()
                 yield Sample(atoms, float(energy), forces[system], stress)
 
 

@@ -1,4 +1,4 @@
-"""Predictions against references, as numbers and as a parity plot."""
+"""Compares predictions with references, as errors and in a parity plot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

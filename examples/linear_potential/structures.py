@@ -1,4 +1,4 @@
-"""Structures to fit: ASE's bundled ones, or those of a file."""
+"""The structures to fit, which come from a file or from ASE's own collections."""
 
 import codecs
 import io
@@ -12,10 +12,12 @@ from ase.build import bulk, molecule
 from ase.geometry import minkowski_reduce
 from ase.io.formats import UnknownFileTypeError, filetype, open_with_compression
 from ase.neighborlist import neighbor_list
+from comment_line import parse_comment_line
+from declared_units import length_unit_fault
 
 MOLECULES = ("H2O", "NH3", "CH4", "CO2", "HCN", "C2H4", "CH3OH", "HCOOH", "H3CNH2", "CH3CONH2")
 CRYSTALS = ("Al", "Ni", "Cu", "Ag", "Au")
-MIN_DISTANCE = 0.3  # Å, well below the shortest bond (0.74 Å, in H2)
+MIN_DISTANCE = 0.3  # This is in Å, and well below the shortest bond (0.74 Å, in H2).
 
 
 class InputError(Exception):
@@ -56,7 +58,7 @@ def read_structures(path: Path) -> list[Atoms]:
     if not structures:
         raise InputError(f"{path} holds no structures")
     for number, atoms in enumerate(structures, 1):
-        if fault := _geometry_fault(atoms):
+        if fault := length_unit_fault(atoms) or _geometry_fault(atoms):
             raise InputError(f"structure {number} of {path} {fault}")
     return structures
 
@@ -75,27 +77,35 @@ def _parse(path: Path) -> list[Atoms]:
         data = file.read()
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-    return list(ase.io.read(io.StringIO("".join(_xyz_lines(text, path))), ":", format=kind))
+    frames = io.StringIO("".join(_xyz_lines(text, path)))
+    return list(ase.io.read(frames, ":", format=kind, properties_parser=parse_comment_line))
 
 
 def _xyz_lines(text: str, path: Path) -> Iterator[str]:
-    """Drop the blank lines of an XYZ file, since ASE silently stops at one between frames."""
+    """Yield the lines of an XYZ file, and name the line of any fault in a frame's header.
+
+    Blank lines are left out, because ASE silently stops at a blank line between two frames.
+    """
     lines = enumerate(io.StringIO(text, newline=None), 1)
     filled = ((number, line) for number, line in lines if line.strip())
     for number, line in filled:
         yield line
-        if line.lstrip().startswith("VEC"):  # A cell vector, which follows the atoms.
+        if line.lstrip().startswith("VEC"):  # Some programs list cell vectors after the atoms.
             continue
         if not line.strip().isdecimal():
             raise InputError(
                 f"{path}, line {number}: expected a number of atoms, got {line.strip()[:40]!r}"
             )
         try:
-            yield next(lines)[1]  # The comment line, which may be blank.
+            comment = next(lines)[1]  # The comment line may be blank.
+            parse_comment_line(comment)
+            yield comment
             for _ in range(int(line)):
                 yield next(filled)[1]
         except StopIteration:
             raise InputError(f"{path} ends inside the structure begun on line {number}") from None
+        except ValueError as error:
+            raise InputError(f"{path}, line {number + 1}: {error}") from None
 
 
 def _geometry_fault(atoms: Atoms) -> str | None:
@@ -103,12 +113,10 @@ def _geometry_fault(atoms: Atoms) -> str | None:
         return "has no atoms"
     if not (np.isfinite(atoms.positions).all() and np.isfinite(atoms.cell.array).all()):
         return "has a position or cell vector that is not finite"
-    if any(key.lower() == "lattice" for key in atoms.info):
-        return "has a cell that ASE ignores: spell its key 'Lattice'"
     if atoms.pbc.any():
         if np.linalg.matrix_rank(atoms.cell.array[atoms.pbc]) < atoms.pbc.sum():
             return "is periodic, but its cell vectors are missing or linearly dependent"
-        # Checked first because the neighbour list of a collapsed cell would exhaust memory.
+        # This check comes first, since the neighbour list of a collapsed cell would exhaust memory.
         shortest = minkowski_reduce(atoms.cell.complete(), atoms.pbc)[0][atoms.pbc]
         if np.linalg.norm(shortest, axis=1).min() < MIN_DISTANCE:
             return "has a cell so small that atoms overlap their own images"

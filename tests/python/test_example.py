@@ -16,7 +16,7 @@ from ase.calculators.singlepoint import SinglePointCalculator
 from ase.constraints import FixAtoms
 from ase.stress import voigt_6_to_full_3x3_stress
 from descriptors import Basis
-from labels import emt_labels, file_labels, label_keys
+from labels import emt_labels, file_labels, label_keys, lennard_jones_labels
 from model import sum_by_system
 from structures import bundled_structures, read_structures
 
@@ -218,10 +218,11 @@ def test_labels_survive_formats_and_constraints(tmp_path, name):
         (xyz(), [], "the file's 'energy' and 'forces'"),
         (xyz(), ["--emt"], "ASE's EMT"),
         (xyz("", forces=None), [], "ASE's EMT"),
+        (xyz(element="Si"), ["--lennard-jones"], "Lennard-Jones"),
         (xyz('energy=1 Lattice="3 0 0 0 3 0 0 0 3"'), [], "no reference stress"),
         ("1\nenergy=-13.6\nH 0 0 0\n" + xyz(), [], "the file's 'energy' and 'forces'"),
     ],
-    ids=["file", "forced EMT", "unlabelled", "no stress", "lone atom without forces"],
+    ids=["file", "forced EMT", "unlabelled", "toy", "no stress", "lone atom without forces"],
 )
 def test_output_names_the_labels(tmp_path, capsys, monkeypatch, text, options, said):
     monkeypatch.setattr(fit, "save_parity_plot", lambda *_: None)
@@ -248,7 +249,8 @@ BAD_INPUT = [
     (xyz('energy=1 Lattice="0.8 0 0 0 4 0 0 0 0.8"'), [], "overlapping atoms"),
     (xyz('energy=1 Lattice="4 0 0 4 1e-4 0 0 0 4"'), [], "overlap their own images"),
     (xyz('energy=1 pbc="T T T"'), [], "cell vectors are missing"),
-    (xyz('energy=1 lattice="4 0 0 0 4 0 0 0 4"'), [], "spell its key 'Lattice'"),
+    (xyz('energy=1 lattice="4 0 0 0 4 0"'), [], "line 2: Lattice must hold nine numbers"),
+    (xyz(), ["--stress-key", "sigma"], "--stress-key sigma is not a field"),
     (xyz() + xyz("", forces=None), [], "structure 6: 'energy' is missing"),
     (xyz(forces=None), [], "--forces-key, or pass --emt"),
     (xyz("pbe_energy=1", "pbe_forces"), [], "--energy-key, or pass --emt"),
@@ -256,6 +258,7 @@ BAD_INPUT = [
     (xyz(), ["--energy-key", "u0"], "found no 'u0'"),
     (xyz(), ["--forces-key", "energy"], "expected (2, 3)"),
     (xyz(), ["--emt", "--energy-key", "energy"], "exclude --emt"),
+    (xyz(), ["--emt", "--lennard-jones"], "not both"),
     (xyz(), ["--cutoff", "nan"], "--cutoff"),
     (xyz(), ["--ridge", "0"], "--ridge"),
     (xyz(), ["--seed", "-1"], "--seed"),
@@ -293,4 +296,18 @@ def test_real_silicon_gradients(data_dir):
 
 def test_real_silicon_has_no_labels_and_no_emt(data_dir, capsys):
     assert fit.main([str(data_dir / "structures" / "silicon_bulk.xyz")]) == 1
-    assert "EMT has no parameters for Si" in capsys.readouterr().err
+    message = capsys.readouterr().err
+    assert "EMT has no parameters for Si" in message
+    assert "pass --lennard-jones" in message
+
+
+@pytest.mark.slow
+def test_real_silicon_fits_with_the_option_that_the_message_names(data_dir, relative_errors):
+    errors = relative_errors(data_dir / "structures" / "silicon_bulk.xyz", "--lennard-jones")
+    assert errors["forces"] < 0.1
+
+
+def test_lennard_jones_labels_have_their_minimum_at_the_bond_length():
+    (dimer,) = lennard_jones_labels([Atoms("Si2", [(0, 0, 0), (0, 0, 2.22)])])
+    assert dimer.energy == pytest.approx(-1)
+    np.testing.assert_allclose(dimer.forces, 0, atol=1e-10)

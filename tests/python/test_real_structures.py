@@ -45,8 +45,8 @@ def test_position_and_strain_gradients(op, file, data_dir):
 
     values, _, (positions, cell), (positions_keys, _) = reduced(basis, structures, op)
     along_moves = torch.zeros_like(values)
-    for (row, system, atom), slope in zip(positions_keys.tolist(), positions, strict=True):
-        along_moves[row] += torch.from_numpy(moves[system][atom]) @ slope
+    for (row, system, atom), gradient in zip(positions_keys.tolist(), positions, strict=True):
+        along_moves[row] += torch.from_numpy(moves[system][atom]) @ gradient
     along_strain = torch.einsum("sabf,ab->sf", cell, torch.from_numpy(strain))
 
     for analytic, changed in ((along_moves, moved), (along_strain, strained)):
