@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from triples import Triple
 
-# The word for a woman and for a man.
+# Each kind of relative has one word for a woman and one for a man.
 _WORDS = {
     "spouse": ("wife", "husband"),
     "parent": ("mother", "father"),
@@ -39,7 +39,7 @@ class _Person:
 
 
 def family_triples(seed: int, families: int = 8, generations: int = 4) -> list[Triple]:
-    """Give facts such as ("person 3", "mother", "person 1"): the mother of 3 is 1."""
+    """Return facts such as ("person 3", "mother", "person 1"), which says that 1 is 3's mother."""
     generator = random.Random(seed)
     people: list[_Person] = []
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 
 class Layer(nn.Module):
-    """One more step along every path from the head of each query."""
+    """Extends by one edge every path that starts at the head of a query."""
 
     def __init__(self, relations: int, width: int) -> None:
         super().__init__()
@@ -14,12 +14,16 @@ class Layer(nn.Module):
         self.update = nn.Sequential(nn.Linear(2 * width, width), nn.LayerNorm(width), nn.ReLU())
 
     def forward(
-        self, graph: keyreduce.SparseGraph, state: Tensor, start: Tensor, query: Tensor
+        self, graph: keyreduce.SparseGraph, state: Tensor, boundary: Tensor, query: Tensor
     ) -> Tensor:
-        """`state` and `start` are `[entities, queries, width]`: a batch is just wider rows."""
+        """Return the next state, from messages[v] = boundary[v] + Σ relations[r] * state[u].
+
+        The sum runs over the edges (u, r, v). `state` and `boundary` have the shape
+        `[entities, queries, width]`, so one `rspmm` serves the whole batch of queries.
+        """
         relations = self.relations(query).unflatten(1, (-1, query.shape[1])).transpose(0, 1)
-        arriving = keyreduce.rspmm(graph, relations, state) + start
-        change: Tensor = self.update(torch.cat([state, arriving], -1))
+        messages = keyreduce.rspmm(graph, relations, state) + boundary
+        change: Tensor = self.update(torch.cat([state, messages], -1))
         return state + change
 
 
@@ -33,12 +37,13 @@ class LinkPredictor(nn.Module):
         self.score = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, 1))
 
     def forward(self, graph: keyreduce.SparseGraph, heads: Tensor, relations: Tensor) -> Tensor:
-        """Give `[queries, entities]` scores for the tails of `(heads, relations, ?)`."""
+        """Return `[queries, entities]` scores for the tails of `(heads, relations, ?)`."""
         query = self.queries(relations)
-        start = query.new_zeros(graph.num_src_nodes, *query.shape)
-        start[heads, torch.arange(len(heads))] = query
-        state = start
+        # NBFNet's boundary condition is the query's embedding at its head, and zero elsewhere.
+        boundary = query.new_zeros(graph.num_src_nodes, *query.shape)
+        boundary[heads, torch.arange(len(heads))] = query
+        state = boundary
         for layer in self.layers:
-            state = layer(graph, state, start, query)
+            state = layer(graph, state, boundary, query)
         scores: Tensor = self.score(torch.cat([state, query.expand_as(state)], -1))
         return scores.squeeze(-1).T

@@ -1,4 +1,4 @@
-"""Facts as ids, and the filtered rank of a right answer."""
+"""Converts triples to integer ids, and computes the filtered rank of a true tail."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,14 +18,14 @@ class Vocabulary:
         self.relations = {name: index for index, name in enumerate(relations)}
 
     def facts(self, triples: Sequence[Triple]) -> Tensor:
-        """Give `[2 * triples, 3]` ids: the triples, and then their inverses in the same order."""
+        """Return `[2 * triples, 3]` ids: the triples, and then their inverses in the same order."""
         rows = [(self.entities[h], self.relations[r], self.entities[t]) for h, r, t in triples]
         inverses = [(t, r + len(self.relations), h) for h, r, t in rows]
         return torch.tensor(rows + inverses)
 
 
 class Answers:
-    """The tails that are known to be right for each head and relation."""
+    """Holds the tails that are known to be true for each head and relation."""
 
     def __init__(self, facts: Tensor) -> None:
         self._tails: dict[tuple[int, int], list[int]] = defaultdict(list)
@@ -33,7 +33,7 @@ class Answers:
             self._tails[head, relation].append(tail)
 
     def filtered(self, scores: Tensor, facts: Tensor) -> Tensor:
-        """Give `scores`, with minus infinity for every right answer but the one of each fact."""
+        """Return `scores` with minus infinity at each true tail other than the fact's own."""
         others = torch.zeros_like(scores, dtype=torch.bool)
         for row, (head, relation, tail) in enumerate(facts.tolist()):
             others[row, self._tails[head, relation]] = True
@@ -42,6 +42,6 @@ class Answers:
 
 
 def ranks(scores: Tensor, tails: Tensor) -> Tensor:
-    """Give the rank of each tail, from 1. Among equal scores it takes the middle place."""
+    """Return the rank of each tail, counted from 1. Tied scores share their mean rank."""
     own = scores.gather(1, tails[:, None])
     return (scores > own).sum(1) + ((scores == own).sum(1) + 1) / 2

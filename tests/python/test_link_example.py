@@ -47,6 +47,34 @@ def test_headings_comments_quotes_and_compression(data, expected, tmp_path):
     assert read(tmp_path, data) == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "src,dst,rel\nA,B,p\n",
+        "head_id,relation_id,tail_id\nA,p,B\n",
+        "source,metaedge,target\nA,p,B\n",
+        "head,relation,tail,type\nA,p,B,train\n",
+        "Head Name,Head ID,Tail ID,Edge Type\nAnn,A,B,p\n",
+        "# head\ttail\trelation\nA\tB\tp\n",
+        "My graph,,\n\nhead,tail,relation\nA,B,p\nhead,tail,relation\nA,B,p\n",
+        "1\nA p B\n",
+    ],
+)
+def test_headings_titles_and_counts_are_not_triples(text, tmp_path):
+    assert read(tmp_path, text) == [("A", "p", "B")]
+
+
+def test_a_fact_about_words_that_are_also_headings_is_kept(tmp_path):
+    assert len(read(tmp_path, "head opposes tail\nup opposes down\n")) == 2
+
+
+def test_counted_numbers_with_the_relation_last_need_an_order(tmp_path):
+    text = "10\n" + "".join(f"{i} {i + 1} {i % 2}\n" for i in range(10))
+    with raises(InputError, "--order htr"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, "htr")[0] == ("0", "0", "1")
+
+
 def test_another_order_of_columns(tmp_path):
     assert read(tmp_path, "1 2 r", "htr") == [("1", "r", "2")]
 
@@ -58,6 +86,11 @@ def test_another_order_of_columns(tmp_path):
         ("head,relation,tail\n", ["no triples"]),
         ("a\tb\tc\n\nd\te\n", ["line 3", "tabs", "got 2"]),
         ("New York\tUS\n", ["line 1", "tabs", "got 2"]),
+        ("source,verb,target\nA,p,B\n", ["line 1", "looks like headings"]),
+        ("drug,effect,gene\n" + "A,p,B\n" * 9, ["line 1", "looks like headings"]),
+        ("head,source,relation,tail\nA,web,p,B\n", ["line 1", "mean the same"]),
+        ("My own graph\nhead tail relation\nA B p\n", ["line 1", "above the headings"]),
+        ("3\nA p B\n", ["line 1", "announces 3 triples, but 1 follow"]),
         ("a,b,c,0.5\n", ["line 1", "commas", "got 4"]),
         ("a,b,c\nd,,f\n", ["line 2", "got 2"]),
         ("a b c\nd \xe9 f".encode("latin-1"), ["line 2", "UTF-8"]),
@@ -94,13 +127,25 @@ def test_training_beats_the_untrained_model(tmp_path, capsys):
     assert "60/60" in printed.err
 
 
+def test_leaked_triples_leave_the_training_set_on_request(tmp_path, capsys):
+    (tmp_path / "train").write_text("a likes b\nb likes c\nc likes d\n")
+    (tmp_path / "test").write_text("a likes b\nc likes d\nd likes a\n")
+    arguments = [str(tmp_path / "train"), "--test", str(tmp_path / "test"), "--drop-leaked"]
+    training, test, _ = train.load(train.parse_arguments(arguments))
+    assert training == [("b", "likes", "c")]
+    assert len(test) == 3
+    assert "Dropped:  2 training triples" in capsys.readouterr().out
+
+
 def test_the_command_reports_bad_input_in_one_line(tmp_path, capsys):
     path = tmp_path / "few.txt"
     path.write_text("a b c\n")
     for arguments, cause in [
         ([tmp_path / "missing"], "cannot read"),
         ([path], "at least 10 triples"),
-        ([path, "--test", path], "also training triples"),
+        ([path, "--test", path], "pass --drop-leaked"),
+        ([path, "--test", path, "--drop-leaked"], "none is left"),
+        ([path, "--drop-leaked"], "needs --test"),
         (["--test", path], "need a file"),
     ]:
         assert train.main([str(argument) for argument in arguments]) == 1
