@@ -8,10 +8,13 @@
 int main() {
     const at::Tensor energies = at::tensor({1.0, 2.0, 4.0});
     const at::Tensor keys = at::tensor({7, 0, 3, 0, 7, 1}).view({3, 2});
-    // The derivatives of rows 0 and 2 by the position of atom 1 of system 7.
-    const keyreduce::Gradient positions(at::tensor({0.5, 0.0, 0.0, 0.25, 1.0, 0.0}).view({2, 3}),
-                                        at::tensor({0, 7, 1, 2, 7, 1}).view({2, 3}));
-    const keyreduce::Block atoms(energies, keys, {"system", "atom"}, {{"positions", positions}});
+    // These are the gradients of rows 0 and 2 with respect to the position of atom 1 of system 7.
+    // Each gradient row has the key (row, system, atom).
+    const keyreduce::Gradient position_gradients(
+        at::tensor({0.5, 0.0, 0.0, 0.25, 1.0, 0.0}).view({2, 3}),
+        at::tensor({0, 7, 1, 2, 7, 1}).view({2, 3}));
+    const keyreduce::Block atoms(energies, keys, {"system", "atom"},
+                                 {{"positions", position_gradients}});
 
     const keyreduce::Block systems = atoms.reduce_by("system");
     for (int row = 0; row < systems.values().size(0); ++row) {

@@ -1,4 +1,4 @@
-"""Per-species statistics of a data set whose shards lie on several ranks.
+"""Computes per-species statistics of a data set that is sharded across several ranks.
 
 Run it with: torchrun --standalone --nproc-per-node=2 species.py
 """
@@ -18,10 +18,10 @@ def main() -> None:
     energies = torch.where(is_oxygen, -2041 + 2 * noise, -13.6 + noise / 2)
 
     means, keys, _, _ = keyreduce.distributed.by_key(energies, species, 0, "mean")
-    spreads = keyreduce.distributed.by_key(energies, species, 0, "std")[0]
+    deviations = keyreduce.distributed.by_key(energies, species, 0, "std")[0]
     if dist.get_rank() == 0:
-        for key, mean, spread in zip(keys[:, 0], means, spreads, strict=True):
-            print(f"species {key}: mean {mean:.1f}, std {spread:.1f}")
+        for key, mean, deviation in zip(keys[:, 0], means, deviations, strict=True):
+            print(f"species {key}: mean {mean:.1f}, std {deviation:.1f}")
     dist.destroy_process_group()
 
 

@@ -16,7 +16,7 @@ SYMBOLS = ("Cu", "Au")
 
 
 def alloy(rng: np.random.Generator, repeat: tuple[int, int, int], rattle: float) -> Atoms:
-    """Give a strained and rattled fcc cell of random composition."""
+    """Return a strained and rattled fcc cell of random composition."""
     atoms: Atoms = bulk("Cu", cubic=True).repeat(repeat)
     gold = rng.random(len(atoms)) < rng.random()
     atoms.symbols[gold] = "Au"
@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
 
 def batch_of(structures: Sequence[Atoms], model: Potential) -> Batch:
-    """Join structures, with their neighbour lists from vesin."""
+    """Join structures into one batch, with neighbour lists that vesin computes."""
     neighbours = NeighborList(cutoff=model.cutoff, full_list=True)
     parts, first = [], 0
     for system, atoms in enumerate(structures):
@@ -55,7 +55,7 @@ def batch_of(structures: Sequence[Atoms], model: Potential) -> Batch:
 def energies_and_forces(
     model: Potential, batch: Batch, training: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """With `training`, the forces can be differentiated in their turn."""
+    """Return the energies and the forces. With `training`, the forces are differentiable too."""
     positions = batch.positions.detach().requires_grad_()
     energies: Tensor = model(*batch._replace(positions=positions))
     (gradient,) = torch.autograd.grad(energies.sum(), positions, create_graph=training)

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 
 class ForMetatomic(nn.Module):
-    """Gives the total energy of each system."""
+    """Wraps the potential so that it returns each system's total energy as a `TensorMap`."""
 
     species_of: Tensor
 
@@ -34,7 +34,7 @@ class ForMetatomic(nn.Module):
         self.species_of[self.numbers] = torch.arange(len(self.numbers))
 
     def requested_neighbor_lists(self) -> List[NeighborListOptions]:
-        """Ask the engine for the pairs."""
+        """Ask the engine for the full neighbour list within the model's cutoff."""
         return [self.options]
 
     def forward(
@@ -43,16 +43,16 @@ class ForMetatomic(nn.Module):
         outputs: Dict[str, ModelOutput],
         selected_atoms: Optional[Labels] = None,
     ) -> Dict[str, TensorMap]:
-        """Give what metatomic's `ModelInterface` describes."""
+        """Return the energies, in the form that metatomic's `ModelInterface` specifies."""
         if selected_atoms is not None:
             raise ValueError("this model gives the energy of whole systems only")
         energies: list[Tensor] = []
         for system in systems:
             table = system.get_neighbor_list(self.options).samples.values
             species = self.species_of[system.types.long()]
-            cells, owners = system.cell[None], torch.zeros_like(species)
+            cells, system_ids = system.cell[None], torch.zeros_like(species)
             energies.append(
-                self.model(species, owners, system.positions, cells, table[:, :2], table[:, 2:])
+                self.model(species, system_ids, system.positions, cells, table[:, :2], table[:, 2:])
             )
         values = torch.stack(energies)
         rows = torch.arange(len(systems), device=values.device)[:, None]

@@ -10,23 +10,23 @@ from torch import Tensor, nn
 
 
 class Interaction(nn.Module):
-    """Each atom gathers its neighbours' features, filtered by their distance."""
+    """A continuous-filter convolution: message[i] = Σ filter(distance[i, j]) * features[j]."""
 
     def __init__(self, basis: int, width: int) -> None:
         super().__init__()
-        # Without a bias, a filter fades out at the cutoff as the basis does.
+        # The filter has no bias, so that it reaches zero at the cutoff, as the radial basis does.
         self.filter = nn.Linear(basis, width, bias=False)
         self.update = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
 
     def forward(self, graph: keyreduce.SparseGraph, features: Tensor, basis: Tensor) -> Tensor:
-        """Give the atoms' next features."""
+        """Return the atoms' next features."""
         messages = keyreduce.gspmm(graph, "mul", "sum", features, self.filter(basis))
         change: Tensor = self.update(messages)
         return features + change
 
 
 class Potential(nn.Module):
-    """The energy of each system. An engine reads `cutoff`, `symbols` and `masses` too."""
+    """Predicts the energy of each system. An engine also reads `cutoff`, `symbols` and `masses`."""
 
     centres: Tensor
 
@@ -49,23 +49,24 @@ class Potential(nn.Module):
         pairs: Tensor,
         shifts: Tensor,
     ) -> Tensor:
-        """Give `[systems]` energies.
+        """Return the energies, with the shape `[systems]`.
 
         Args:
-            species: `[atoms]` positions in `symbols`.
-            systems: `[atoms]` rows of `cells`.
-            positions: `[atoms, 3]`.
+            species: `[atoms]`, the index of each atom's element in `symbols`.
+            systems: `[atoms]`, the index of each atom's system in `cells`.
+            positions: `[atoms, 3]`, in Å.
             cells: `[systems, 3, 3]`, with a cell vector in each row.
-            pairs: `[pairs, 2]` atoms, each pair both ways round. Those beyond the cutoff count 0.
-            shifts: `[pairs, 3]`: by how many cell vectors the second atom is moved.
+            pairs: `[pairs, 2]`, the indices of neighbouring atoms. Each pair appears in both
+                directions. A pair beyond the cutoff contributes nothing.
+            shifts: `[pairs, 3]`, the number of each cell vector to add to a pair's second atom.
         """
         graph = keyreduce.SparseGraph.from_edge_index(pairs.t(), positions.shape[0])
-        own_cells = cells.index_select(0, systems.index_select(0, pairs[:, 0]))
-        offsets = (shifts.to(cells.dtype).unsqueeze(2) * own_cells).sum(1)
+        pair_cells = cells.index_select(0, systems.index_select(0, pairs[:, 0]))
+        offsets = (shifts.to(cells.dtype).unsqueeze(2) * pair_cells).sum(1)
         vectors = keyreduce.gsddmm(graph, "sub", positions, positions, "v", "u") + offsets
         distances = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
-        fade = torch.cos(distances.clamp(max=self.cutoff) * (math.pi / 2 / self.cutoff)) ** 3
-        basis = fade * torch.exp(-2 * (distances - self.centres) ** 2)
+        envelope = torch.cos(distances.clamp(max=self.cutoff) * (math.pi / 2 / self.cutoff)) ** 3
+        basis = envelope * torch.exp(-2 * (distances - self.centres) ** 2)
 
         features = self.embedding(species)
         for layer in self.layers:

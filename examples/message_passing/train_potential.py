@@ -11,7 +11,7 @@ from batches import SYMBOLS, alloy, batch_of, energies_and_forces
 from potential import Potential
 from torch import Tensor
 
-# torch 2.16 keeps this function under its private name alone.
+# In torch 2.16, `script` exists only under its private name.
 script = getattr(torch.jit, "script", None) or torch.jit._script.script
 
 
@@ -25,14 +25,14 @@ class Labelled:
         self.forces = torch.from_numpy(np.concatenate([atoms.get_forces() for atoms in structures]))
 
     def errors(self, model: Potential, training: bool = False) -> tuple[Tensor, Tensor]:
-        """Give the mean square errors of the energy per atom and of the forces."""
+        """Return the mean square errors of the energy per atom and of the forces."""
         energies, forces = energies_and_forces(model, self.batch, training)
         per_atom = (energies - self.energies) / self.sizes
         return per_atom.square().mean(), (forces - self.forces).square().mean()
 
 
 def train(steps: int, seed: int) -> tuple[Potential, Labelled]:
-    """Give the trained model, and structures that it has not seen."""
+    """Return the trained model, and structures that it has not seen."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     model = Potential(SYMBOLS).double()
@@ -57,9 +57,9 @@ def train(steps: int, seed: int) -> tuple[Potential, Labelled]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default="build/potential", help="a folder")
-    parser.add_argument("--steps", type=int, default=300, help="of L-BFGS")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--output", type=Path, default="build/potential", help="where to save")
+    parser.add_argument("--steps", type=int, default=300, help="the number of L-BFGS iterations")
+    parser.add_argument("--seed", type=int, default=0, help="seeds the data and the weights")
     options = parser.parse_args()
 
     model, unseen = train(options.steps, options.seed)

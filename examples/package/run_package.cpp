@@ -1,5 +1,5 @@
-// Runs an AOTInductor package without Python. The inputs are a list of tensors from `torch.save`,
-// and the outputs are for `torch.load`.
+// Runs an AOTInductor package without Python. It reads a list of input tensors that `torch.save`
+// wrote, and writes the outputs to a file that `torch.load` reads.
 
 #include <exception>
 #include <fstream>
@@ -38,7 +38,8 @@ int main(int count, char** arguments) {
     try {
         torch::inductor::AOTIModelPackageLoader package(arguments[1]);
         const std::vector<at::Tensor> outputs = package.run(read_tensors(arguments[2]));
-        // Python loads a tuple with `weights_only`, but no list that C++ wrote.
+        // The outputs are saved as a tuple, because `torch.load(weights_only=True)` refuses a list
+        // that C++ wrote.
         const std::vector<char> bytes = torch::jit::pickle_save(
             c10::ivalue::Tuple::create(std::vector<c10::IValue>(outputs.begin(), outputs.end())));
         std::ofstream file(arguments[3], std::ios::binary);
