@@ -2,6 +2,7 @@ add_library(keyreduce_engine STATIC
   cpu/dispatch.cpp
   cpu/grouping.cpp
   cpu/memory.cpp
+  cpu/memory_limits.cpp
   cpu/parallel.cpp
   cpu/schedule.cpp
   cpu/validation.cpp)

@@ -39,6 +39,8 @@ struct ReduceJob {
     Number empty;
     /// For var and std: `groups * width` elements.
     double* scratch = nullptr;
+    /// Whether float32 values are added in float64, and `out` is float64. For sum and mean only.
+    bool in_float64 = false;
 };
 
 /// `out[row]` = the derivative of var, std, min or max of its group by `values[row]`. It is

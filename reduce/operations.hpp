@@ -32,14 +32,23 @@ KEYREDUCE_INLINE Output<Rows<Stored>, Finish, Lane> output_of(const ReduceJob& j
     return {{static_cast<Stored*>(job.out), job.width}, finish, empty};
 }
 
+template <class Stored, class Lane, class Result, class Engine>
+void run_sum_as(const Engine& engine, const ReduceJob& job) {
+    engine.template reduce<Sum>(job.mapping, {1, job.width},
+                                load_from<Stored, Lane, Per::row>(job.values),
+                                output_of<Result, Lane>(job, Average{job.op == Op::mean}));
+}
+
 template <class Engine> void run_sum(const Engine& engine, const ReduceJob& job) {
+    if (job.in_float64) {
+        run_sum_as<float, double, double>(engine, job);
+        return;
+    }
     with_type(job.type, [&]<class T>() {
         // Unsigned lanes wrap around where signed ones would be undefined.
         using Lane = std::conditional_t<std::is_integral_v<T>, std::uint64_t, Arithmetic<T>>;
         using Result = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
-        engine.template reduce<Sum>(job.mapping, {1, job.width},
-                                    load_from<T, Lane, Per::row>(job.values),
-                                    output_of<Result, Lane>(job, Average{job.op == Op::mean}));
+        run_sum_as<T, Lane, Result>(engine, job);
     });
 }
 

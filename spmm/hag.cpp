@@ -182,10 +182,12 @@ Pays expected_gain(const Levels& levels, const Lists& graph, Node sources) {
 
 } // namespace
 
-Hag build_hag(const Lists& graph, std::int32_t sources, std::int64_t capacity, bool always) {
-    const MergedGraph merged = merge_pairs(graph, sources, capacity);
+Hag build_hag(const Lists& graph, std::int32_t sources, std::int64_t capacity, bool always,
+              const Poll& poll) {
+    const MergedGraph merged = merge_pairs(graph, sources, capacity, poll);
     Hag hag;
     Levels levels = Layout(merged, sources, 0).levels();
+    poll();
     hag.additions = additions_of(levels);
     hag.plain_additions = additions_of(graph);
     if (!always) {
@@ -196,6 +198,7 @@ Hag build_hag(const Lists& graph, std::int32_t sources, std::int64_t capacity, b
         hag.used_additions = hag.plain_additions;
         return hag;
     }
+    poll();
     hag.used_additions = additions_of(levels);
     hag.forward = by_length(levels, sources);
     hag.backward = by_length(transposed(levels, sources), static_cast<Node>(graph.size()));

@@ -4,6 +4,7 @@
 // Neural Networks", KDD 2020): extra nodes hold partial results that several destinations share.
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -48,8 +49,13 @@ struct Hag {
     Pays pays = Pays::never;
 };
 
+/// A function that long work calls often. It stops that work by throwing.
+using Poll = std::function<void()>;
+
 /// `graph` lists the sources of each destination. All nodes and edges together must fit in int32.
 /// The levels hold only the extra nodes that are expected to save time, or with `always` all.
-Hag build_hag(const Lists& graph, std::int32_t sources, std::int64_t capacity, bool always);
+Hag build_hag(
+    const Lists& graph, std::int32_t sources, std::int64_t capacity, bool always,
+    const Poll& poll = [] {});
 
 } // namespace keyreduce::detail::spmm

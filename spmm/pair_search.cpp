@@ -28,8 +28,8 @@ std::int64_t window_length(const Lists& graph) {
 
 class Search {
 public:
-    Search(const Lists& graph, Node sources)
-        : graph_(graph), holders_(sources), depths_(sources), tally_(sources) {
+    Search(const Lists& graph, Node sources, const Poll& poll)
+        : graph_(graph), poll_(poll), holders_(sources), depths_(sources), tally_(sources) {
         cut_windows();
         for (Node node = 0; node < sources; ++node) {
             count_partners(node);
@@ -95,6 +95,7 @@ private:
 
     /// Tallies the earlier nodes in the windows of `node`.
     void count_partners(Node node) {
+        poll_();
         for (const std::int32_t window : holders_[node]) {
             for (const Node other : windows_[window]) {
                 if (other >= node) {
@@ -172,6 +173,7 @@ private:
     }
 
     const Lists& graph_;
+    const Poll& poll_;
     /// Each is sorted. A destination has a run of them, and beside them its repeated edges.
     std::vector<Nodes> windows_;
     std::vector<std::size_t> first_window_{0};
@@ -192,8 +194,9 @@ private:
 
 } // namespace
 
-MergedGraph merge_pairs(const Lists& graph, std::int32_t sources, std::int64_t capacity) {
-    return Search(graph, sources).run(capacity);
+MergedGraph merge_pairs(const Lists& graph, std::int32_t sources, std::int64_t capacity,
+                        const Poll& poll) {
+    return Search(graph, sources, poll).run(capacity);
 }
 
 } // namespace keyreduce::detail::spmm

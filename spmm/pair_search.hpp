@@ -18,6 +18,7 @@ struct MergedGraph {
 /// Replaces the pair of nodes that most destinations share by a new node, until none is shared or
 /// there are `capacity` of them. No node gets deeper than `max_hag_depth`. Ties go to the pair that
 /// has waited longest.
-MergedGraph merge_pairs(const Lists& graph, std::int32_t sources, std::int64_t capacity);
+MergedGraph merge_pairs(
+    const Lists& graph, std::int32_t sources, std::int64_t capacity, const Poll& poll = [] {});
 
 } // namespace keyreduce::detail::spmm

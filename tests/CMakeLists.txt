@@ -16,6 +16,7 @@ add_library(engine_cases OBJECT
   engine/test_grouping.cpp
   engine/test_hag.cpp
   engine/test_jobs.cpp
+  engine/test_memory_limits.cpp
   engine/test_schedule.cpp
   engine/test_threads.cpp
   engine/test_validation.cpp)

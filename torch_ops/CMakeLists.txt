@@ -1,5 +1,6 @@
 # Everything but the choice of devices, so that the tests can link it to emulated ones.
 add_library(keyreduce_ops OBJECT
+  autograd_node.cpp
   backend.cpp
   block.cpp
   block_operators.cpp
@@ -31,7 +32,9 @@ add_library(keyreduce_ops OBJECT
   reduction_table.cpp
   reductions.cpp
   segment_kernels.cpp
-  sparse_graph.cpp)
+  sparse_graph.cpp
+  stream_order.cpp
+  tracing.cpp)
 target_include_directories(keyreduce_ops PUBLIC include)
 target_compile_definitions(keyreduce_ops PRIVATE KEYREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_spmm)

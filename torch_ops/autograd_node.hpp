@@ -1,103 +1,56 @@
 #pragma once
 
-// The one place that uses torch's internal autograd interface. A C++ `autograd::Function` would be
-// public, but supports neither forward mode nor `torch.func`.
+// This file and autograd_node.cpp are the only users of torch's internal autograd interface. A C++
+// `autograd::Function` would be public, but supports neither forward mode nor `torch.func`.
 
-#include <functional>
-#include <memory>
-#include <mutex>
+#include <cstdint>
 #include <string>
-#include <type_traits>
-#include <utility>
 #include <vector>
 
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/functions/utils.h>
-#include <torch/csrc/autograd/saved_variable.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/Tensor.h>
 
 namespace keyreduce::detail::autograd {
 
 using Tensors = std::vector<at::Tensor>;
 
-/// What a backward formula is given.
+/// Everything that a backward formula needs to know beside its saved tensors.
+struct Context {
+    /// The integer tensors of a stored object. Unlike saved tensors, they bypass saved-tensor
+    /// hooks, because a graph can gain views between a pass and its recomputation by a checkpoint.
+    Tensors stored{};
+    std::vector<std::string> words{};
+    std::vector<std::int64_t> numbers{};
+    /// Sizes that may be symbolic, or may change from one call to the next.
+    std::vector<c10::SymInt> sizes{};
+};
+
+/// The argument of a backward formula.
 struct BackwardCall {
+    /// The gradient of the first output. It is always defined for a node with a single output.
     const at::Tensor& grad;
+    /// One gradient per output. Any of them may be undefined, but never all.
+    at::TensorList grads;
     const Tensors& saved;
     /// Per input: whether anyone is waiting for its gradient.
     const std::vector<bool>& needed;
+    const Context& context;
 };
 
 /// Returns one gradient per input; one that is not needed may be undefined.
-using Backward = std::function<Tensors(const BackwardCall&)>;
+///
+/// A formula cannot capture anything, and reads its `Context` instead: compiled autograd reuses a
+/// compiled backward pass whenever the formula and the context are the same.
+using Backward = Tensors (*)(const BackwardCall&);
 
-class Node final : public torch::autograd::Node {
-public:
-    Node(const char* name, at::TensorList saved, Backward backward)
-        : name_(name), backward_(std::move(backward)) {
-        for (const at::Tensor& tensor : saved) {
-            // A plan that was built in inference mode can still serve training.
-            const bool copy =
-                tensor.defined() && tensor.is_inference() && !tensor.is_floating_point();
-            saved_.emplace_back(copy ? tensor.clone() : tensor, /*is_output=*/false);
-        }
-    }
+/// Returns whether gradients are being recorded and any of `inputs` requires one.
+bool requires_grad(at::TensorList inputs);
 
-    std::string name() const override { return name_; }
-
-    void release_variables() override {
-        const std::scoped_lock lock(mutex_);
-        for (auto& variable : saved_) {
-            variable.reset_data();
-        }
-    }
-
-protected:
-    Tensors apply(Tensors&& grads) override {
-        const std::scoped_lock lock(mutex_);
-        if (!grads.front().defined()) {
-            return Tensors(num_outputs());
-        }
-        Tensors saved;
-        for (const auto& variable : saved_) {
-            saved.push_back(variable.unpack());
-        }
-        std::vector<bool> needed;
-        for (std::size_t input = 0; input < num_outputs(); ++input) {
-            needed.push_back(task_should_compute_output(input));
-        }
-        return backward_({grads.front(), saved, needed});
-    }
-
-private:
-    const char* name_;
-    Backward backward_;
-    std::vector<torch::autograd::SavedVariable> saved_;
-};
-
-/// Older versions of torch own nodes through `shared_ptr`, newer ones through `intrusive_ptr`.
-template <class Made, class... Args> auto make_node(Args&&... args) {
-    if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Made>) {
-        return c10::make_intrusive<Made>(std::forward<Args>(args)...);
-    } else {
-        // This deleter, found through its argument, frees long chains without recursion.
-        return std::shared_ptr<Made>(new Made(std::forward<Args>(args)...),
-                                     [](Made* node) { deleteNode(node); });
-    }
-}
-
-inline bool requires_grad(at::TensorList inputs) {
-    return torch::autograd::compute_requires_grad(inputs);
-}
-
-/// Makes `output` differentiable in reverse mode, if any of `inputs` requires a gradient.
-inline void record(const char* name, const at::Tensor& output, at::TensorList inputs,
-                   at::TensorList saved, Backward backward) {
-    if (requires_grad(inputs)) {
-        const auto node = make_node<Node>(name, saved, std::move(backward));
-        node->set_next_edges(torch::autograd::collect_next_edges(inputs));
-        torch::autograd::set_history(output, node);
-    }
-}
+/// Makes `outputs` differentiable in reverse mode, if any of `inputs` requires a gradient. A single
+/// tensor can stand for either list. An output that is undefined or holds integers gets no history,
+/// and its gradient is always undefined. No output may be among the `saved` tensors.
+void record(const char* name, at::TensorList outputs, at::TensorList inputs, at::TensorList saved,
+            Backward backward, Context context = {});
 
 /// The forward-mode tangent of `tensor`, undefined if it has none.
 inline at::Tensor tangent_of(const at::Tensor& tensor) { return tensor._fw_grad(/*level=*/0); }

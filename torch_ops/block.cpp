@@ -44,8 +44,9 @@ std::string gradient_label(const std::string& name, std::string_view part = "") 
 }
 
 at::Tensor moved(const at::Tensor& tensor, std::optional<at::Device> device,
-                 std::optional<at::ScalarType> dtype = {}) {
-    return tensor.to(device.value_or(tensor.device()), dtype.value_or(tensor.scalar_type()));
+                 std::optional<at::ScalarType> dtype, bool non_blocking) {
+    return tensor.to(device.value_or(tensor.device()), dtype.value_or(tensor.scalar_type()),
+                     non_blocking);
 }
 
 } // namespace
@@ -58,8 +59,10 @@ Gradient::Gradient(at::Tensor values, const at::Tensor& keys, std::optional<Name
                       " must have the row index as column 0, got a table without columns");
 }
 
-Gradient Gradient::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype) const {
-    return {moved(values_, device, dtype), moved(keys_, device), names_};
+Gradient Gradient::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,
+                      bool non_blocking) const {
+    return {moved(values_, device, dtype, non_blocking), moved(keys_, device, {}, non_blocking),
+            names_};
 }
 
 Block::Block(at::Tensor values, const at::Tensor& keys, Names names, Gradients gradients)
@@ -105,12 +108,14 @@ Block Block::reduce_by(const Names& names, std::string_view op) const {
     return {result.values, result.keys, names, std::move(reduced)};
 }
 
-Block Block::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype) const {
+Block Block::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,
+                bool non_blocking) const {
     Gradients converted;
     for (const auto& [name, gradient] : gradients_) {
-        converted.emplace(name, gradient.to(device, dtype));
+        converted.emplace(name, gradient.to(device, dtype, non_blocking));
     }
-    return {moved(values_, device, dtype), moved(keys_, device), names_, std::move(converted)};
+    return {moved(values_, device, dtype, non_blocking), moved(keys_, device, {}, non_blocking),
+            names_, std::move(converted)};
 }
 
 } // namespace keyreduce

@@ -47,6 +47,11 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
            const Names& gradient_names) {
             return at::Tensor(block_of(values, keys, names, gradient_names).keys());
         });
+    // `torch.jit.trace` cannot record a list of strings, so it records what these two do inside.
+    for (const char* name : {"_gradient", "_block"}) {
+        library.impl(
+            name, torch::dispatch(c10::DispatchKey::Tracer, torch::CppFunction::makeFallthrough()));
+    }
     define_composite(
         library,
         "_block_reduce(Tensor[] values, Tensor[] keys, str[] names, str[] gradient_names,"

@@ -7,7 +7,7 @@
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Formatting.h>
 
-#include "reduce/cpu/memory.hpp"
+#include "reduce/cpu/memory_limits.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -52,6 +52,20 @@ bool autocast_is_on(at::Device device) {
     return !c10::impl::tls_is_dispatch_key_excluded(key);
 }
 
+void check_memory(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
+                  double bytes_per_group, double (*find_limit)()) {
+    // Asking the system takes microseconds, which only a large call can afford.
+    constexpr double worth_asking = 1 << 26;
+    const double needed = static_cast<double>(groups.maybe_as_int().value_or(0)) * bytes_per_group;
+    if (needed < worth_asking || !ids.is_cpu() || at::isTensorSubclassLike(ids)) {
+        return;
+    }
+    const double limit = find_limit();
+    TORCH_CHECK_VALUE(needed <= limit, argument, " must fit in the ", std::round(limit / 1e7) / 100,
+                      " GB of memory that this process can use, got ", groups, ", which needs ",
+                      std::round(needed / 1e7) / 100, " GB");
+}
+
 } // namespace
 
 std::string Argument::bare() const {
@@ -93,18 +107,12 @@ void check_count(const c10::SymInt& count, const Argument& argument) {
 }
 
 void check_room(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
-                const c10::SymInt& row_bytes) {
-    if (!ids.is_cpu() || at::isTensorSubclassLike(ids)) {
-        return;
-    }
-    const auto known = [](const c10::SymInt& size) {
-        return static_cast<double>(size.maybe_as_int().value_or(0));
-    };
-    // An offset, and first a counter and then a result.
-    const double needed = known(groups) * (8 + std::max(8.0, known(row_bytes)));
-    TORCH_CHECK_VALUE(needed <= cpu::machine_bytes(), argument, " must fit in this machine's ",
-                      std::round(cpu::machine_bytes() / 1e8) / 10, " GB of memory, got ", groups,
-                      ", which needs ", std::round(needed / 1e8) / 10, " GB");
+                double bytes_per_group) {
+    check_memory(groups, argument, ids, bytes_per_group, cpu::available_bytes);
+}
+
+void check_stored_size(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids) {
+    check_memory(groups, argument, ids, bytes_to_sort, cpu::total_bytes);
 }
 
 void check_rows(const at::Tensor& tensor, const Argument& argument) {
@@ -124,13 +132,18 @@ void check_row_count(const at::Tensor& tensor, const Argument& argument, const c
                       " rows to match ", owner, ", got ", tensor.sym_size(0));
 }
 
-void check_values(const at::Tensor& values, const Argument& argument) {
-    check_rows(values, argument);
-    const at::ScalarType type = values.scalar_type();
+void check_number_type(at::ScalarType type, const Argument& argument) {
     TORCH_CHECK_TYPE(type == at::kFloat || type == at::kDouble || type == at::kHalf ||
                          type == at::kBFloat16 || type == at::kInt || type == at::kLong,
                      argument, " must be float16, bfloat16, float32, float64, int32 or int64, got ",
                      type_name(type));
+}
+
+void check_values(const at::Tensor& values, const Argument& argument) {
+    check_rows(values, argument);
+    if (values.scalar_type() != at::kBool) {
+        check_number_type(values.scalar_type(), argument);
+    }
 }
 
 void check_floats(const at::Tensor& tensor, const Argument& argument) {

@@ -70,10 +70,17 @@ inline constexpr std::int64_t max_count = std::int64_t{1} << 48;
 /// Requires a number from 0 to `max_count`.
 void check_count(const c10::SymInt& count, const Argument& argument);
 
-/// Requires that the host has the memory to sort `ids` into that many groups, and for `row_bytes`
-/// of results each. Otherwise the process could be killed long before an allocation fails.
+/// The bytes per group that sorting ids into groups takes: an offset and a counter.
+inline constexpr double bytes_to_sort = 16;
+
+/// Requires that this process can still allocate `bytes_per_group` for each of `groups`, if `ids`
+/// are real and on the CPU. Otherwise the process could be killed long before an allocation fails.
 void check_room(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
-                const c10::SymInt& row_bytes = 0);
+                double bytes_per_group = bytes_to_sort);
+
+/// Requires that `ids` could be sorted into `groups` with all of the machine's memory. This suits
+/// an object that exists already, and so may hold that memory itself.
+void check_stored_size(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids);
 
 /// Requires a dense tensor with a dimension of rows.
 void check_rows(const at::Tensor& tensor, const Argument& argument);
@@ -81,6 +88,9 @@ void check_rows(const at::Tensor& tensor, const Argument& argument);
 /// Requires `tensor` to have the `rows` rows that `owner` has.
 void check_row_count(const at::Tensor& tensor, const Argument& argument, const c10::SymInt& rows,
                      std::string_view owner);
+
+/// Requires one of the four floating-point types, int32 or int64.
+void check_number_type(at::ScalarType type, const Argument& argument);
 
 /// Requires rows of a type that can be reduced.
 void check_values(const at::Tensor& values, const Argument& argument);

@@ -40,27 +40,57 @@ at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const Mapp
     return gates ? weights.masked_fill_(losers, 0) : weights;
 }
 
+bool is_linear(std::string_view op) { return op == "sum" || op == "mean"; }
+
+/// The context holds the op and the type of the values, which may be narrower than the result's.
+Tensors segment_reduce_backward(const BackwardCall& call) {
+    const std::string& op = call.context.words[0];
+    const auto type = static_cast<at::ScalarType>(call.context.numbers[0]);
+    const MappingTensors mapping = saved_mapping(call);
+    const at::Tensor spread =
+        broadcast(as_type(op == "mean" ? per_row(call.grad, mapping) : call.grad, type), mapping);
+    return {is_linear(op) ? spread : as_type(weighted(spread, call.saved[3], mapping, op), type)};
+}
+
+void record_reduction(const at::Tensor& out, const at::Tensor& values,
+                      const MappingTensors& mapping, std::string_view op) {
+    if (requires_grad(values)) {
+        record("SegmentReduceBackward", out, values,
+               {mapping.offsets, mapping.order, mapping.inverse,
+                is_linear(op) ? at::Tensor() : values},
+               segment_reduce_backward,
+               {.words = {std::string(op)},
+                .numbers = {static_cast<std::int64_t>(values.scalar_type())}});
+    }
+}
+
 at::Tensor differentiable_segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                                          const at::Tensor& order, const at::Tensor& inverse,
                                          std::string_view op, const at::Scalar& empty) {
     const MappingTensors mapping{offsets, order, inverse};
     at::Tensor out = below_autograd([&] { return segment_reduce(values, mapping, op, empty); });
-    const bool linear = op == "sum" || op == "mean";
-    record("SegmentReduceBackward", out, values,
-           {offsets, order, inverse, linear ? at::Tensor() : values},
-           [op = std::string(op), linear](const BackwardCall& call) -> Tensors {
-               const MappingTensors saved = saved_mapping(call);
-               const at::Tensor spread =
-                   broadcast(op == "mean" ? per_row(call.grad, saved) : call.grad, saved);
-               return {linear ? spread
-                              : as_type(weighted(spread, call.saved[3], saved, op),
-                                        call.grad.scalar_type())};
-           });
+    record_reduction(out, values, mapping, op);
     if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
         const at::Tensor change =
-            linear ? segment_reduce(tangent, mapping, op)
-                   : segment_reduce(weighted(tangent, primal_of(values), mapping, op), mapping);
+            is_linear(op)
+                ? segment_reduce(tangent, mapping, op)
+                : segment_reduce(weighted(tangent, primal_of(values), mapping, op), mapping);
         set_tangent(out, as_type(change, out.scalar_type()));
+    }
+    return out;
+}
+
+at::Tensor differentiable_widening_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                                          const at::Tensor& order, const at::Tensor& inverse,
+                                          std::string_view op, const at::Scalar& empty,
+                                          at::ScalarType type) {
+    const MappingTensors mapping{offsets, order, inverse};
+    at::Tensor out =
+        below_autograd([&] { return widening_reduce(values, mapping, op, empty, type); });
+    record_reduction(out, values, mapping, op);
+    if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
+        set_tangent(out,
+                    widening_reduce(as_type(tangent, values.scalar_type()), mapping, op, 0, type));
     }
     return out;
 }
@@ -92,11 +122,13 @@ at::Tensor differentiable_row_weights(const at::Tensor& values, const at::Tensor
         return out;
     }
     record("RowWeightsBackward", out, values, {offsets, order, inverse, values},
-           [op = std::string(op)](const BackwardCall& call) -> Tensors {
+           [](const BackwardCall& call) -> Tensors {
                const at::Tensor& saved = call.saved[3];
-               return {as_type(hessian_times(call.grad, saved, saved_mapping(call), op),
-                               saved.scalar_type())};
-           });
+               return {as_type(
+                   hessian_times(call.grad, saved, saved_mapping(call), call.context.words[0]),
+                   saved.scalar_type())};
+           },
+           {.words = {std::string(op)}});
     if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
         set_tangent(out, hessian_times(tangent, primal_of(values), mapping, op));
     }
@@ -109,6 +141,7 @@ at::Tensor differentiable_broadcast(const at::Tensor& reduced, const at::Tensor&
     at::Tensor out = below_autograd([&] { return broadcast(reduced, mapping); });
     record("BroadcastBackward", out, reduced, {offsets, order, inverse},
            [](const BackwardCall& call) -> Tensors {
+               check_floats(call.grad, {"Plan.broadcast", "reduced, to have a gradient,"});
                return {segment_reduce(call.grad, saved_mapping(call))};
            });
     if (const at::Tensor tangent = tangent_of(reduced); tangent.defined()) {
@@ -125,6 +158,7 @@ TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
         library.impl(integer_valued, torch::CppFunction::makeFallthrough());
     }
     library.impl("_segment_reduce", differentiable_segment_reduce);
+    library.impl("_widening_reduce", differentiable_widening_reduce);
     library.impl("_row_weights", differentiable_row_weights);
     library.impl("_broadcast", differentiable_broadcast);
 }

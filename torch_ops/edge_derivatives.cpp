@@ -1,6 +1,8 @@
 // The derivatives of the edge product. Each is an edge product again, so every order follows.
 
 #include <algorithm>
+#include <iterator>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -90,7 +92,7 @@ struct Linearised {
                 mapped(product.message, [](const at::Tensor& x) { return x.detach(); }),
                 {best, product.target}};
             if (product.shares_ties) {
-                divisor = run({}, Gather::sum, product.target, wide).clamp_min(1);
+                divisor = run({}, Gather::sum, product.target, wide).clamp_min_(1);
             }
         }
     }
@@ -116,7 +118,7 @@ struct Linearised {
 
 /// What a backward pass knows of an input even if it did not save it.
 struct Metadata {
-    Sizes shape;
+    c10::SymIntArrayRef shape;
     at::ScalarType type;
 };
 
@@ -137,13 +139,15 @@ public:
             message.scale = grad_;
         }
         const bool is_scalar = is_one(input.shape[2]) && !is_one(grad_.tensor.sym_size(2));
+        // A gradient that is still to be summed or divided must not be rounded to 16 bits first.
+        const bool unfinished = is_scalar || slope.coefficient == Slope::minus_inverse_square ||
+                                (is_one(input.shape[1]) && !is_one(grad_.tensor.sym_size(1)));
         const at::Tensor sums =
             is_scalar && message.formula == Formula::mul && !message.scale
                 ? per_row(operand.axis, dot(std::move(message.operands)))
                 : linear_.run(std::move(message),
                               operand.axis == Axis::edge ? Gather::each : Gather::sum, operand.axis,
-                              slope.coefficient == Slope::minus_inverse_square ? wide_
-                                                                               : input.type);
+                              unfinished ? wide_ : input.type);
         return as_type(with_coefficient(slope, fitted(sums, input), operand.tensor), input.type);
     }
 
@@ -246,47 +250,63 @@ std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inpu
     return needed;
 }
 
+/// The context's words are the formula, the gather and the entrant's formula. Its numbers are the
+/// target, the type and whether ties are shared, then all roles, all axes and the type of each
+/// input. Its sizes are the shape of each input. The saved tensors are the operands and then
+/// `best`.
+Tensors edge_product_backward(const BackwardCall& call) {
+    const Context& context = call.context;
+    const std::size_t operands = call.saved.size() - 1;
+    const at::IntArrayRef numbers = context.numbers;
+    const at::IntArrayRef roles = numbers.slice(3, operands);
+    const at::IntArrayRef axes = numbers.slice(3 + operands, operands);
+    const at::IntArrayRef types = numbers.slice(3 + (2 * operands));
+    const auto metadata = [&](std::size_t input) {
+        return Metadata{c10::SymIntArrayRef(context.sizes).slice(3 * input, 3),
+                        static_cast<at::ScalarType>(types[input])};
+    };
+    const Linearised linear(
+        parse_product(context.stored, at::TensorList(call.saved).slice(0, operands), roles, axes,
+                      context.words[0], context.words[1], numbers[0], context.words[2],
+                      static_cast<at::ScalarType>(numbers[1]), 0, numbers[2] != 0),
+        call.saved.back());
+    const Gradients gradients(linear, call.grad);
+    Tensors result(types.size());
+    const std::size_t last = result.size() - 1;
+    if (call.needed[0] && call.needed[last] && gradients.shares_a_sweep()) {
+        std::tie(result[0], result[last]) = gradients.of_first_and_scale(
+            metadata(0), static_cast<Axis>(axes[last]), metadata(last));
+    }
+    for (std::size_t i = 0; i < result.size(); ++i) {
+        if (call.needed[i] && !result[i].defined()) {
+            result[i] = roles[i] == FlatProduct::scale
+                            ? gradients.of_scale(static_cast<Axis>(axes[i]), metadata(i))
+                            : gradients.of_operand(i, metadata(i));
+        }
+    }
+    return result;
+}
+
 void record_product(const EdgeProduct& product, at::TensorList inputs, const at::Tensor& out,
                     const at::Tensor& best) {
     FlatProduct flat(product);
-    Tensors saved = std::exchange(flat.operands, {});
-    const std::size_t operands = saved.size();
+    Context context{.stored = product.graph.tensors(),
+                    .words = {std::string(flat.formula), std::string(flat.gather),
+                              std::string(flat.entrant_formula)},
+                    .numbers = {static_cast<std::int64_t>(product.target),
+                                static_cast<std::int64_t>(product.type),
+                                product.shares_ties ? 1 : 0}};
+    std::ranges::copy(flat.roles, std::back_inserter(context.numbers));
+    std::ranges::copy(flat.axes, std::back_inserter(context.numbers));
+    Tensors saved = std::move(flat.operands);
     const std::vector<bool> needed = inputs_to_save(product, inputs);
-    std::vector<Metadata> metadata;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-        metadata.push_back({inputs[i].sym_sizes().vec(), inputs[i].scalar_type()});
+        context.numbers.push_back(static_cast<std::int64_t>(inputs[i].scalar_type()));
+        std::ranges::copy(inputs[i].sym_sizes(), std::back_inserter(context.sizes));
         saved[i] = needed[i] ? saved[i] : at::Tensor();
     }
     saved.push_back(best);
-    saved.insert(saved.end(), product.graph.tensors().begin(), product.graph.tensors().end());
-
-    record("EdgeProductBackward", out, inputs, saved,
-           [flat, metadata, operands, target = product.target, type = product.type,
-            shares_ties = product.shares_ties](const BackwardCall& call) {
-               const at::TensorList all = call.saved;
-               const Linearised linear(parse_product(all.slice(operands + 1),
-                                                     all.slice(0, operands), flat.roles, flat.axes,
-                                                     flat.formula, flat.gather,
-                                                     static_cast<std::int64_t>(target),
-                                                     flat.entrant_formula, type, 0, shares_ties),
-                                       all[operands]);
-               const Gradients gradients(linear, call.grad);
-               Tensors result(metadata.size());
-               const std::size_t last = result.size() - 1;
-               if (call.needed[0] && call.needed[last] && gradients.shares_a_sweep()) {
-                   std::tie(result[0], result[last]) = gradients.of_first_and_scale(
-                       metadata[0], static_cast<Axis>(flat.axes[last]), metadata[last]);
-               }
-               for (std::size_t i = 0; i < result.size(); ++i) {
-                   if (call.needed[i] && !result[i].defined()) {
-                       result[i] =
-                           flat.roles[i] == FlatProduct::scale
-                               ? gradients.of_scale(static_cast<Axis>(flat.axes[i]), metadata[i])
-                               : gradients.of_operand(i, metadata[i]);
-                   }
-               }
-               return result;
-           });
+    record("EdgeProductBackward", out, inputs, saved, edge_product_backward, std::move(context));
 }
 
 at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs, const at::Tensor& best) {
@@ -333,7 +353,8 @@ at::Tensor with_derivatives(const EdgeProduct& product,
         }
         // Only a result that was not rounded can tell the winners.
         best = compute(arithmetic_type(type));
-        return as_type(best, type);
+        // The caller may edit the result in place, so the backward pass keeps a tensor of its own.
+        return reverse && best.scalar_type() == type ? best.clone() : as_type(best, type);
     });
     best = best.defined() ? best.detach() : best;
     if (reverse) {

@@ -10,6 +10,7 @@
 #include "torch_ops/checks.hpp"
 #include "torch_ops/primitives.hpp"
 #include "torch_ops/stored_format.hpp"
+#include "torch_ops/stream_order.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -30,6 +31,18 @@ constexpr std::string_view damaged = "keyreduce.SparseGraph: the graph is damage
 at::Tensor narrowed(const at::Tensor& ids, const c10::SymInt& bound) {
     const std::optional<std::int64_t> known = bound.maybe_as_int();
     return known && std::in_range<std::int32_t>(*known) ? as_type(ids, at::kInt) : ids;
+}
+
+/// Returns `source[positions]` for stored positions, which a user may have edited. torch checks
+/// them anyway, so they are read again only to give a better error, which names `label`.
+at::Tensor at_stored(const at::Tensor& source, const at::Tensor& positions,
+                     std::string_view label) {
+    try {
+        return source.index_select(0, positions);
+    } catch (const c10::Error&) {
+        checked_size(positions, source.sym_size(0), label);
+        throw;
+    }
 }
 
 at::Tensor size_tensor(const at::Tensor& like, const c10::SymInt& size) {
@@ -79,8 +92,9 @@ Graph Graph::from_tensors(at::TensorList tensors) {
                       " must be as SparseGraph.tensors() gave them, but their types, shapes or "
                       "devices do not fit together");
     for (const Axis axis : id_axes) {
-        check_room(graph.size(axis), {"SparseGraph", "a stored size"}, tensors.front());
+        check_stored_size(graph.size(axis), {"SparseGraph", "a stored size"}, tensors.front());
     }
+    await_derived(tensors);
     return graph;
 }
 
@@ -147,8 +161,8 @@ Graph Graph::from_mapping(const MappingTensors& mapping, const at::Tensor& src,
     return graph;
 }
 
-Graph Graph::to(at::Device device) const {
-    return device == this->device() ? *this : Graph(moved_to(tensors(), device));
+Graph Graph::to(at::Device device, bool non_blocking) const {
+    return device == this->device() ? *this : Graph(moved_to(tensors(), device, non_blocking));
 }
 
 void Graph::set_offsets(Axis axis, const at::Tensor& offsets) {
@@ -231,7 +245,8 @@ void Graph::gather_ids(View view) {
     for (const Axis other : id_axes) {
         if (other != view.axis && has(other) && !compact(view)) {
             edit()[slot_in(view, other)] =
-                narrowed(ids(other), size(other)).index_select(0, order(view));
+                at_stored(narrowed(ids(other), size(other)), order(view),
+                          "keyreduce.SparseGraph: the graph is damaged: its stored order");
         }
     }
 }
@@ -280,6 +295,10 @@ void Graph::partition(Axis axis, std::int64_t count) {
 }
 
 Graph Graph::select(const at::Tensor& mask) const {
+    constexpr std::string_view stored_order =
+        "keyreduce.SparseGraph.select_edges: the graph is damaged: its stored order";
+    constexpr std::string_view stored_offsets =
+        "keyreduce.SparseGraph.select_edges: the graph is damaged: its stored offsets";
     const auto positions_of = [](const at::Tensor& flags) { return flags.nonzero().squeeze(1); };
     // Per position, and for the end: how many before it are kept.
     const auto ranks_of = [](const at::Tensor& flags) {
@@ -302,15 +321,15 @@ Graph Graph::select(const at::Tensor& mask) const {
             continue;
         }
         if (compact(view)) {
-            result.set_offsets(view.axis, ranks.index_select(0, offsets(view)));
+            result.set_offsets(view.axis, at_stored(ranks, offsets(view), stored_offsets));
             continue;
         }
-        const at::Tensor entry_mask = mask.index_select(0, order(view));
+        const at::Tensor entry_mask = at_stored(mask, order(view), stored_order);
         const at::Tensor entries = positions_of(entry_mask);
         TORCH_CHECK_VALUE(same_size(entries.sym_size(0), kept.sym_size(0)), damaged,
                           "an order repeats an edge");
         result.edit()[slot(view, Slot::offsets)] =
-            ranks_of(entry_mask).index_select(0, offsets(view));
+            at_stored(ranks_of(entry_mask), offsets(view), stored_offsets);
         result.edit()[slot(view, Slot::order)] =
             narrowed(ranks, size(Axis::edge)).index_select(0, order(view).index_select(0, entries));
         filter(slot(view, Slot::next_ids), entries);

@@ -67,7 +67,7 @@ public:
 
     const std::vector<at::Tensor>& tensors() const { return *tensors_; }
     at::Device device() const { return tensors()[0].device(); }
-    Graph to(at::Device device) const;
+    Graph to(at::Device device, bool non_blocking = false) const;
 
     bool has(Axis axis) const { return is_present(size_slot(axis)); }
     c10::SymInt size(Axis axis) const { return tensors()[size_slot(axis)].sym_size(0); }

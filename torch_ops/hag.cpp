@@ -2,7 +2,11 @@
 
 #include "keyreduce/hag.hpp"
 
+#include <chrono>
 #include <tuple>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
 
 #include "keyreduce/message_passing.hpp"
 #include "torch_ops/composite.hpp"
@@ -33,6 +37,22 @@ spmm::Lists lists_of(const Graph& graph) {
                         "keyreduce.hag.build: the stored offsets"));
     lists.ids = on_host<std::int32_t>(sources);
     return lists;
+}
+
+/// Returns a poll that lets Ctrl-C stop long work. This library does not link to Python, so it
+/// calls an operator that does nothing, and for which the Python package registers a kernel. Python
+/// handles pending signals when that kernel starts, and a `KeyboardInterrupt` passes through here.
+spmm::Poll signal_poll() {
+    using Clock = std::chrono::steady_clock;
+    return [last = Clock::now()]() mutable {
+        if (Clock::now() - last > std::chrono::milliseconds(50)) {
+            c10::Dispatcher::singleton()
+                .findSchemaOrThrow("reduce::_check_signals", "")
+                .typed<void(const at::Tensor&)>()
+                .call(at::empty({0}, at::kCPU));
+            last = Clock::now();
+        }
+    };
 }
 
 at::Tensor aggregate_stored(at::TensorList tensors, const at::Tensor& input, std::string_view op) {
@@ -69,7 +89,9 @@ Hag Hag::from_tensors(at::TensorList tensors) {
     return Hag(tensors.vec());
 }
 
-Hag Hag::to(at::Device device) const { return Hag(moved_to(tensors_, device)); }
+Hag Hag::to(at::Device device, bool non_blocking) const {
+    return Hag(moved_to(tensors_, device, non_blocking));
+}
 
 c10::SymInt Hag::additions() const { return load_hag(tensors_).additions; }
 
@@ -91,7 +113,7 @@ Hag build(const SparseGraph& graph, std::optional<std::int64_t> capacity, bool a
                       " must have fewer than 2**31 nodes and edges together, got ", size);
     const Graph prepared = GraphAccess::get(graph.prepare());
     const spmm::Hag found = spmm::build_hag(lists_of(prepared), static_cast<std::int32_t>(sources),
-                                            capacity.value_or(size), always);
+                                            capacity.value_or(size), always, signal_poll());
     return Hag::from_tensors(store_hag(found, prepared));
 }
 
@@ -100,6 +122,9 @@ at::Tensor aggregate(const Hag& hag, const at::Tensor& input, std::string_view o
 }
 
 TORCH_LIBRARY_FRAGMENT(reduce, library) {
+    library.def(
+        "_check_signals(Tensor on_cpu) -> ()",
+        torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, [](const at::Tensor&) {}));
     define_composite(library, "_hag(Tensor[] graph, int? capacity, bool always) -> Tensor[]",
                      [](at::TensorList graph, std::optional<std::int64_t> capacity, bool always) {
                          return std::vector(

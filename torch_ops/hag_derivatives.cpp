@@ -13,6 +13,13 @@
 namespace keyreduce::detail::autograd {
 namespace {
 
+/// The context holds the HAG, whether the forward pass was transposed, and the type of its values.
+Tensors hag_sum_backward(const BackwardCall& call) {
+    const std::vector<std::int64_t>& numbers = call.context.numbers;
+    return {hag_reduce(call.context.stored, call.grad, "sum", numbers[0] == 0,
+                       static_cast<at::ScalarType>(numbers[1]))};
+}
+
 at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& values,
                                      std::string_view op, bool transposed, at::ScalarType type) {
     const auto compute = [&](at::ScalarType result_type) {
@@ -31,10 +38,11 @@ at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& value
             .squeeze(1);
     }
     at::Tensor out = below_autograd([&] { return compute(type); });
-    record("HagReduceBackward", out, values, hag,
-           [transposed, input_type = values.scalar_type()](const BackwardCall& call) -> Tensors {
-               return {hag_reduce(call.saved, call.grad, "sum", !transposed, input_type)};
-           });
+    if (requires_grad(values)) {
+        record("HagReduceBackward", out, values, {}, hag_sum_backward,
+               {.stored = hag.vec(),
+                .numbers = {transposed ? 1 : 0, static_cast<std::int64_t>(values.scalar_type())}});
+    }
     if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
         set_tangent(out, hag_reduce(hag, tangent, op, transposed, type));
     }
@@ -51,8 +59,9 @@ at::Tensor batched_hag_reduce(at::TensorList hag, const at::Tensor& values, std:
     const at::VmapPhysicalView view = at::MultiBatchVmapTransform::logicalToPhysical(values);
     const at::Tensor rows = view.tensor().movedim(-2, 0);
     const at::Tensor out = hag_reduce(hag, rows.flatten(1), op, transposed, type);
+    // A tangent must have the strides of its primal, and a batch cannot be given others later.
     return view.getPhysicalToLogicalMap().apply(
-        out.unflatten(1, rows.sizes().slice(1)).movedim(0, -2));
+        out.unflatten(1, rows.sizes().slice(1)).movedim(0, -2).contiguous());
 }
 
 } // namespace

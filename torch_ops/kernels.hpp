@@ -29,6 +29,10 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                           const at::Tensor& order, const at::Tensor& inverse, std::string_view op,
                           const at::Scalar& empty);
 
+at::Tensor widening_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                           const at::Tensor& order, const at::Tensor& inverse, std::string_view op,
+                           const at::Scalar& empty, at::ScalarType type);
+
 at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, const at::Tensor& order,
                        const at::Tensor& inverse, std::string_view op);
 

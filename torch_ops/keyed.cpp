@@ -71,15 +71,25 @@ BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
 }
 
 BlockValues::BlockValues(const Named& values, std::string_view op,
-                         const std::vector<Named>& gradients) {
+                         const std::vector<Named>& gradients, ResultType dtype)
+    : dtype_(dtype) {
     check_values(values.tensor, values.argument);
-    reduction_ = &reduction_of(op, values.argument.function, values.tensor);
     std::vector<Named> all{values};
     for (const Named& gradient : gradients) {
         check_gradient(gradient.tensor, gradient.argument, values.tensor);
         all.push_back(gradient);
     }
     gradients_ = of_one_type(all);
+    for (at::Tensor& tensor : gradients_) {
+        tensor = converted_for({tensor, values.argument}, op, dtype);
+    }
+    reduction_ = &reduction_of(op, values.argument.function, gradients_.front());
+    if (dtype && weighted() && !gradients.empty()) {
+        // The product of weights and gradient rows converts nothing as it reads.
+        for (at::Tensor& tensor : gradients_) {
+            tensor = as_type(tensor, *dtype);
+        }
+    }
     values_ = gradients_.front();
     gradients_.erase(gradients_.begin());
     TORCH_CHECK_TYPE(!weighted() || gradients.empty() || values_.is_floating_point(),
@@ -96,7 +106,7 @@ at::Tensor BlockValues::weights(const MappingTensors& mapping) const {
 PlanResult BlockValues::reduce(const BlockGrouping& grouping) const {
     const at::Device device = values_.device();
     const MappingTensors mapping = grouping.values.mapping.to(device);
-    PlanResult result{reduction_->reduce(values_, mapping, reduction_->name, 0), {}};
+    PlanResult result{reduce_as(*reduction_, values_, mapping, 0, dtype_), {}};
     const at::Tensor by_row = weighted() && !gradients_.empty() ? weights(mapping) : at::Tensor();
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
         const MappingTensors merged = grouping.gradients[i].mapping.to(device);
@@ -106,7 +116,7 @@ PlanResult BlockValues::reduce(const BlockGrouping& grouping) const {
             result.gradients.push_back(
                 weighted_sum(gradients_[i], values_.dim(), by_row, reduction_->gates, graph));
         } else {
-            result.gradients.push_back(segment_reduce(gradients_[i], merged));
+            result.gradients.push_back(reduce_as(plain_sum(), gradients_[i], merged, 0, dtype_));
         }
     }
     return result;
@@ -122,8 +132,8 @@ void check_keys_of(const Named& keys, const Named& data) {
 KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
                          const Argument& columns_argument, std::string_view op,
                          const std::vector<Named>& gradients,
-                         const std::vector<Named>& gradient_keys) {
-    const BlockValues block(values, op, gradients);
+                         const std::vector<Named>& gradient_keys, ResultType dtype) {
+    const BlockValues block(values, op, gradients, dtype);
     check_keys_of(keys, values);
     for (std::size_t i = 0; i < gradients.size(); ++i) {
         check_keys_of(gradient_keys[i], gradients[i]);

@@ -36,7 +36,8 @@ BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
 /// Values and gradient blocks that fit each other and the op, all of one type.
 class BlockValues {
 public:
-    BlockValues(const Named& values, std::string_view op, const std::vector<Named>& gradients);
+    BlockValues(const Named& values, std::string_view op, const std::vector<Named>& gradients,
+                ResultType dtype);
 
     /// Whether the rows of gradient blocks have other weights than 1.
     bool weighted() const { return reduction_->weights != nullptr; }
@@ -51,6 +52,7 @@ private:
     at::Tensor values_;
     const Reduction* reduction_ = nullptr;
     std::vector<at::Tensor> gradients_;
+    ResultType dtype_;
 };
 
 /// Requires one row of `keys` per row of `data`, on a device that can serve it.
@@ -60,6 +62,6 @@ void check_keys_of(const Named& keys, const Named& data);
 KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
                          const Argument& columns_argument, std::string_view op,
                          const std::vector<Named>& gradients,
-                         const std::vector<Named>& gradient_keys);
+                         const std::vector<Named>& gradient_keys, ResultType dtype = {});
 
 } // namespace keyreduce::detail

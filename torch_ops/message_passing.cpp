@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/stack.h>
 #include <c10/core/GradMode.h>
@@ -116,12 +117,22 @@ at::Tensor with_dims(at::Tensor tensor, std::size_t dims) {
     return tensor;
 }
 
+/// Prepares a tensor that is about to be used several times. Autograd adds the shares of its
+/// gradient in the tensor's own type, so a 16-bit tensor that may get a gradient becomes float32.
+at::Tensor for_repeated_use(const at::Tensor& tensor) {
+    // A batch under vmap does not tell whether it requires a gradient.
+    const bool trained =
+        c10::GradMode::is_enabled() && (tensor.requires_grad() || at::isTensorSubclassLike(tensor));
+    return trained ? as_type(tensor, arithmetic_type(tensor.scalar_type())) : tensor;
+}
+
 at::Tensor expanded(const at::Tensor& tensor, Sizes trailing) {
     const std::size_t dims = trailing.size();
     trailing.insert(trailing.begin(), tensor.sym_size(0));
     const at::Tensor padded = with_dims(tensor, dims);
-    return padded.sym_sizes() == c10::SymIntArrayRef(trailing) ? padded
-                                                               : padded.expand_symint(trailing);
+    return padded.sym_sizes() == c10::SymIntArrayRef(trailing)
+               ? padded
+               : for_repeated_use(padded).expand_symint(trailing);
 }
 
 /// `operand`, broadcast to `trailing`, as one head.
@@ -258,10 +269,10 @@ at::Tensor dot(const Features& features, const Operand& lhs, const Operand& rhs)
         trailing.push_back(large.tensor.sym_size(dim));
         if (small.axis == Axis::edge && is_one(small.tensor.sym_size(dim)) && trailing.back() > 1) {
             // Expanded, it or its gradient would take edges times width.
+            const Operand shared{for_repeated_use(small.tensor.squeeze(dim)), small.axis};
             std::vector<at::Tensor> results;
             for (const at::Tensor& slice : large.tensor.unbind(dim)) {
-                results.push_back(
-                    dot(features, {slice, large.axis}, {small.tensor.squeeze(dim), small.axis}));
+                results.push_back(dot(features, {slice, large.axis}, shared));
             }
             return at::stack(results, dim);
         }

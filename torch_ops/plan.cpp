@@ -33,10 +33,12 @@ Plan Plan::from_tensors(at::TensorList tensors) {
     return Plan(tensors.vec());
 }
 
-Plan Plan::to(at::Device device) const { return Plan(detail::moved_to(tensors_, device)); }
+Plan Plan::to(at::Device device, bool non_blocking) const {
+    return Plan(detail::moved_to(tensors_, device, non_blocking));
+}
 
-PlanResult Plan::reduce(const at::Tensor& values, std::string_view op,
-                        at::TensorList gradients) const {
+PlanResult Plan::reduce(const at::Tensor& values, std::string_view op, at::TensorList gradients,
+                        std::optional<at::ScalarType> dtype) const {
     constexpr std::string_view self = "Plan.reduce";
     const detail::BlockGrouping grouping = detail::load_plan(tensors_);
     TORCH_CHECK_VALUE(gradients.empty() || gradients.size() == grouping.gradients.size(),
@@ -44,7 +46,7 @@ PlanResult Plan::reduce(const at::Tensor& values, std::string_view op,
                       grouping.gradients.size(), " gradient key tables, got ", gradients.size());
     const detail::Named data{values, {self, "values"}};
     const auto blocks = detail::named(gradients, {self, "gradients"});
-    const detail::BlockValues block(data, op, blocks);
+    const detail::BlockValues block(data, op, blocks, dtype);
     check_fits(data, grouping.values.mapping, grouping.values.mapping.rows(), "the plan's keys");
     for (std::size_t i = 0; i < blocks.size(); ++i) {
         const detail::MappingTensors& mapping = grouping.gradients[i].mapping;
@@ -61,10 +63,16 @@ at::Tensor Plan::broadcast(const at::Tensor& reduced) const {
     return detail::broadcast(reduced, mapping.to(reduced.device()));
 }
 
-at::Tensor Plan::keys() const { return detail::load_plan(tensors_).values.keys; }
+at::Tensor Plan::keys() const {
+    return detail::handed_out(detail::load_plan(tensors_).values.keys);
+}
 
 std::vector<at::Tensor> Plan::gradient_keys() const {
-    return detail::load_plan(tensors_).gradient_keys();
+    std::vector<at::Tensor> tables = detail::load_plan(tensors_).gradient_keys();
+    for (at::Tensor& table : tables) {
+        table = detail::handed_out(table);
+    }
+    return tables;
 }
 
 at::Tensor Plan::counts() const { return detail::load_plan(tensors_).values.mapping.counts(); }
@@ -72,7 +80,7 @@ at::Tensor Plan::counts() const { return detail::load_plan(tensors_).values.mapp
 at::Tensor Plan::inverse() const {
     const detail::MappingTensors mapping = detail::load_plan(tensors_).values.mapping;
     if (!mapping.compact()) {
-        return mapping.inverse;
+        return detail::handed_out(mapping.inverse);
     }
     return detail::broadcast(at::arange(mapping.groups(), mapping.offsets.options()), mapping);
 }

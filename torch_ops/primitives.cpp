@@ -1,6 +1,7 @@
 #include "torch_ops/primitives.hpp"
 
 #include <utility>
+#include <vector>
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
@@ -59,6 +60,12 @@ at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mappin
                                          mapping.order, mapping.inverse, op, empty);
 }
 
+at::Tensor widening_reduce(const at::Tensor& values, const MappingTensors& mapping,
+                           std::string_view op, const at::Scalar& empty, at::ScalarType type) {
+    return call<kernels::widening_reduce>("reduce::_widening_reduce", values, mapping.offsets,
+                                          mapping.order, mapping.inverse, op, empty, type);
+}
+
 at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
                        std::string_view op) {
     return call<kernels::row_weights>("reduce::_row_weights", values, mapping.offsets,
@@ -89,15 +96,18 @@ at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping) {
 
 // Exported programs name these operators, so their schemas are as lasting as the public ones.
 TORCH_LIBRARY_FRAGMENT(reduce, library) {
-    const auto define = [&](const char* schema, auto* kernel) {
+    const auto define = [&](const char* schema, auto* kernel, std::vector<at::Tag> tags = {}) {
+        tags.push_back(at::Tag::pt2_compliant_tag);
         library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel),
-                    {at::Tag::pt2_compliant_tag});
+                    tags);
     };
+    // Grouping by keys reads the number of groups from the device, which a CUDA graph cannot do.
+    const std::vector waits{at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe};
     define("_group(Tensor keys, int[] columns, bool compact) -> (Tensor, Tensor, Tensor, Tensor)",
-           kernels::group);
+           kernels::group, waits);
     define("_group_gradient(Tensor gradient_keys, Tensor inverse, bool compact, str label)"
            " -> (Tensor, Tensor, Tensor, Tensor)",
-           kernels::group_gradient);
+           kernels::group_gradient, waits);
     define("_group_index(Tensor index, SymInt groups, bool compact, str label)"
            " -> (Tensor, Tensor, Tensor)",
            kernels::group_index);
@@ -107,6 +117,9 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
     define("_segment_reduce(Tensor values, Tensor offsets, Tensor order, Tensor inverse, str op,"
            " Scalar empty) -> Tensor",
            kernels::segment_reduce);
+    define("_widening_reduce(Tensor values, Tensor offsets, Tensor order, Tensor inverse, str op,"
+           " Scalar empty, ScalarType type) -> Tensor",
+           kernels::widening_reduce);
     define("_row_weights(Tensor values, Tensor offsets, Tensor order, Tensor inverse, str op)"
            " -> Tensor",
            kernels::row_weights);

@@ -38,6 +38,11 @@ at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::str
 at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mapping,
                           std::string_view op = "sum", const at::Scalar& empty = 0);
 
+/// The sum or mean of each group, added and returned in a `type` that is wider than that of the
+/// values. The values must be float32, and `type` float64.
+at::Tensor widening_reduce(const at::Tensor& values, const MappingTensors& mapping,
+                           std::string_view op, const at::Scalar& empty, at::ScalarType type);
+
 /// The derivative of its group's var, std, min or max by each element, in the arithmetic type.
 at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
                        std::string_view op);

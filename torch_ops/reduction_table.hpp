@@ -2,11 +2,13 @@
 
 // The ops that keyed reductions offer. Each is a row of the table in reduction_table.cpp.
 
+#include <optional>
 #include <string_view>
 
 #include <ATen/core/Tensor.h>
 
 #include "reduce/jobs.hpp"
+#include "torch_ops/checks.hpp"
 #include "torch_ops/primitives.hpp"
 
 namespace keyreduce::detail {
@@ -31,6 +33,24 @@ const Reduction& reduction_of(std::string_view op, std::string_view function,
 /// The same for the ops that the engine runs itself.
 Op engine_op(std::string_view op, std::string_view function, const at::Tensor& values);
 
-at::ScalarType result_type(const at::Tensor& values, std::string_view op);
+/// The `dtype` argument of a public function: the type of the result, if the caller chose one.
+using ResultType = std::optional<at::ScalarType>;
+
+at::ScalarType result_type(const at::Tensor& values, std::string_view op, ResultType dtype = {});
+
+/// Returns whether the engine converts `values` to `type` as it reads them, so that no copy is
+/// made.
+bool is_widened_on_load(const at::Tensor& values, std::string_view op, at::ScalarType type);
+
+/// Checks `dtype`, and returns the values that `reduce_as` should get. As in `torch.sum`, they are
+/// converted to `dtype` before they are reduced, which is done here unless the engine does it.
+at::Tensor converted_for(const Named& values, std::string_view op, ResultType dtype);
+
+/// Reduces what `converted_for` returned into one row per group, of the type `dtype` if given.
+at::Tensor reduce_as(const Reduction& reduction, const at::Tensor& values,
+                     const MappingTensors& mapping, const at::Scalar& empty, ResultType dtype);
+
+/// The row of "sum", by which gradient blocks without weights are reduced.
+const Reduction& plain_sum();
 
 } // namespace keyreduce::detail

@@ -17,18 +17,13 @@ at::Tensor scratch_for(const Backend& backend, std::int64_t copies, const Mappin
     return backend.allocate({copies, mapping.groups, width}, like.options().dtype(at::kDouble));
 }
 
-} // namespace
-
-at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
-                          const at::Tensor& order, const at::Tensor& inverse, std::string_view op,
-                          const at::Scalar& empty) {
-    const Argument argument{"_segment_reduce", "values"};
-    check_values(values, argument);
-    const Op parsed = engine_op(op, argument.function, values);
-    const at::ScalarType type = result_type(values, op);
+/// Runs a reduction of checked values into a result of `type`.
+at::Tensor run_reduction(const Named& input, const MappingTensors& tensors, Op parsed,
+                         const at::Scalar& empty, at::ScalarType type) {
+    const auto& [values, argument] = input;
     check_empty(empty, argument.function, type);
     const OnDevice backend(values.device());
-    const CheckedMapping mapping({offsets, order, inverse}, values, *backend);
+    const CheckedMapping mapping(tensors, values, *backend);
     check_row_count(values, argument, mapping.view().rows, "the mapping");
 
     at::Tensor out =
@@ -45,9 +40,36 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                   .values = matrix.input(),
                   .out = out.mutable_data_ptr(),
                   .empty = {empty.toDouble(), values.is_floating_point() ? 0 : empty.toLong()},
-                  .scratch = spreads ? scratch.mutable_data_ptr<double>() : nullptr},
+                  .scratch = spreads ? scratch.mutable_data_ptr<double>() : nullptr,
+                  .in_float64 = values.scalar_type() == at::kFloat && type == at::kDouble},
         out.device());
     return out;
+}
+
+} // namespace
+
+at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                          const at::Tensor& order, const at::Tensor& inverse, std::string_view op,
+                          const at::Scalar& empty) {
+    const Argument argument{"_segment_reduce", "values"};
+    check_values(values, argument);
+    const Op parsed = engine_op(op, argument.function, values);
+    // Bools are counted as int32, which spares every back end a kernel.
+    const at::Tensor numbers = values.scalar_type() == at::kBool ? values.to(at::kInt) : values;
+    return run_reduction({numbers, argument}, {offsets, order, inverse}, parsed, empty,
+                         result_type(values, op));
+}
+
+at::Tensor widening_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                           const at::Tensor& order, const at::Tensor& inverse, std::string_view op,
+                           const at::Scalar& empty, at::ScalarType type) {
+    const Argument argument{"_widening_reduce", "values"};
+    check_values(values, argument);
+    TORCH_CHECK_TYPE(is_widened_on_load(values, op, type), argument,
+                     " must be float32, for a sum or mean in float64, got ",
+                     type_name(values.scalar_type()), " for '", op, "' in ", type_name(type));
+    return run_reduction({values, argument}, {offsets, order, inverse},
+                         engine_op(op, argument.function, values), empty, type);
 }
 
 at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, const at::Tensor& order,

@@ -12,6 +12,8 @@
 #include "torch_ops/graph_access.hpp"
 #include "torch_ops/graph_schedule.hpp"
 #include "torch_ops/primitives.hpp"
+#include "torch_ops/stored_format.hpp"
+#include "torch_ops/stream_order.hpp"
 
 namespace keyreduce {
 namespace detail {
@@ -72,8 +74,12 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     } else if (edge_type.tensor.defined() && !TORCH_GUARD_OR_FALSE(edges.sym_eq(0))) {
         // All arithmetic comes before the read, since a trace wants the size that it returns as it
         // is.
-        type.size =
-            type.given.tensor.max().to(at::kLong).clamp(0, max_count).add(1).item().toSymInt();
+        const at::Tensor greatest = type.given.tensor.max().to(at::kLong);
+        type.size = greatest.clamp(0, max_count).add(1).item().toSymInt();
+        TORCH_CHECK_VALUE(type.size.maybe_as_int().value_or(0) <= max_count, edge_type.argument,
+                          " must be less than 2**48, the limit of num_types, got ",
+                          greatest.item<std::int64_t>());
+        type.size_argument.name = "num_types, which defaults to max(edge_type) + 1,";
     }
     check_count(type.size, types_argument);
 
@@ -149,8 +155,8 @@ Compressed compressed(const SparseGraph& sparse, Axis view, Axis other) {
         graph.compact(view) ? at::arange(graph.size(Axis::edge), offsets.options().dtype(at::kLong))
                             : graph.order(view);
     const at::ScalarType type = id_type(graph);
-    return {as_type(offsets, type), as_type(graph.ids_in(view, other), type),
-            as_type(edge_ids, type)};
+    return {handed_out(offsets, type), handed_out(graph.ids_in(view, other), type),
+            handed_out(edge_ids, type)};
 }
 
 } // namespace
@@ -183,6 +189,7 @@ SparseGraph GraphAccess::wrap(Graph graph) {
 Graph GraphAccess::get(const SparseGraph& graph, Derived wanted, std::int64_t row_bytes) {
     GraphState& state = *graph.state_;
     std::unique_lock lock(state.mutex);
+    await_derived(state.graph.tensors());
     if (wanted == 0) {
         return state.graph;
     }
@@ -195,6 +202,7 @@ Graph GraphAccess::get(const SparseGraph& graph, Derived wanted, std::int64_t ro
         Graph fuller = state.graph;
         fuller.derive(wanted);
         keep_partitions(fuller, wanted, row_bytes);
+        publish_derived(fuller.tensors());
         state.graph = std::move(fuller);
     }
     Graph result = state.graph;
@@ -239,8 +247,8 @@ SparseGraph SparseGraph::from_tensors(at::TensorList tensors) {
 
 std::vector<at::Tensor> SparseGraph::tensors() const { return GraphAccess::get(*this).tensors(); }
 
-SparseGraph SparseGraph::to(at::Device device) const {
-    return GraphAccess::wrap(GraphAccess::get(*this).to(device));
+SparseGraph SparseGraph::to(at::Device device, bool non_blocking) const {
+    return GraphAccess::wrap(GraphAccess::get(*this).to(device, non_blocking));
 }
 
 const SparseGraph& SparseGraph::prepare(bool backward) const {
@@ -249,6 +257,7 @@ const SparseGraph& SparseGraph::prepare(bool backward) const {
         GraphAccess::get(*this, forward | (backward ? derived(Axis::src) | derived(Axis::type) : 0),
                          detail::wide_row_bytes);
     graph.widen_offsets();
+    detail::publish_derived(graph.tensors());
     // Kept even inside a trace, where the caller has asked for just that.
     const std::scoped_lock lock(state_->mutex);
     state_->graph = std::move(graph);
@@ -299,8 +308,8 @@ SparseGraph SparseGraph::select_edges(const at::Tensor& mask) const {
 Coo SparseGraph::coo() const {
     const detail::Graph graph = GraphAccess::get(*this, derived(Axis::edge));
     const at::ScalarType type = detail::id_type(graph);
-    return {detail::as_type(graph.ids(Axis::src), type),
-            detail::as_type(graph.ids(Axis::dst), type)};
+    return {detail::handed_out(graph.ids(Axis::src), type),
+            detail::handed_out(graph.ids(Axis::dst), type)};
 }
 
 Compressed SparseGraph::csr() const { return detail::compressed(*this, Axis::src, Axis::dst); }
@@ -309,7 +318,8 @@ Compressed SparseGraph::csc() const { return detail::compressed(*this, Axis::dst
 
 SparseGraph::OptionalIds SparseGraph::edge_type() const {
     const detail::Graph graph = GraphAccess::get(*this);
-    return graph.has(Axis::type) ? OptionalIds(graph.ids(Axis::type)) : std::nullopt;
+    return graph.has(Axis::type) ? OptionalIds(detail::handed_out(graph.ids(Axis::type)))
+                                 : std::nullopt;
 }
 
 c10::SymInt SparseGraph::num_src_nodes() const { return GraphAccess::get(*this).size(Axis::src); }

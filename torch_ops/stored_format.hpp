@@ -41,13 +41,22 @@ inline void check_marker(at::TensorList tensors, const StoredFormat& format) {
                       tensors[0].sym_size(2), ": upgrade keyreduce to read this ", format.noun);
 }
 
-inline std::vector<at::Tensor> moved_to(at::TensorList tensors, at::Device device) {
+inline std::vector<at::Tensor> moved_to(at::TensorList tensors, at::Device device,
+                                        bool non_blocking) {
     std::vector<at::Tensor> moved;
     for (const at::Tensor& tensor : tensors) {
-        moved.push_back(tensor.to(device));
+        moved.push_back(tensor.to(device, tensor.scalar_type(), non_blocking));
     }
     return moved;
 }
+
+/// Returns a part of a stored object as an accessor must: in memory of its own, so that an edit by
+/// the caller does not reach the object.
+inline at::Tensor handed_out(const at::Tensor& part, at::ScalarType type) {
+    return part.to(type, /*non_blocking=*/false, /*copy=*/true);
+}
+
+inline at::Tensor handed_out(const at::Tensor& part) { return part.clone(); }
 
 /// Whether `tensor` is a dense array of int32 or int64.
 inline bool holds_ids(const at::Tensor& tensor) {

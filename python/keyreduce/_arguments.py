@@ -25,8 +25,22 @@ _NUMBER = (int, float, torch.SymInt, torch.SymFloat, Real)
 
 def _is_integer(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
-        return value.numel() == 1 and not (value.is_floating_point() or value.is_complex())
-    return isinstance(value, _INTEGER)
+        fraction = value.is_floating_point() or value.is_complex()
+        # Under `torch.jit.trace`, asking a scalar for its `numel` would draw a warning.
+        return (
+            (value.dim() == 0 or value.numel() == 1) and not fraction and value.dtype != torch.bool
+        )
+    # Python takes a bool for an integer, but a user who passes one means a mask or a flag.
+    return isinstance(value, _INTEGER) and not isinstance(value, bool)
+
+
+def _is_columns(value: Any) -> bool:
+    for column in value if isinstance(value, (list, tuple)) else (value,):
+        if type(column) is not int and (
+            isinstance(column, bool) or not isinstance(column, _INTEGER)
+        ):
+            return False
+    return True
 
 
 def _is_list_of(kind: Any, value: Any) -> bool:
@@ -55,11 +69,10 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "empty": ("a real number", lambda x: isinstance(x, _NUMBER)),
     "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
     "dtype": ("a torch.dtype", lambda x: isinstance(x, torch.dtype)),
-    **dict.fromkeys(["backward", "always"], ("a bool", lambda x: isinstance(x, bool))),
-    "columns": (
-        "an integer or a list of integers",
-        lambda x: _is_list_of(_INTEGER, x) or isinstance(x, _INTEGER),
+    **dict.fromkeys(
+        ["backward", "always", "non_blocking"], ("a bool", lambda x: isinstance(x, bool))
     ),
+    "columns": ("an integer or a list of integers", _is_columns),
     "names": _NAMES,
     "sample_names": _NAMES,
     "tensors": ("a list of tensors", lambda x: _is_list_of(torch.Tensor, x)),
@@ -67,7 +80,10 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "gradient_keys": _OPTIONAL_TENSORS,
 }
 # The type that passes without a closer look.
-_USUAL = {name: str if rule is _WORD else None for name, rule in _EXPECTED.items()}
+_USUAL: dict[str, type | None] = {
+    name: str if rule is _WORD else None for name, rule in _EXPECTED.items()
+}
+_USUAL |= dict.fromkeys(["dtype", "gradients", "gradient_keys"], type(None))
 _HOLDING_INTEGERS = frozenset([*_COUNTS, "columns", "size", "empty"])
 
 
@@ -101,12 +117,25 @@ def check_class(function: str, name: str, value: object, kind: Any) -> None:
         )
 
 
-def device_and_type(function: str, first: Any, dtype: Any) -> tuple[Any, torch.dtype | None]:
+def device_and_type(
+    function: str, first: Any, dtype: Any, non_blocking: Any
+) -> tuple[Any, torch.dtype | None]:
     """Sort the arguments of a `to`, the first of which may be either, as for a tensor."""
+    check_types(function, {"non_blocking": non_blocking})
     if isinstance(first, torch.dtype) and dtype is None:
         return None, first
     check_optional_types(function, {"device": first, "dtype": dtype})
     return first, dtype
+
+
+def traced_size(name: str, size: Any) -> Any:
+    """Give the size to pass as the argument `name` of the operator that is called next.
+
+    Under `torch.jit.trace`, `x.shape[0]` is a tensor, which `torch.ops` would record as a constant.
+    """
+    if type(size) is torch.Tensor and torch.jit.is_tracing():
+        return torch.ops.reduce._trace_size(size, name)
+    return size
 
 
 def as_scalar(number: Any) -> int | float:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ._arguments import DeviceOrType, DType, check_types, device_and_type
+from ._reductions import by_key
 
 
 def as_names(names: str | list[str]) -> list[str]:
@@ -12,12 +13,44 @@ def as_names(names: str | list[str]) -> list[str]:
     return list(names)
 
 
-def _moved(tensor: Tensor, device: DeviceOrType | None, dtype: DType | None) -> Tensor:
-    if device is not None:
-        tensor = tensor.to(device)
-    if dtype is not None:
-        tensor = tensor.to(dtype)
-    return tensor
+def _moved(
+    tensor: Tensor, device: DeviceOrType | None, dtype: DType | None, non_blocking: bool
+) -> Tensor:
+    # One step, since a conversion on the CPU must not follow a copy that may be unfinished.
+    return tensor.to(
+        tensor.device if device is None else device,  # type: ignore[arg-type]
+        tensor.dtype if dtype is None else dtype,
+        non_blocking,
+    )
+
+
+def _traced_parts(
+    values: list[Tensor], keys: list[Tensor], names: list[str], kept: list[str], op: str
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Do what `_reduced_parts` does, for `torch.jit.trace`, which cannot record lists of names."""
+    if unknown := [name for name in kept if name not in names]:
+        raise ValueError(f"keyreduce.Block.reduce_by: names must be among {names}, got {unknown}")
+    columns = [names.index(name) for name in kept]
+    out, table, blocks, tables = by_key(values[0], keys[0], columns, op, values[1:], keys[1:])
+    return [out, *blocks], [table, *tables]
+
+
+def _reduced_parts(
+    values: list[Tensor],
+    keys: list[Tensor],
+    names: list[str],
+    gradient_names: list[str],
+    kept: list[str],
+    op: str,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Reduce a block whose own values and keys come first, before those of its gradient blocks."""
+    if not torch.jit.is_scripting():
+        if torch.jit.is_tracing():
+            return _traced_parts(values, keys, names, kept, op)
+    result: tuple[list[Tensor], list[Tensor]] = torch.ops.reduce._block_reduce(
+        values, keys, names, gradient_names, kept, op
+    )
+    return result
 
 
 class Gradient:
@@ -40,12 +73,19 @@ class Gradient:
         self.keys = table
         self.names = names
 
-    def to(self, device: DeviceOrType | None = None, dtype: DType | None = None) -> "Gradient":
+    def to(
+        self,
+        device: DeviceOrType | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+    ) -> "Gradient":
         """Move the values and keys to `device`, and convert the values to `dtype`."""
         if not torch.jit.is_scripting():
-            device, dtype = device_and_type("Gradient.to", device, dtype)
+            device, dtype = device_and_type("Gradient.to", device, dtype, non_blocking)
         return Gradient(
-            _moved(self.values, device, dtype), _moved(self.keys, device, None), self.names
+            _moved(self.values, device, dtype, non_blocking),
+            _moved(self.keys, device, None, non_blocking),
+            self.names,
         )
 
     @torch.jit.unused
@@ -96,9 +136,7 @@ class Block:
             check_types("Block.reduce_by", {"names": names, "op": op})
         kept = as_names(names)
         values, keys, gradient_names = self._parts()
-        values, keys = torch.ops.reduce._block_reduce(
-            values, keys, self.names, gradient_names, kept, op
-        )
+        values, keys = _reduced_parts(values, keys, self.names, gradient_names, kept, op)
         gradients: dict[str, Gradient] = {}
         for index, name in enumerate(gradient_names):
             gradients[name] = Gradient(
@@ -106,16 +144,21 @@ class Block:
             )
         return Block(values[0], keys[0], kept, gradients)
 
-    def to(self, device: DeviceOrType | None = None, dtype: DType | None = None) -> "Block":
+    def to(
+        self,
+        device: DeviceOrType | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+    ) -> "Block":
         """Move all tensors to `device`, and convert values and gradient blocks to `dtype`."""
         if not torch.jit.is_scripting():
-            device, dtype = device_and_type("Block.to", device, dtype)
+            device, dtype = device_and_type("Block.to", device, dtype, non_blocking)
         gradients: dict[str, Gradient] = {}
         for name, gradient in self.gradients.items():
-            gradients[name] = gradient.to(device, dtype)
+            gradients[name] = gradient.to(device, dtype, non_blocking)
         return Block(
-            _moved(self.values, device, dtype),
-            _moved(self.keys, device, None),
+            _moved(self.values, device, dtype, non_blocking),
+            _moved(self.keys, device, None, non_blocking),
             self.names,
             gradients,
         )

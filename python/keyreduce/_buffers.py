@@ -1,18 +1,37 @@
 """The module that keeps a stored plan, graph or HAG inside a model."""
 
+import sys
+from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from ._arguments import check_types
+
+# The Python modules from which DistributedDataParallel lists the buffers that it broadcasts.
+_BROADCASTERS = ("torch.nn.parallel.distributed", "torch.distributed.utils")
+_LISTING_METHODS = ("named_modules", "_named_members", "named_buffers")
+
+
+def _is_listed_for_broadcast() -> bool:
+    """Tell whether the caller of `named_modules`, through any parents, is about to broadcast."""
+    if torch.compiler.is_compiling() or not (dist.is_available() and dist.is_initialized()):
+        return False
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name in _LISTING_METHODS:
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__") in _BROADCASTERS
 
 
 class Buffers(torch.nn.Module):
     """Holds a list of tensors as buffers, so that `state_dict` and `Module.to` reach them.
 
     Calling it returns the list. `load_state_dict` takes over the shapes that were saved, because
-    those of a plan or graph depend on its data.
+    those of a plan or graph depend on its data. DistributedDataParallel does not broadcast these
+    buffers, so each rank keeps its own, unless the module came from a TorchScript file.
     """
 
     def __init__(self, tensors: list[Tensor]) -> None:
@@ -24,10 +43,22 @@ class Buffers(torch.nn.Module):
 
     def forward(self) -> list[Tensor]:
         """Give the tensors, in their order."""
+        if not torch.jit.is_scripting():
+            return list(self._buffers.values())  # type: ignore[arg-type]
         tensors: list[Tensor] = []
         for _, tensor in self.named_buffers():
             tensors.append(tensor)
         return tensors
+
+    @torch.jit.unused  # Scripting copies such a method to the scripted module.
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, torch.nn.Module]]:
+        """List this module as usual, but not to DistributedDataParallel.
+
+        That would overwrite each rank's tensors with those of rank 0, whose shapes may even differ.
+        It reads a list of buffers to ignore from the root module alone, which a part cannot reach.
+        """
+        if not _is_listed_for_broadcast():
+            yield from torch.nn.Module.named_modules(self, *args, **kwargs)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any

@@ -52,6 +52,18 @@ def _segment_reduce(
     return values.new_empty((offsets.shape[0] - 1, *values.shape[1:]), dtype=dtype)
 
 
+def _widening_reduce(
+    values: Tensor,
+    offsets: Tensor,
+    order: Tensor,
+    inverse: Tensor,
+    op: str,
+    empty: float,
+    dtype: torch.dtype,
+) -> Tensor:
+    return values.new_empty((offsets.shape[0] - 1, *values.shape[1:]), dtype=dtype)
+
+
 def _row_weights(
     values: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor, op: str
 ) -> Tensor:
@@ -97,6 +109,7 @@ def register() -> None:
         _checked_size,
         _checked_offsets,
         _segment_reduce,
+        _widening_reduce,
         _row_weights,
         _edge_product,
         _hag_reduce,

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._arguments import Device, DType, check_optional_types, check_types
+from ._arguments import Device, DType, check_optional_types, check_types, traced_size
+from ._stored import moved, sent_in_one_piece
 from ._torch_sparse import edges_of_matrix, matrix_of_edges
 
 
@@ -27,6 +28,7 @@ class Schedule(NamedTuple):
     partitions: int
 
 
+@sent_in_one_piece
 class SparseGraph:
     """A directed graph, which may be bipartite and have a type per edge.
 
@@ -69,6 +71,8 @@ class SparseGraph:
                         "num_types": num_types,
                     },
                 )
+                size = traced_size("num_src", size[0]), traced_size("num_dst", size[1])
+                num_types = traced_size("num_types", num_types)
             tensors: list[Tensor] = torch.ops.reduce._graph(
                 size[0], size[1], src_ids, dst_ids, csrc_ids, cdst_ids, edge_type, num_types
             )
@@ -90,6 +94,8 @@ class SparseGraph:
             name = "SparseGraph.from_edge_index"
             check_types(name, {"edge_index": edge_index, "num_nodes": num_nodes})
             check_optional_types(name, {"edge_type": edge_type, "num_types": num_types})
+            num_nodes = traced_size("num_nodes", num_nodes)
+            num_types = traced_size("num_types", num_types)
         tensors = torch.ops.reduce._graph_of_edge_index(edge_index, num_nodes, edge_type, num_types)
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
@@ -127,20 +133,12 @@ class SparseGraph:
         """Give the stored form, with what is derived so far. It is private, and versioned."""
         return list(self._tensors)
 
-    def to(self, device: Device) -> "SparseGraph":
-        """Give the same graph on `device`."""
-        if not torch.jit.is_scripting():
-            check_types("SparseGraph.to", {"device": device})
-        return SparseGraph(
-            (0, 0),
-            None,
-            None,
-            None,
-            None,
-            None,
-            None,
-            [tensor.to(device) for tensor in self._tensors],
-        )
+    def to(self, device: Device, non_blocking: bool = False) -> "SparseGraph":
+        """Give the same graph on `device`. `non_blocking` is as for a tensor."""
+        # Loading makes this CUDA stream wait for views that another stream is deriving.
+        ready: list[Tensor] = torch.ops.reduce._graph_load(self._tensors)
+        tensors = moved("SparseGraph.to", ready, device, non_blocking)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
     def prepare(self, backward: bool = True) -> "SparseGraph":
         """Derive now what forward passes, and with `backward` all derivatives, can need.

@@ -42,3 +42,6 @@ def load() -> None:
             f"keyreduce was built against torch {built} and does not load under torch {found} "
             f"({error.__cause__ or error}). Rebuild it with: {_REBUILD}"
         ) from error
+    # Long work in the library calls this operator now and then. Python handles pending signals
+    # whenever it enters a function, so an empty kernel is enough for Ctrl-C to stop that work.
+    torch.library.impl("reduce::_check_signals", "CPU", lambda _: None)

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from ._arguments import Device, check_types
+from ._arguments import Device, DType, check_types
 from ._reductions import as_columns
+from ._stored import moved, sent_in_one_piece
 
 
+@sent_in_one_piece
 class Plan:
     """The grouping of `by_key`, for many reductions with the same keys.
 
@@ -43,25 +45,35 @@ class Plan:
         """Give the stored form. Its layout is private, and versioned."""
         return list(self._tensors)
 
-    def to(self, device: Device) -> "Plan":
-        """Give the same plan on `device`."""
-        if not torch.jit.is_scripting():
-            check_types("Plan.to", {"device": device})
+    def to(self, device: Device, non_blocking: bool = False) -> "Plan":
+        """Give the same plan on `device`. `non_blocking` is as for a tensor."""
         # TorchScript cannot compile a class that calls its own static methods.
-        return Plan(torch.empty(0), 0, None, [tensor.to(device) for tensor in self._tensors])
+        return Plan(torch.empty(0), 0, None, moved("Plan.to", self._tensors, device, non_blocking))
 
     def reduce(
-        self, values: Tensor, op: str = "sum", gradients: list[Tensor] | None = None
+        self,
+        values: Tensor,
+        op: str = "sum",
+        gradients: list[Tensor] | None = None,
+        dtype: DType | None = None,
     ) -> tuple[Tensor, list[Tensor]]:
         """Reduce `values`, and either no gradient blocks or one per gradient key table.
 
-        Returns `(values, gradients)`, whose keys are `keys` and `gradient_keys`.
+        Returns `(values, gradients)`, whose keys are `keys` and `gradient_keys`. `dtype` is as for
+        `by_key`.
         """
         if not torch.jit.is_scripting():
-            check_types("Plan.reduce", {"values": values, "op": op, "gradients": gradients})
-        result: tuple[Tensor, list[Tensor]] = torch.ops.reduce._plan_reduce(
-            self._tensors, values, op, gradients
-        )
+            check_types(
+                "Plan.reduce", {"values": values, "op": op, "gradients": gradients, "dtype": dtype}
+            )
+        if dtype is None:
+            result: tuple[Tensor, list[Tensor]] = torch.ops.reduce._plan_reduce(
+                self._tensors, values, op, gradients
+            )
+        else:
+            result = torch.ops.reduce._plan_reduce(
+                self._tensors, values, op, gradients, dtype=dtype
+            )
         return result
 
     def broadcast(self, reduced: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._arguments import as_scalar, check_types
+from ._arguments import DType, as_scalar, check_types, traced_size
 
 
 def as_columns(columns: int | list[int]) -> list[int]:
@@ -22,6 +22,7 @@ def by_key(
     op: str = "sum",
     gradients: list[Tensor] | None = None,
     gradient_keys: list[Tensor] | None = None,
+    dtype: DType | None = None,
 ) -> tuple[Tensor, Tensor, list[Tensor], list[Tensor]]:
     """Reduce the rows of `values` that agree in `columns` of `keys`, and their gradient blocks.
 
@@ -33,6 +34,8 @@ def by_key(
             blocks are reduced by the op's own derivative.
         gradients: Blocks of the shape `[gradient rows, *directions, *values.shape[1:]]`.
         gradient_keys: One key table per block, whose column 0 is a row index into `values`.
+        dtype: The type of the results. As in `torch.sum`, the inputs are converted to it first.
+            A sum of float32 in float64 makes no copy. Without it, integers and bools sum to int64.
 
     Returns:
         `(values, keys, gradients, gradient_keys)`, each sorted by its keys. Column 0 of the
@@ -48,39 +51,73 @@ def by_key(
                 "op": op,
                 "gradients": gradients,
                 "gradient_keys": gradient_keys,
+                "dtype": dtype,
             },
         )
-    result: tuple[Tensor, Tensor, list[Tensor], list[Tensor]] = torch.ops.reduce.by_key(
-        values, keys, as_columns(columns), op, gradients, gradient_keys
-    )
+    if dtype is None:
+        result: tuple[Tensor, Tensor, list[Tensor], list[Tensor]] = torch.ops.reduce.by_key(
+            values, keys, as_columns(columns), op, gradients, gradient_keys
+        )
+    else:
+        result = torch.ops.reduce.by_key(
+            values, keys, as_columns(columns), op, gradients, gradient_keys, dtype=dtype
+        )
     return result
 
 
 def by_index(
-    values: Tensor, index: Tensor, num_groups: int, op: str = "sum", empty: int | float = 0
+    values: Tensor,
+    index: Tensor,
+    num_groups: int,
+    op: str = "sum",
+    empty: int | float = 0,
+    dtype: DType | None = None,
 ) -> Tensor:
     """Reduce row `r` of `values` into row `index[r]` of a result with `num_groups` rows.
 
-    A group without rows gets `empty`.
+    A group without rows gets `empty`. `dtype` is as for `by_key`.
     """
     if not torch.jit.is_scripting():
         check_types(
             "by_index",
-            {"values": values, "index": index, "num_groups": num_groups, "op": op, "empty": empty},
+            {
+                "values": values,
+                "index": index,
+                "num_groups": num_groups,
+                "op": op,
+                "empty": empty,
+                "dtype": dtype,
+            },
         )
         empty = as_scalar(empty)
-    result: Tensor = torch.ops.reduce.by_index(values, index, num_groups, op, empty=empty)
+        num_groups = traced_size("num_groups", num_groups)
+    if dtype is None:
+        result: Tensor = torch.ops.reduce.by_index(values, index, num_groups, op, empty=empty)
+    else:
+        result = torch.ops.reduce.by_index(values, index, num_groups, op, empty=empty, dtype=dtype)
     return result
 
 
-def by_offsets(values: Tensor, offsets: Tensor, op: str = "sum", empty: int | float = 0) -> Tensor:
+def by_offsets(
+    values: Tensor,
+    offsets: Tensor,
+    op: str = "sum",
+    empty: int | float = 0,
+    dtype: DType | None = None,
+) -> Tensor:
     """Reduce rows `offsets[g]:offsets[g + 1]` of `values` into row `g`.
 
     The offsets start at 0, never decrease and end at the number of rows. A group without rows gets
-    `empty`.
+    `empty`. `dtype` is as for `by_key`.
     """
     if not torch.jit.is_scripting():
-        check_types("by_offsets", {"values": values, "offsets": offsets, "op": op, "empty": empty})
+        check_types(
+            "by_offsets",
+            {"values": values, "offsets": offsets, "op": op, "empty": empty, "dtype": dtype},
+        )
         empty = as_scalar(empty)
-    result: Tensor = torch.ops.reduce.by_offsets(values, offsets, op, empty=empty)
+    if dtype is None:
+        result: Tensor = torch.ops.reduce.by_offsets(values, offsets, op, empty=empty)
+    else:
+        result = torch.ops.reduce.by_offsets(values, offsets, op, empty=empty, dtype=dtype)
     return result

@@ -25,6 +25,16 @@ def _widening(primitive: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, i
     return rule
 
 
+def _as_heads(batch: Tensor, samples: int, heads: int) -> Tensor:
+    """Merge the samples and heads of `[rows, samples or 1, heads or 1, width]`."""
+    if batch.shape[1:3] not in ((1, 1), (samples, heads)):
+        if batch.requires_grad:
+            # The shares of its gradient must not be rounded to 16 bits before they are added.
+            batch = batch.to(torch.promote_types(batch.dtype, torch.float32))
+        batch = batch.expand(-1, samples, heads, -1)
+    return batch.flatten(1, 2)
+
+
 def _edge_product(
     info: Any, dims: tuple[Any, ...], graph: list[Tensor], operands: list[Tensor], *rest: Any
 ) -> tuple[Tensor, int]:
@@ -36,12 +46,7 @@ def _edge_product(
         for operand, dim in zip(operands, dims[1], strict=True)
     ]
     (heads,) = torch.broadcast_shapes(*(batch.shape[2:3] for batch in batches))
-    widened = [
-        (
-            batch if batch.shape[1:3] == (1, 1) else batch.expand(-1, info.batch_size, heads, -1)
-        ).flatten(1, 2)
-        for batch in batches
-    ]
+    widened = [_as_heads(batch, info.batch_size, heads) for batch in batches]
     result: Tensor = torch.ops.reduce._edge_product(graph, widened, *rest)
     return result.unflatten(1, (info.batch_size, heads)), 1
 
@@ -60,7 +65,7 @@ def register() -> None:
     """Register a rule for each primitive."""
     for name in ("_group", "_group_gradient", "_group_index", "_checked_size", "_checked_offsets"):
         torch.library.register_vmap(f"reduce::{name}", _refuse)
-    for name in ("_segment_reduce", "_row_weights", "_broadcast"):
+    for name in ("_segment_reduce", "_widening_reduce", "_row_weights", "_broadcast"):
         torch.library.register_vmap(f"reduce::{name}", _widening(getattr(torch.ops.reduce, name)))
     torch.library.register_vmap("reduce::_edge_product", _edge_product)
     torch.library.register_vmap("reduce::_hag_reduce", _hag_reduce)

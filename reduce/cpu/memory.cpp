@@ -1,11 +1,9 @@
 #include "reduce/cpu/memory.hpp"
 
-#include <limits>
 #include <memory>
 
 #ifdef __linux__
 #include <sys/mman.h>
-#include <sys/sysinfo.h>
 #endif
 
 namespace keyreduce::detail::cpu {
@@ -18,18 +16,6 @@ void advise_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] std::size_t
         static_cast<void>(madvise(data, bytes - (bytes % huge_page), MADV_HUGEPAGE));
     }
 #endif
-}
-
-double machine_bytes() {
-    static const double bytes = [] {
-#ifdef __linux__
-        if (struct sysinfo info{}; sysinfo(&info) == 0) {
-            return static_cast<double>(info.totalram + info.totalswap) * info.mem_unit;
-        }
-#endif
-        return std::numeric_limits<double>::infinity();
-    }();
-    return bytes;
 }
 
 } // namespace keyreduce::detail::cpu

@@ -24,7 +24,4 @@ template <class Void> Void* advanced(Void* data, std::ptrdiff_t bytes) {
 /// otherwise cost several times as much as filling the buffer. Small buffers are left alone.
 void advise_huge_pages(void* data, std::size_t bytes);
 
-/// All memory and swap space together, or infinity where the system does not say.
-double machine_bytes();
-
 } // namespace keyreduce::detail::cpu

@@ -24,6 +24,18 @@ TEST_CASE("a plan comes back from a module's buffers") {
     CHECK(plan.inverse().equal(longs({0, 0, 1})));
 }
 
+TEST_CASE("float32 rows give float64 totals, and bools give counts") {
+    const at::Tensor values = doubles({0x1p24, 1, 1}).to(at::kFloat);
+    const at::Tensor keys = longs({0, 0, 0});
+    const at::Tensor total = doubles({0x1p24 + 2});
+    const Plan plan = Plan(keys, {0}).to(at::kCPU, /*non_blocking=*/true);
+    CHECK(plan.reduce(values, "sum", {}, at::kDouble).values.equal(total));
+    CHECK(by_key(values, keys, {0}, "sum", {}, {}, at::kDouble).values.equal(total));
+    CHECK(by_index(values, keys, 1, "sum", 0, at::kDouble).equal(total));
+    CHECK(by_offsets(values, longs({0, 3}), "sum", 0, at::kDouble).equal(total));
+    CHECK(by_index(values.eq(1), keys, 1).equal(longs({2})));
+}
+
 TEST_CASE("a list that is no plan is refused") {
     CHECK_THROWS_AS(Plan::from_tensors({longs({1})}), c10::ValueError);
 }

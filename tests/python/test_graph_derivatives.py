@@ -6,6 +6,7 @@ import graphs
 import keyreduce
 import pytest
 import torch
+from allocations import largest_allocation
 from derivatives import TRANSFORMS, check_two_orders, of_one_input, third_derivatives
 from graphs import BINARY, GRAPH_OPS, RELATIONAL, random_edges
 from support import assert_all_close, assert_same, random_values
@@ -118,19 +119,16 @@ def test_backward_twice_after_the_input_was_edited(op, device):
     assert leaf.grad.tolist() == [[4] * 3, [10] * 3]
 
 
-class Allocations(torch.utils._python_dispatch.TorchDispatchMode):
-    """Notes the bytes behind each tensor that an operator returns."""
+class Calls(torch.utils._python_dispatch.TorchDispatchMode):
+    """Notes each operator that is called."""
 
     def __init__(self):
         super().__init__()
-        self.sizes = []
+        self.operators = []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        for tensor in torch.utils._pytree.tree_leaves(result):
-            if isinstance(tensor, torch.Tensor):
-                self.sizes.append((function, tensor.untyped_storage().nbytes()))
-        return result
+        self.operators.append(function)
+        return function(*args, **(kwargs or {}))
 
 
 @pytest.mark.no_kernels
@@ -155,11 +153,13 @@ class Allocations(torch.utils._python_dispatch.TorchDispatchMode):
 def test_nothing_takes_edges_times_width(parts, call):
     edges = random_edges(10, 10, 1000)
     inputs = [edges.features(*part) for part in parts]
-    with Allocations() as seen:
+
+    def two_orders():
         result = call(keyreduce, edges.graph(), *inputs)
         firsts = torch.autograd.grad(result.square().sum(), inputs, create_graph=True)
         torch.autograd.grad(sum(first.square().sum() for first in firsts), inputs)
-    assert 1000 <= max(size for _, size in seen.sizes) <= 1000 * 8 * 8
+
+    assert 1000 <= largest_allocation(two_orders) <= 1000 * 8 * 8
 
 
 @pytest.mark.no_kernels
@@ -168,9 +168,9 @@ def test_only_the_gradients_asked_for_are_computed(trained, products):
     edges = random_edges()
     inputs = [edges.features(*part) for part in (("type", 2), ("u", 2), "e")]
     total = keyreduce.rspmm(edges.graph(), *inputs).sum()
-    with Allocations() as seen:
+    with Calls() as seen:
         torch.autograd.grad(total, [inputs[i] for i in trained])
-    assert [f for f, _ in seen.sizes].count(torch.ops.reduce._edge_product.default) == products
+    assert seen.operators.count(torch.ops.reduce._edge_product.default) == products
 
 
 @pytest.mark.large

@@ -4,6 +4,7 @@ import keyreduce
 import pytest
 import reference
 import torch
+from allocations import largest_allocation
 from reference import FLOAT_TYPES, OPS, Block
 from support import (
     FIXED_SIZE,
@@ -197,7 +198,5 @@ def test_backward_of_mean_saves_no_values(name, device):
 def test_no_temporary_has_the_size_of_a_gradient_block(op, dtype):
     values, keys = torch.randn(50, 64).to(dtype), torch.arange(50) // 10
     slopes, rows = torch.randn(2000, 3, 64).to(dtype), torch.randint(50, (2000,))
-    with torch.profiler.profile(profile_memory=True) as profiler:
-        keyreduce.by_key(values, keys, 0, op, [slopes], [rows])
-    largest = max(event.self_cpu_memory_usage for event in profiler.events())
+    largest = largest_allocation(lambda: keyreduce.by_key(values, keys, 0, op, [slopes], [rows]))
     assert 0 < largest < slopes.nbytes / 10

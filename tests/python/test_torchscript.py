@@ -69,11 +69,13 @@ def fixed_size_functions(values, index, offsets, op: str):
 )
 def test_keyed_reduction_with_backward(function, op, device):
     scripted = reloaded(function)
+    # A function that is saved on its own loses its defaults.
+    dtype = [None] if function is keyreduce.by_key else []
     # The executor profiles its first runs, and optimises the later ones.
     for rows in (12, 12, 12, 5):
         block = random_block(rows, device=device)
         inputs = [tensor.requires_grad_() for tensor in floats_of(block)]
-        result = reference.Block(*scripted(*block[:2], [2, 0], op, *block[2:]))
+        result = reference.Block(*scripted(*block[:2], [2, 0], op, *block[2:], *dtype))
         expected = reference.by_key(block, [2, 0], op)
         assert_block_close(result, expected)
         totals = [sum(y.sin().sum() for y in floats_of(b)) for b in (result, expected)]
@@ -129,4 +131,4 @@ def test_plan_passed_in_from_python(device):
 def test_errors_become_runtime_errors_with_the_same_message(device):
     block = random_block(device=device)
     with raises(RuntimeError, "by_key", "columns", "[-3, 3)", "got 7"):
-        reloaded(keyreduce.by_key)(block.values, block.keys, 7, "sum", None, None)
+        reloaded(by_key_function)(block.values, block.keys, [7], "sum", [], [])

@@ -70,7 +70,7 @@ def test_nan_and_infinity_stay_in_their_group_and_column(operator, dtype, device
 
 @each_operator()
 @pytest.mark.parametrize(
-    "dtype", [torch.bool, torch.uint8, torch.int16, torch.complex64, torch.float8_e5m2], ids=str
+    "dtype", [torch.uint8, torch.int16, torch.complex64, torch.float8_e5m2], ids=str
 )
 def test_unsupported_value_type_lists_the_supported(operator, dtype, device):
     with raises(TypeError, operator.name, "values", str(dtype)[6:], "float32", "int64"):

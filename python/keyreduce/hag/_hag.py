@@ -5,8 +5,10 @@ from torch import Tensor
 
 from .._arguments import Device, check_class, check_optional_types, check_types
 from .._graph import SparseGraph
+from .._stored import moved, sent_in_one_piece
 
 
+@sent_in_one_piece
 class Hag:
     """A hierarchically aggregated computation graph, with the graph that it came from.
 
@@ -29,11 +31,9 @@ class Hag:
         """Give the stored form. Its layout is private, and versioned."""
         return list(self._tensors)
 
-    def to(self, device: Device) -> "Hag":
-        """Give the same HAG on `device`."""
-        if not torch.jit.is_scripting():
-            check_types("Hag.to", {"device": device})
-        return Hag([tensor.to(device) for tensor in self._tensors])
+    def to(self, device: Device, non_blocking: bool = False) -> "Hag":
+        """Give the same HAG on `device`. `non_blocking` is as for a tensor."""
+        return Hag(moved("Hag.to", self._tensors, device, non_blocking))
 
     @property
     def additions(self) -> int:
@@ -82,7 +82,10 @@ def build(graph: SparseGraph, capacity: int | None = None, always: bool = False)
         check_class("hag.build", "graph", graph, SparseGraph)
         check_optional_types("hag.build", {"capacity": capacity})
         check_types("hag.build", {"always": always})
-    return Hag(torch.ops.reduce._hag(graph.prepare(True).tensors(), capacity, always))
+    # The operator checks its limits first, and only then prepares the graph, which the HAG holds.
+    hag = Hag(torch.ops.reduce._hag(graph._tensors, capacity, always))
+    graph._tensors = hag.graph._tensors
+    return hag
 
 
 def aggregate(hag: Hag, input: Tensor, op: str = "sum") -> Tensor:

@@ -25,8 +25,8 @@ public:
     /// The stored form. Its layout is private, and versioned.
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
-    /// The same HAG on `device`.
-    Hag to(at::Device device) const;
+    /// The same HAG on `device`. `non_blocking` is as for a tensor.
+    Hag to(at::Device device, bool non_blocking = false) const;
 
     /// The additions per column that a sum takes through all extra nodes found, and through none.
     c10::SymInt additions() const;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -30,15 +31,19 @@ public:
     /// The stored form. Its layout is private, and versioned.
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
-    /// The same plan on `device`.
-    Plan to(at::Device device) const;
+    /// The same plan on `device`. `non_blocking` is as for a tensor.
+    Plan to(at::Device device, bool non_blocking = false) const;
 
     /// Reduces `values`, and either no gradient blocks or one per gradient key table of the plan.
+    /// `dtype` is as for `by_key`.
     PlanResult reduce(const at::Tensor& values, std::string_view op = "sum",
-                      at::TensorList gradients = {}) const;
+                      at::TensorList gradients = {},
+                      std::optional<at::ScalarType> dtype = {}) const;
 
     /// From one row per group, of any type, to one row per input row.
     at::Tensor broadcast(const at::Tensor& reduced) const;
+
+    // These four return tensors of their own, so an edit does not reach the plan.
 
     /// `[groups, kept columns]`: the keys of the reduced values.
     at::Tensor keys() const;

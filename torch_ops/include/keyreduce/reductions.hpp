@@ -32,20 +32,28 @@ struct KeyedResult {
 ///
 /// `op` is "sum", "mean", "var" or "std" (which both divide by N), "min" or "max". Gradient blocks
 /// are reduced by the op's own derivative, which tied winners of a min or max share equally.
+///
+/// As in `torch.sum`, the values and gradient blocks are converted to `dtype`, if it is given, and
+/// the results have that type. A sum of float32 in float64 makes no copy. A sum of bools counts
+/// them.
 KEYREDUCE_API KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys,
                                  at::IntArrayRef columns, std::string_view op = "sum",
-                                 at::TensorList gradients = {}, at::TensorList gradient_keys = {});
+                                 at::TensorList gradients = {}, at::TensorList gradient_keys = {},
+                                 std::optional<at::ScalarType> dtype = {});
 
 /// Reduces row `r` of `values` into row `index[r]` of a result with `num_groups` rows. A group
-/// without rows gets `empty`.
+/// without rows gets `empty`. `dtype` is as for `by_key`.
 KEYREDUCE_API at::Tensor by_index(const at::Tensor& values, const at::Tensor& index,
                                   c10::SymInt num_groups, std::string_view op = "sum",
-                                  const at::Scalar& empty = 0);
+                                  const at::Scalar& empty = 0,
+                                  std::optional<at::ScalarType> dtype = {});
 
 /// Reduces rows `offsets[g]` to `offsets[g + 1]` of `values` into row `g`. The offsets start at 0,
 /// never decrease and end at the number of rows. A group without rows gets `empty`.
+/// `dtype` is as for `by_key`.
 KEYREDUCE_API at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets,
-                                    std::string_view op = "sum", const at::Scalar& empty = 0);
+                                    std::string_view op = "sum", const at::Scalar& empty = 0,
+                                    std::optional<at::ScalarType> dtype = {});
 
 /// Values with their key table.
 struct KeyedTensor {

@@ -74,7 +74,7 @@ public:
     std::vector<at::Tensor> tensors() const;
 
     /// The same graph on `device`, with the formats derived so far.
-    SparseGraph to(at::Device device) const;
+    SparseGraph to(at::Device device, bool non_blocking = false) const;
 
     /// Derives now what forward passes, and with `backward` also all derivatives, can need.
     const SparseGraph& prepare(bool backward = true) const;
@@ -93,11 +93,11 @@ public:
     SparseGraph select_edges(const at::Tensor& mask) const;
 
     /// The edges as listed, by source and by destination. The ids have the type of those that the
-    /// graph was built from, and can share its memory: clone them before an edit.
+    /// graph was built from, and are copies, so an edit does not reach the graph.
     Coo coo() const;
     Compressed csr() const;
     Compressed csc() const;
-    /// The type of each edge, or nothing for a graph without types.
+    /// A copy of the type of each edge, or nothing for a graph without types.
     OptionalIds edge_type() const;
 
     /// These three count isolated nodes and duplicate edges too.

@@ -1,0 +1,12 @@
+"""Measures temporaries, also those that an operator allocates and frees within itself."""
+
+import torch
+
+
+def largest_allocation(function):
+    """Give the bytes of the largest tensor that is allocated on the CPU while `function` runs."""
+    with torch.autograd.profiler.profile(profile_memory=True) as profiler:
+        function()
+    # The profiler's summary gives each operator's net total, in which a temporary cancels out.
+    events = profiler.kineto_results.events()
+    return max(event.nbytes() for event in events if event.name() == "[memory]")

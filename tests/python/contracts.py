@@ -1,0 +1,103 @@
+"""The tables of test_contracts.py: one row for each public operator and each stored object."""
+
+from functools import cached_property
+
+import keyreduce
+import torch
+from keyreduce import Block, Gradient, Plan, SparseGraph
+
+
+class Structure:
+    """The integer arguments of the operators, each made from `index` when it is first used.
+
+    `index` holds a number below 3 for each row. The graph has an edge from each row to its number.
+    """
+
+    def __init__(self, index):
+        self.index, self.rows = index, index.shape[0]
+        self.edges = torch.stack([torch.arange(self.rows), index])
+        self.gradient_keys = self.edges.T
+        self.offsets = (index[None] < torch.arange(4)[:, None]).sum(1)
+
+    @cached_property
+    def plan(self):
+        return Plan(self.index, 0, [self.gradient_keys])
+
+    @cached_property
+    def graph(self):
+        return SparseGraph.from_edge_index(self.edges, self.rows, self.index.flip(0), self.rows)
+
+    @cached_property
+    def bipartite(self):
+        return SparseGraph((self.rows, self.rows + 1), *self.edges.unbind())
+
+    # A trace cannot build a HAG, so this one is the same for every index: a full graph of 6 nodes.
+    hag = keyreduce.hag.build(
+        SparseGraph.from_edge_index(torch.ones(6, 6).nonzero().T, 6), always=True
+    )
+
+
+def _by_key(s, x, w, op, dtype=None):
+    values, _, gradients, _ = keyreduce.by_key(x, s.index, 0, op, [w], [s.gradient_keys], dtype)
+    return values, gradients[0]
+
+
+def _reduce(s, x, w):
+    blocks = torch.ops.reduce.reduce(x, s.index, 0, w, s.gradient_keys, x * w, s.gradient_keys)
+    return tuple(values for values, _ in blocks)
+
+
+def _block(s, x, w):
+    block = Block(x, s.index, ["system"], {"positions": Gradient(w, s.gradient_keys)})
+    reduced = block.reduce_by("system", "mean")
+    return reduced.values, reduced.gradients["positions"].values
+
+
+# Each takes a `Structure` and two float32 matrices `[rows, 4]`. It returns a tensor or a tuple of
+# them, exactly as the operator gave them. A name is the operator's, with a variant behind a dash.
+OPERATORS = {
+    "reduce": _reduce,
+    "by_key-sum": lambda s, x, w: _by_key(s, x, w, "sum"),
+    "by_key-max": lambda s, x, w: _by_key(s, x, w, "max"),
+    "by_key-float64": lambda s, x, w: _by_key(s, x, w, "sum", torch.float64),
+    "by_index-max": lambda s, x, w: keyreduce.by_index(x * w, s.index, s.rows, "max"),
+    "by_index-float64": lambda s, x, w: keyreduce.by_index(
+        x * w, s.index, s.rows, "mean", dtype=torch.float64
+    ),
+    "by_offsets": lambda s, x, w: keyreduce.by_offsets(x * w, s.offsets, "var"),
+    "Plan.reduce": lambda s, x, w: s.plan.reduce(x, "std", [w])[1][0],
+    "Plan.broadcast": lambda s, x, w: s.plan.broadcast((x * w)[:3]),
+    "Block.reduce_by": _block,
+    "rspmm-mean": lambda s, x, w: keyreduce.rspmm(s.graph, w.cos(), x, w[:, 0], "mul", "mean"),
+    "rspmm-rotate": lambda s, x, w: keyreduce.rspmm(s.graph, w, x, None, "rotate", "min"),
+    "generalized_rspmm": lambda s, x, w: keyreduce.generalized_rspmm(
+        s.edges.flip(0), s.index, w[:, 0], w.cos(), x
+    ),
+    "gspmm-sum": lambda s, x, w: keyreduce.gspmm(s.graph, "mul", "sum", x, w[:, 0]),
+    "gspmm-max": lambda s, x, w: keyreduce.gspmm(s.bipartite, "add", "max", x, w),
+    "gsddmm-dot": lambda s, x, w: keyreduce.gsddmm(s.graph, "dot", x, w),
+    "gsddmm-sub": lambda s, x, w: keyreduce.gsddmm(s.graph, "sub", x, w[:, :1], "u", "e"),
+    "edge_softmax": lambda s, x, w: keyreduce.edge_softmax(s.graph, x * w),
+    "hag.aggregate-sum": lambda s, x, w: keyreduce.hag.aggregate(s.hag, (x * w)[:6]),
+    "hag.aggregate-max": lambda s, x, w: keyreduce.hag.aggregate(s.hag, (x * w)[:6], "max"),
+}
+
+# Each row makes an object from an index as above, applies it to a matrix `[rows, 4]`, and gives
+# the tensors that all its accessors return.
+STORED = {
+    "Plan": (
+        lambda index: Structure(index).plan,
+        lambda plan, x: plan.broadcast(plan.reduce(x, "max")[0] * plan.reduce(x, "var", [x])[1][0]),
+        lambda plan: [plan.keys, *plan.gradient_keys, plan.counts, plan.inverse],
+    ),
+    "SparseGraph": (
+        lambda index: Structure(index).graph.prepare(),
+        lambda graph, x: keyreduce.rspmm(graph, x.cos(), x, x[:, 0]),
+        lambda graph: [*graph.coo(), *graph.csr(), *graph.csc(), graph.edge_type],
+    ),
+    "hag.Hag": (
+        lambda index: keyreduce.hag.build(Structure(index).graph, always=True),
+        lambda hag, x: keyreduce.hag.aggregate(hag, x) + keyreduce.hag.aggregate(hag, x, "max"),
+        lambda hag: [*hag.graph.coo(), *hag.graph.csr(), *hag.graph.csc(), hag.graph.edge_type],
+    ),
+}
