@@ -13,7 +13,7 @@ using detail::Argument;
 using Names = std::vector<std::string>;
 
 std::string quoted(const Names& names) {
-    return names.empty() ? "none" : "'" + c10::Join("', '", names) + "'";
+    return names.empty() ? "none" : c10::str("'", c10::Join("', '", names), "'");
 }
 
 void check_distinct(const Names& names, const Argument& argument) {

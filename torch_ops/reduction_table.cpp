@@ -68,7 +68,7 @@ at::Tensor reduce_as(const Reduction& reduction, const at::Tensor& values,
     if (dtype && is_widened_on_load(values, reduction.name, *dtype)) {
         return widening_reduce(values, mapping, reduction.name, empty, *dtype);
     }
-    at::Tensor out = reduction.reduce(values, mapping, reduction.name, empty);
+    const at::Tensor out = reduction.reduce(values, mapping, reduction.name, empty);
     return dtype ? as_type(out, *dtype) : out;
 }
 

@@ -44,11 +44,11 @@ def test_a_broadcast_gradient_is_rounded_once(name, dtype, w, expected, device):
     assert torch.autograd.grad(out, x, torch.ones_like(out))[0].item() == expected
 
 
-def test_so_is_that_of_edge_data_in_a_dot(device):
+def test_the_gradient_of_shared_edge_data_in_a_dot_is_rounded_once(device):
     w = torch.ones(2, 1, dtype=torch.bfloat16, device=device, requires_grad=True)
-    x = w.new_tensor([[[256], [1], [1], [256], [-512]]])
+    x = w.new_tensor([[[512], [1], [-512]]])
     keyreduce.gsddmm(pair(device), "dot", x, w, "u", "e").sum().backward()
-    assert w.grad.tolist() == [[2], [2]]
+    assert w.grad.tolist() == [[1], [1]]
 
 
 def edit_in_a_script(keys: Tensor) -> tuple[Tensor, Tensor]:
