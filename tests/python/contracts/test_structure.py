@@ -2,13 +2,12 @@
 
 import inspect
 import re
-from pathlib import Path
 
 import keyreduce
 import pytest
+from support.paths import ROOT
 
 pytestmark = pytest.mark.no_kernels
-ROOT = Path(__file__).parents[2]
 TORCH = "ATen/", "c10/", "torch/", "torch_ops/", "keyreduce/"
 
 

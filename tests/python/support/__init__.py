@@ -1,0 +1,1 @@
+"""What the test files share: inputs, reference results, assertions and tables of operators."""
