@@ -1,51 +1,52 @@
 # Everything but the choice of devices, so that the tests can link it to emulated ones.
 add_library(keyreduce_ops OBJECT
-  autograd_node.cpp
-  backend.cpp
-  block.cpp
-  block_operators.cpp
-  block_text.cpp
-  build_info.cpp
-  checks.cpp
-  cpu_backend.cpp
-  derivatives.cpp
-  edge_batching.cpp
-  edge_derivatives.cpp
-  edge_kernel.cpp
-  edge_product.cpp
-  engine_views.cpp
-  graph.cpp
-  graph_operators.cpp
-  graph_schedule.cpp
-  grouping_kernels.cpp
-  hag.cpp
-  hag_derivatives.cpp
-  hag_format.cpp
-  hag_kernel.cpp
-  keyed.cpp
-  mapping_tensors.cpp
-  message_passing.cpp
-  operators.cpp
-  plan.cpp
-  plan_format.cpp
-  primitives.cpp
-  reduction_table.cpp
-  reductions.cpp
-  segment_kernels.cpp
-  sparse_graph.cpp
-  stream_order.cpp
-  tracing.cpp)
+  common/autograd_node.cpp
+  common/checks.cpp
+  common/mapping_tensors.cpp
+  common/tracing.cpp
+  backend/backend.cpp
+  backend/build_info.cpp
+  backend/cpu_backend.cpp
+  backend/kernel_inputs.cpp
+  backend/stream_order.cpp
+  segment/derivatives.cpp
+  segment/grouping_kernels.cpp
+  segment/primitives.cpp
+  segment/reduction_table.cpp
+  segment/segment_kernels.cpp
+  graph/graph.cpp
+  graph/operators.cpp
+  graph/schedule.cpp
+  graph/sparse_graph.cpp
+  edge_product/batching.cpp
+  edge_product/derivatives.cpp
+  edge_product/edge_product.cpp
+  edge_product/kernel.cpp
+  keyed/block.cpp
+  keyed/block_operators.cpp
+  keyed/block_text.cpp
+  keyed/keyed.cpp
+  keyed/operators.cpp
+  keyed/plan.cpp
+  keyed/plan_format.cpp
+  keyed/reductions.cpp
+  message_passing/message_passing.cpp
+  hag/derivatives.cpp
+  hag/format.cpp
+  hag/hag.cpp
+  hag/kernel.cpp)
 target_include_directories(keyreduce_ops PUBLIC include)
 target_compile_definitions(keyreduce_ops PRIVATE KEYREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_spmm)
 
-add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL cuda_backend.cpp device_grouping.cpp)
+add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL
+  backend/cuda_backend.cpp backend/device_grouping.cpp)
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
 set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
   UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 9)
 
-add_library(keyreduce SHARED devices.cpp)
+add_library(keyreduce SHARED backend/devices.cpp)
 add_library(keyreduce::keyreduce ALIAS keyreduce)
 target_include_directories(keyreduce PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_compile_features(keyreduce PUBLIC cxx_std_20)

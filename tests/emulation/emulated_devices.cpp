@@ -1,6 +1,6 @@
-// Replaces torch_ops/devices.cpp in the test-only library: CPU tensors take the CUDA route.
+// Replaces torch_ops/backend/devices.cpp in the test-only library: CPU tensors take the CUDA route.
 
-#include "torch_ops/devices.hpp"
+#include "torch_ops/backend/devices.hpp"
 
 namespace keyreduce::detail {
 

@@ -1,0 +1,36 @@
+#include "keyreduce/build_info.hpp"
+
+#include <sstream>
+
+#include <ATen/Parallel.h>
+#include <torch/headeronly/version.h>
+
+#include "reduce/cpu/kernels.hpp"
+#include "torch_ops/backend/devices.hpp"
+
+namespace keyreduce {
+namespace {
+
+/// From "90a-real" to "9.0a", and from "120" to "12.0+PTX". Words such as "native" stay.
+std::string torch_spelling(const std::string& architecture) {
+    std::string name = architecture.substr(0, architecture.find('-'));
+    const std::size_t minor = name.find_last_of("0123456789");
+    if (minor == std::string::npos) {
+        return architecture;
+    }
+    return name.insert(minor, 1, '.') + (architecture.ends_with("-real") ? "" : "+PTX");
+}
+
+} // namespace
+
+BuildInfo build_info() {
+    BuildInfo info{
+        KEYREDUCE_VERSION, TORCH_VERSION, {}, detail::cpu::kernels().name, at::get_num_threads()};
+    std::istringstream words{std::string(detail::cuda_architectures())};
+    for (std::string word; words >> word;) {
+        info.cuda_architectures.push_back(torch_spelling(word));
+    }
+    return info;
+}
+
+} // namespace keyreduce

@@ -1,0 +1,83 @@
+// Free of CUDA's headers, so that the emulation runs this file too.
+
+#include <vector>
+
+#include <ATen/Dispatch.h>
+#include <ATen/ops/empty.h>
+
+#include "spmm/cuda/kernels.hpp"
+#include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/device_grouping.hpp"
+#include "torch_ops/backend/devices.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+class CudaBackend final : public Backend {
+public:
+    at::Tensor allocate(at::IntArrayRef shape, const at::TensorOptions& options) const override {
+        return at::empty(shape, options);
+    }
+
+    std::int64_t row_alignment() const override { return 16; }
+
+    std::int64_t cache_budget() const override { return 0; }
+
+    Grouping group(const at::Tensor& keys, at::IntArrayRef columns,
+                   bool /*compact*/) const override {
+        return device_grouping::group(keys, columns);
+    }
+
+    Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
+                            bool /*compact*/, std::string_view label) const override {
+        return device_grouping::group_gradient(gradient_keys, inverse, label);
+    }
+
+    MappingTensors group_index(const at::Tensor& index, std::int64_t groups, bool /*compact*/,
+                               std::string_view /*label*/) const override {
+        const at::Tensor inverse =
+            allocate(index.sizes(), index.options().dtype(at::kLong)).copy_(index);
+        cuda::assert_indices(inverse.const_data_ptr<std::int64_t>(), inverse.numel(), groups,
+                             current_cuda_stream());
+        return device_grouping::group_inverse(inverse, groups);
+    }
+
+    void check_ids(const at::Tensor& ids, std::int64_t bound,
+                   std::string_view /*label*/) const override {
+        AT_DISPATCH_INDEX_TYPES(ids.scalar_type(), "keyreduce", [&] {
+            cuda::assert_indices(ids.const_data_ptr<index_t>(), ids.numel(), bound,
+                                 current_cuda_stream());
+        });
+    }
+
+    void check_offsets(const at::Tensor& offsets, std::int64_t rows,
+                       std::string_view /*label*/) const override {
+        cuda::assert_offsets(offsets.const_data_ptr<std::int64_t>(), offsets.numel() - 1, rows,
+                             current_cuda_stream());
+    }
+
+    std::int64_t workers_for(std::int64_t /*tasks*/) const override { return 1; }
+
+    void run(const Job& job, at::Device device) const override { enqueue(job, device); }
+
+    void run(const spmm::EdgeJob& job, at::Device device) const override { enqueue(job, device); }
+
+private:
+    template <class AnyJob> void enqueue(const AnyJob& job, at::Device device) const {
+        // torch's allocator hands freed memory only to later work on the same stream.
+        std::vector<at::Tensor> scratch;
+        cuda::run(job, current_cuda_stream(), [&](std::int64_t bytes) {
+            scratch.push_back(allocate({bytes}, at::TensorOptions(device).dtype(at::kByte)));
+            return scratch.back().mutable_data_ptr();
+        });
+    }
+};
+
+} // namespace
+
+const Backend& cuda_backend() {
+    static const CudaBackend backend;
+    return backend;
+}
+
+} // namespace keyreduce::detail

@@ -1,0 +1,63 @@
+#include "torch_ops/backend/kernel_inputs.hpp"
+
+namespace keyreduce::detail {
+
+Type engine_type(at::ScalarType type) {
+    switch (type) {
+    case at::kHalf:
+        return Type::float16;
+    case at::kBFloat16:
+        return Type::bfloat16;
+    case at::kFloat:
+        return Type::float32;
+    case at::kDouble:
+        return Type::float64;
+    case at::kInt:
+        return Type::int32;
+    default:
+        TORCH_INTERNAL_ASSERT(type == at::kLong);
+        return Type::int64;
+    }
+}
+
+Matrix::Matrix(const at::Tensor& tensor) : tensor_(tensor) {
+    bool dense = true;
+    for (std::int64_t dim = tensor.dim() - 1; dim > 0; --dim) {
+        dense = dense && (tensor.size(dim) == 1 || tensor.stride(dim) == width_);
+        width_ *= tensor.size(dim);
+    }
+    const Backend& backend = backend_for(tensor.device());
+    const auto is_aligned = [&](std::int64_t elements) {
+        return elements * tensor.element_size() % backend.row_alignment() == 0;
+    };
+    const auto start = reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
+    const bool misaligned = is_aligned(width_) &&
+                            !(is_aligned(tensor.stride(0)) && start % backend.row_alignment() == 0);
+    if (!dense || misaligned) {
+        tensor_ = backend.allocate(tensor.sizes(), tensor.options()).copy_(tensor);
+    }
+}
+
+CheckedMapping::CheckedMapping(const MappingTensors& tensors, const at::Tensor& data,
+                               const Backend& backend) {
+    TORCH_CHECK_VALUE(tensors.well_formed() && tensors.offsets.device() == data.device(),
+                      "keyreduce: a mapping must be int64 offsets, order and inverse on ",
+                      data.device(), ", as a plan holds them");
+    dense_ = {tensors.offsets.contiguous(), tensors.order.contiguous(),
+              tensors.inverse.contiguous()};
+    view_ = {dense_.order.size(0), dense_.offsets.size(0) - 1,
+             dense_.offsets.const_data_ptr<std::int64_t>()};
+    backend.check_offsets(dense_.offsets, view_.rows, "keyreduce.Plan: the stored offsets");
+    if (!dense_.compact()) {
+        view_.order = dense_.order.const_data_ptr<std::int64_t>();
+        view_.inverse = dense_.inverse.const_data_ptr<std::int64_t>();
+    }
+}
+
+at::DimVector with_rows(const at::Tensor& tensor, std::int64_t rows) {
+    at::DimVector shape(tensor.sizes());
+    shape[0] = rows;
+    return shape;
+}
+
+} // namespace keyreduce::detail

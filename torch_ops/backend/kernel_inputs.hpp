@@ -1,0 +1,47 @@
+#pragma once
+
+// Tensors as the engine wants to see them.
+
+#include <cstdint>
+
+#include <ATen/core/Tensor.h>
+
+#include "reduce/jobs.hpp"
+#include "torch_ops/backend/backend.hpp"
+#include "torch_ops/common/mapping_tensors.hpp"
+
+namespace keyreduce::detail {
+
+Type engine_type(at::ScalarType type);
+
+/// A tensor as a matrix with dense rows. It is copied only if its rows are not dense, or not
+/// aligned as its back end asks.
+class Matrix {
+public:
+    explicit Matrix(const at::Tensor& tensor);
+
+    std::int64_t width() const { return width_; }
+    Input input() const { return {tensor_.const_data_ptr(), tensor_.stride(0)}; }
+
+private:
+    at::Tensor tensor_;
+    std::int64_t width_ = 1;
+};
+
+/// A mapping that is safe to hand to the engine.
+class CheckedMapping {
+public:
+    /// Throws unless `tensors` are a mapping on the device of `data`.
+    CheckedMapping(const MappingTensors& tensors, const at::Tensor& data, const Backend& backend);
+
+    const Mapping& view() const { return view_; }
+
+private:
+    MappingTensors dense_;
+    Mapping view_;
+};
+
+/// The shape of `tensor` with another number of rows.
+at::DimVector with_rows(const at::Tensor& tensor, std::int64_t rows);
+
+} // namespace keyreduce::detail

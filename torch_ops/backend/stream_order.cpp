@@ -1,0 +1,74 @@
+#include "torch_ops/backend/stream_order.hpp"
+
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+
+#include "torch_ops/backend/devices.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+/// The latest derivation on one stream. Waiting for it covers the earlier ones on that stream.
+struct Derivation {
+    c10::Event done{c10::DeviceType::CUDA};
+    std::unordered_set<c10::Stream> awaited_by;
+};
+
+struct Derivations {
+    std::mutex mutex;
+    std::unordered_map<c10::Stream, Derivation> by_stream;
+};
+
+Derivations& derivations() {
+    // It is never destroyed, since CUDA may have shut down by the time the process ends.
+    static auto* const all = new Derivations;
+    return *all;
+}
+
+bool runs_on_a_stream(const at::Tensor& tensor) {
+    return tensor.is_cuda() && !at::isTensorSubclassLike(tensor) && !is_capturing(tensor.device());
+}
+
+} // namespace
+
+void publish_derived(at::TensorList stored) {
+    if (!runs_on_a_stream(stored.front())) {
+        return;
+    }
+    const c10::impl::VirtualGuardImpl device(c10::DeviceType::CUDA);
+    const c10::Stream current = device.getStream(stored.front().device());
+    const std::scoped_lock lock(derivations().mutex);
+    Derivation& latest = derivations().by_stream[current];
+    latest.done.record(current);
+    latest.awaited_by.clear();
+}
+
+void await_derived(at::TensorList stored) {
+    if (!runs_on_a_stream(stored.front())) {
+        return;
+    }
+    const c10::impl::VirtualGuardImpl device(c10::DeviceType::CUDA);
+    const c10::Stream current = device.getStream(stored.front().device());
+    bool others_derived = false;
+    const std::scoped_lock lock(derivations().mutex);
+    for (auto& [stream, latest] : derivations().by_stream) {
+        if (stream != current && stream.device() == current.device()) {
+            others_derived = true;
+            if (latest.awaited_by.insert(current).second) {
+                latest.done.block(current);
+            }
+        }
+    }
+    for (const at::Tensor& tensor : others_derived ? stored : at::TensorList()) {
+        if (!at::isTensorSubclassLike(tensor)) {
+            device.recordDataPtrOnStream(tensor.storage().data_ptr(), current);
+        }
+    }
+}
+
+} // namespace keyreduce::detail

@@ -1,0 +1,393 @@
+// The derivatives of the edge product. Each is an edge product again, so every order follows.
+
+#include <algorithm>
+#include <iterator>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <torch/library.h>
+
+#include "torch_ops/common/autograd_node.hpp"
+#include "torch_ops/common/checks.hpp"
+#include "torch_ops/common/shapes.hpp"
+#include "torch_ops/edge_product/edge_product.hpp"
+
+namespace keyreduce::detail::autograd {
+namespace {
+
+using spmm::Slope;
+
+const Slope& slope_of(const Message& message, std::size_t operand) {
+    return spmm::rules_of(message.formula).slopes.at(operand);
+}
+
+/// The positions of the operands of `message` that `slope` reads.
+std::vector<std::size_t> others_of(const Message& message, const Slope& slope) {
+    std::vector<std::size_t> others;
+    for (const char letter : slope.others) {
+        if (std::cmp_less(letter - 'a', message.operands.size())) {
+            others.push_back(letter - 'a');
+        }
+    }
+    return others;
+}
+
+/// `rows`, which have the shape of the operand `x`, times the coefficient of `slope`.
+at::Tensor with_coefficient(const Slope& slope, const at::Tensor& rows, const at::Tensor& x) {
+    if (slope.coefficient == Slope::minus_inverse_square) {
+        // A node without edges can hold anything.
+        const at::Tensor divisor =
+            x.masked_fill(rows.eq(0).logical_and(x.abs().gt(0).logical_not()), 1);
+        return rows.div(divisor).div(divisor).neg();
+    }
+    return slope.coefficient == Slope::minus_one ? rows.neg() : rows;
+}
+
+/// The message that `slope` makes of `change`.
+Message sloped(const Message& message, const Slope& slope, const Operand& change) {
+    Message result{slope.formula, {change}, message.scale};
+    for (const std::size_t other : others_of(message, slope)) {
+        result.operands.push_back(message.operands[other]);
+    }
+    return result;
+}
+
+/// The message with each tensor passed through `change`.
+template <class Change> Message mapped(Message message, Change change) {
+    for (Operand& operand : message.operands) {
+        operand.tensor = change(operand.tensor);
+    }
+    if (message.scale) {
+        message.scale->tensor = change(message.scale->tensor);
+    }
+    return message;
+}
+
+bool is_contest(Gather gather) { return gather == Gather::min || gather == Gather::max; }
+
+/// A product as a plain sum, each or dot, whose result is then divided by `divisor`, if defined.
+struct Linearised {
+    EdgeProduct product;
+    at::Tensor divisor;
+
+    /// `best` is the exact result of a min or max.
+    Linearised(EdgeProduct given, const at::Tensor& best) : product(std::move(given)) {
+        const Gather gather = product.gather;
+        const at::ScalarType wide = arithmetic_type(product.type);
+        product.empty = 0;
+        if (gather == Gather::mean) {
+            product.gather = Gather::sum;
+            product.graph.derive(derived(product.target));
+            divisor = with_trailing(divisors(product.graph.degrees(product.target), wide), {1, 1});
+        } else if (is_contest(gather)) {
+            product.gather = Gather::sum;
+            // Every sweep meets `best`, and would convert these to its type again.
+            for (Operand& operand : product.message.operands) {
+                operand.tensor =
+                    operand.axis == Axis::edge ? operand.tensor : as_type(operand.tensor, wide);
+            }
+            product.contest = {
+                mapped(product.message, [](const at::Tensor& x) { return x.detach(); }),
+                {best, product.target}};
+            if (product.shares_ties) {
+                divisor = run({}, Gather::sum, product.target, wide).clamp_min_(1);
+            }
+        }
+    }
+
+    at::Tensor divided(const at::Tensor& rows) const {
+        return divisor.defined() ? rows.div(divisor) : rows;
+    }
+
+    /// Another message over the same edges and winners.
+    EdgeProduct with(Message message, Gather gather, Axis target, at::ScalarType type) const {
+        return {.graph = product.graph,
+                .message = std::move(message),
+                .gather = gather,
+                .target = target,
+                .type = type,
+                .contest = product.contest};
+    }
+
+    at::Tensor run(Message message, Gather gather, Axis target, at::ScalarType type) const {
+        return edge_product(with(std::move(message), gather, target, type));
+    }
+};
+
+/// What a backward pass knows of an input even if it did not save it.
+struct Metadata {
+    c10::SymIntArrayRef shape;
+    at::ScalarType type;
+};
+
+/// The gradients of the inputs of a product: its operands, and then its scale.
+class Gradients {
+public:
+    Gradients(const Linearised& linear, const at::Tensor& grad)
+        : linear_(linear), message_(linear.product.message),
+          grad_{linear.divided(grad), linear.product.target},
+          wide_(arithmetic_type(linear.product.type)) {}
+
+    at::Tensor of_operand(std::size_t index, const Metadata& input) const {
+        const Operand& operand = message_.operands[index];
+        const Slope& slope = slope_of(message_, index);
+        Message message = sloped(message_, slope, grad_);
+        if (linear_.product.gather == Gather::dot) {
+            message.operands.erase(message.operands.begin());
+            message.scale = grad_;
+        }
+        const bool is_scalar = is_one(input.shape[2]) && !is_one(grad_.tensor.sym_size(2));
+        // A gradient that is still to be summed or divided must not be rounded to 16 bits first.
+        const bool unfinished = is_scalar || slope.coefficient == Slope::minus_inverse_square ||
+                                (is_one(input.shape[1]) && !is_one(grad_.tensor.sym_size(1)));
+        const at::Tensor sums =
+            is_scalar && message.formula == Formula::mul && !message.scale
+                ? per_row(operand.axis, dot(std::move(message.operands)))
+                : linear_.run(std::move(message),
+                              operand.axis == Axis::edge ? Gather::each : Gather::sum, operand.axis,
+                              unfinished ? wide_ : input.type);
+        return as_type(with_coefficient(slope, fitted(sums, input), operand.tensor), input.type);
+    }
+
+    at::Tensor of_scale(Axis axis, const Metadata& input) const {
+        const std::vector<Operand>& operands = message_.operands;
+        const auto dot_with = [&](std::size_t first, std::size_t last) {
+            std::vector<Operand> factors{grad_};
+            for (std::size_t i = first; i < last; ++i) {
+                factors.push_back(operands[i]);
+            }
+            return dot(std::move(factors));
+        };
+        // Every other formula that takes a scale is the sum or difference of its halves.
+        const std::size_t count = operands.size();
+        const at::Tensor sums =
+            message_.formula == Formula::mul
+                ? dot_with(0, count)
+                : dot_with(0, count / 2)
+                      .add(dot_with(count / 2, count), message_.formula == Formula::sub ? -1 : 1);
+        return as_type(fitted(per_row(axis, sums), input), input.type);
+    }
+
+    /// Whether `of_first_and_scale` can be used. Nothing may be watching for its derivatives.
+    bool shares_a_sweep() const {
+        // Beyond this, the dots would not be accurate.
+        constexpr std::int64_t widest = 4096;
+        if (message_.formula != Formula::mul || !message_.scale || message_.operands.empty() ||
+            message_.operands[0].axis == Axis::edge || linear_.product.gather != Gather::sum) {
+            return false;
+        }
+        Tensors all = operands_of(linear_.product);
+        all.push_back(grad_.tensor);
+        if (!is_plain(linear_.product.graph, all)) {
+            return false;
+        }
+        const at::IntArrayRef shape = grad_.tensor.sizes().slice(1);
+        return message_.operands[0].tensor.sizes().slice(1) == shape && shape[0] * shape[1] > 0 &&
+               shape[1] <= widest;
+    }
+
+    /// The gradients of the first operand and of the scale, which gather the same rows.
+    std::pair<at::Tensor, at::Tensor> of_first_and_scale(const Metadata& first, Axis scale_axis,
+                                                         const Metadata& scale) const {
+        const Operand& operand = message_.operands[0];
+        const Swept both = sweep_edges(linear_.with(sloped(message_, slope_of(message_, 0), grad_),
+                                                    Gather::sum, operand.axis, first.type),
+                                       operand);
+        return {both.out, as_type(fitted(per_row(scale_axis, both.dots), scale), scale.type)};
+    }
+
+private:
+    at::Tensor dot(std::vector<Operand> factors) const {
+        return linear_.run({Formula::mul, std::move(factors)}, Gather::dot, Axis::edge, wide_);
+    }
+
+    at::Tensor per_row(Axis axis, const at::Tensor& per_edge) const {
+        if (axis == Axis::edge) {
+            return per_edge;
+        }
+        return edge_product({.graph = linear_.product.graph,
+                             .message = {Formula::mul, {{per_edge, Axis::edge}}},
+                             .target = axis,
+                             .type = wide_});
+    }
+
+    /// Undoes broadcasting.
+    static at::Tensor fitted(at::Tensor sums, const Metadata& input) {
+        for (const int dim : {1, 2}) {
+            if (is_one(input.shape[dim]) && !is_one(sums.sym_size(dim))) {
+                sums = sums.sum(dim, /*keepdim=*/true);
+            }
+        }
+        return sums.expand_symint(input.shape);
+    }
+
+    const Linearised& linear_;
+    const Message& message_;
+    Operand grad_;
+    at::ScalarType wide_;
+};
+
+/// Whether a backward pass needs the values of each input.
+std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inputs) {
+    const Message& message = product.message;
+    const std::size_t count = message.operands.size();
+    std::vector<bool> needed(inputs.size(), is_contest(product.gather));
+    for (std::size_t i = 0; i < count; ++i) {
+        if (message.scale) {
+            needed[i] = needed[i] || inputs[count].requires_grad();
+            needed[count] = needed[count] || inputs[i].requires_grad();
+        }
+        if (inputs[i].requires_grad()) {
+            const Slope& slope = slope_of(message, i);
+            for (const std::size_t other : others_of(message, slope)) {
+                needed[other] = true;
+            }
+            needed[i] = needed[i] || slope.coefficient == Slope::minus_inverse_square;
+        }
+    }
+    return needed;
+}
+
+/// The context's words are the formula, the gather and the entrant's formula. Its numbers are the
+/// target, the type and whether ties are shared, then all roles, all axes and the type of each
+/// input. Its sizes are the shape of each input. The saved tensors are the operands and then
+/// `best`.
+Tensors edge_product_backward(const BackwardCall& call) {
+    const Context& context = call.context;
+    const std::size_t operands = call.saved.size() - 1;
+    const at::IntArrayRef numbers = context.numbers;
+    const at::IntArrayRef roles = numbers.slice(3, operands);
+    const at::IntArrayRef axes = numbers.slice(3 + operands, operands);
+    const at::IntArrayRef types = numbers.slice(3 + (2 * operands));
+    const auto metadata = [&](std::size_t input) {
+        return Metadata{c10::SymIntArrayRef(context.sizes).slice(3 * input, 3),
+                        static_cast<at::ScalarType>(types[input])};
+    };
+    const Linearised linear(
+        parse_product(context.stored, at::TensorList(call.saved).slice(0, operands), roles, axes,
+                      context.words[0], context.words[1], numbers[0], context.words[2],
+                      static_cast<at::ScalarType>(numbers[1]), 0, numbers[2] != 0),
+        call.saved.back());
+    const Gradients gradients(linear, call.grad);
+    Tensors result(types.size());
+    const std::size_t last = result.size() - 1;
+    if (call.needed[0] && call.needed[last] && gradients.shares_a_sweep()) {
+        std::tie(result[0], result[last]) = gradients.of_first_and_scale(
+            metadata(0), static_cast<Axis>(axes[last]), metadata(last));
+    }
+    for (std::size_t i = 0; i < result.size(); ++i) {
+        if (call.needed[i] && !result[i].defined()) {
+            result[i] = roles[i] == FlatProduct::scale
+                            ? gradients.of_scale(static_cast<Axis>(axes[i]), metadata(i))
+                            : gradients.of_operand(i, metadata(i));
+        }
+    }
+    return result;
+}
+
+void record_product(const EdgeProduct& product, at::TensorList inputs, const at::Tensor& out,
+                    const at::Tensor& best) {
+    FlatProduct flat(product);
+    Context context{.stored = product.graph.tensors(),
+                    .words = {std::string(flat.formula), std::string(flat.gather),
+                              std::string(flat.entrant_formula)},
+                    .numbers = {static_cast<std::int64_t>(product.target),
+                                static_cast<std::int64_t>(product.type),
+                                product.shares_ties ? 1 : 0}};
+    std::ranges::copy(flat.roles, std::back_inserter(context.numbers));
+    std::ranges::copy(flat.axes, std::back_inserter(context.numbers));
+    Tensors saved = std::move(flat.operands);
+    const std::vector<bool> needed = inputs_to_save(product, inputs);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        context.numbers.push_back(static_cast<std::int64_t>(inputs[i].scalar_type()));
+        std::ranges::copy(inputs[i].sym_sizes(), std::back_inserter(context.sizes));
+        saved[i] = needed[i] ? saved[i] : at::Tensor();
+    }
+    saved.push_back(best);
+    record("EdgeProductBackward", out, inputs, saved, edge_product_backward, std::move(context));
+}
+
+at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs, const at::Tensor& best) {
+    product.message = mapped(product.message, primal_of);
+    const Linearised linear(std::move(product), best);
+    const Message& message = linear.product.message;
+    at::Tensor total;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const at::Tensor tangent = tangent_of(inputs[i]);
+        if (!tangent.defined()) {
+            continue;
+        }
+        Message changed = message;
+        if (i < message.operands.size()) {
+            const auto& [tensor, axis] = message.operands[i];
+            const Slope& slope = slope_of(message, i);
+            changed = sloped(message, slope, {with_coefficient(slope, tangent, tensor), axis});
+        } else if (changed.scale) {
+            changed.scale->tensor = tangent;
+        }
+        const at::Tensor term =
+            linear.run(std::move(changed), linear.product.gather, linear.product.target,
+                       arithmetic_type(linear.product.type));
+        total = total.defined() ? total.add(term) : term;
+    }
+    return linear.divided(total);
+}
+
+} // namespace
+
+at::Tensor with_derivatives(const EdgeProduct& product,
+                            FunctionRef<at::Tensor(at::ScalarType)> compute) {
+    const at::ScalarType type = product.type;
+    Tensors inputs = operands_of(product);
+    inputs.resize(product.message.operands.size() + (product.message.scale ? 1 : 0));
+    const bool reverse = requires_grad(inputs);
+    const bool forward =
+        std::ranges::any_of(inputs, [](const at::Tensor& x) { return tangent_of(x).defined(); });
+
+    at::Tensor best;
+    at::Tensor out = below_autograd([&] {
+        if (!is_contest(product.gather) || !(reverse || forward)) {
+            return compute(type);
+        }
+        // Only a result that was not rounded can tell the winners.
+        best = compute(arithmetic_type(type));
+        // The caller may edit the result in place, so the backward pass keeps a tensor of its own.
+        return reverse && best.scalar_type() == type ? best.clone() : as_type(best, type);
+    });
+    best = best.defined() ? best.detach() : best;
+    if (reverse) {
+        record_product(product, inputs, out, best);
+    }
+    if (forward) {
+        set_tangent(
+            out,
+            as_type(tangent_of_product(product, inputs, best), type).expand_as(out).contiguous());
+    }
+    return out;
+}
+
+namespace {
+
+at::Tensor differentiable_edge_product(at::TensorList graph, at::TensorList operands,
+                                       at::IntArrayRef roles, at::IntArrayRef axes,
+                                       std::string_view formula, std::string_view gather,
+                                       std::int64_t target, std::string_view entrant_formula,
+                                       at::ScalarType type, double empty, bool shares_ties) {
+    const EdgeProduct product = parse_product(graph, operands, roles, axes, formula, gather, target,
+                                              entrant_formula, type, empty, shares_ties);
+    return with_derivatives(product, [&](at::ScalarType result_type) {
+        EdgeProduct typed = product;
+        typed.type = result_type;
+        return edge_product(typed);
+    });
+}
+
+} // namespace
+
+TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
+    library.impl("_edge_product", differentiable_edge_product);
+}
+
+} // namespace keyreduce::detail::autograd

@@ -1,0 +1,258 @@
+// The primitive that runs the engine over the edges of a graph.
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/LegacyTypeDispatch.h>
+
+#include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/kernel_inputs.hpp"
+#include "torch_ops/common/checks.hpp"
+#include "torch_ops/edge_product/edge_product.hpp"
+#include "torch_ops/graph/schedule.hpp"
+#include "torch_ops/segment/kernels.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+/// The heads and the width to which `operands` broadcast.
+Shape shape_of(at::TensorList operands, at::ScalarType type, at::Device device) {
+    Shape shape{1, 1};
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+        const Argument argument = Argument{"_edge_product", "operands"}[i];
+        const at::Tensor& operand = operands[i];
+        check_floats(operand, argument);
+        TORCH_CHECK_TYPE(arithmetic_type(operand.scalar_type()) == arithmetic_type(type), argument,
+                         " must go with ", type_name(type), ", got ",
+                         type_name(operand.scalar_type()));
+        TORCH_CHECK_VALUE(operand.device() == device, argument, " must be on ", device,
+                          " like the graph, got ", operand.device());
+        const auto joins = [&](std::int64_t& size, int dim) {
+            size = size == 1 ? operand.size(dim) : size;
+            return operand.size(dim) == size || operand.size(dim) == 1;
+        };
+        TORCH_CHECK_VALUE(operand.dim() == 3 && joins(shape.heads, 1) && joins(shape.width, 2),
+                          argument, " must broadcast to [rows, heads, width], got ",
+                          operand.sizes());
+    }
+    return shape;
+}
+
+/// What the sweep of `product` in the order of `view` gathers.
+Gathered gathered_by(const EdgeProduct& product, Axis view, Shape shape) {
+    Gathered result{.dot = product.gather == Gather::dot};
+    const auto note = [&](const Message& message) {
+        for (const auto& [tensor, axis] : message.operands) {
+            const bool full = tensor.size(2) == shape.width;
+            if (full && axis != view && (axis == Axis::src || axis == Axis::dst)) {
+                result.columns = shape.size();
+                result.element_bytes = tensor.element_size();
+            }
+            result.with_edge_rows = result.with_edge_rows || (full && axis == Axis::edge);
+        }
+    };
+    note(product.message);
+    if (product.contest) {
+        note(product.contest->entrant);
+        result.element_bytes =
+            std::max(result.element_bytes, product.contest->best.tensor.element_size());
+    }
+    return result;
+}
+
+/// One pass over the edges. It turns tensors into the parts of a job, and keeps them alive.
+class Sweep {
+public:
+    /// Goes through the edges in the order of `view`, or for `Axis::edge` in the caller's. With
+    /// `widens`, the rows of nodes and types are converted to their arithmetic type.
+    Sweep(Graph graph, Axis view, std::int64_t partitions, std::int64_t width, bool widens,
+          const Backend& backend)
+        : graph_(std::move(graph)), view_(view, partitions > 1), width_(width), widens_(widens),
+          mapping_{graph_.size(Axis::edge).expect_int(), 1} {
+        if (!view_.partitioned) {
+            graph_.derive(derived(view));
+        } else if (graph_.partitions(view) == 0) {
+            graph_.partition(view, partitions);
+        }
+        if (view != Axis::edge) {
+            const at::Tensor offsets = kept(as_type(graph_.offsets(view_), at::kLong));
+            backend.check_offsets(offsets, mapping_.rows, "keyreduce: the stored offsets");
+            mapping_.groups = offsets.numel() - 1;
+            mapping_.offsets = offsets.const_data_ptr<std::int64_t>();
+        }
+    }
+
+    const Mapping& mapping() const { return mapping_; }
+
+    spmm::RowIds ids(Axis axis) {
+        std::optional<spmm::RowIds>& known = ids_.at(static_cast<std::size_t>(axis));
+        return known ? *known : known.emplace(find_ids(axis));
+    }
+
+    spmm::Operand operand(const Operand& given, bool is_scale = false) {
+        const at::Tensor& tensor = given.tensor;
+        const Argument argument{"_edge_product", "an operand"};
+        check_row_count(tensor, argument, graph_.size(given.axis), "the graph");
+        TORCH_CHECK_VALUE(!is_scale || tensor.size(2) == 1, argument,
+                          " that is a scale must have a width of 1, got ", tensor.size(2));
+        const bool scalar = is_scale || tensor.size(2) != width_;
+        const at::ScalarType type = scalar || (widens_ && given.axis != Axis::edge)
+                                        ? arithmetic_type(tensor.scalar_type())
+                                        : tensor.scalar_type();
+        const Input input = matrix(tensor, type);
+        return {.data = input.data,
+                .row_stride = input.stride,
+                .head_stride = tensor.size(1) == 1 ? 0 : tensor.size(2),
+                .type = engine_type(type),
+                .scalar = scalar,
+                .ids = ids(given.axis)};
+    }
+
+    spmm::Message message(const Message& given) {
+        spmm::Message result;
+        result.formula = given.formula;
+        for (const Operand& one : given.operands) {
+            result.operands[result.count++] = operand(one);
+        }
+        if (given.scale) {
+            result.scale = operand(*given.scale, true);
+            result.scaled = true;
+        }
+        return result;
+    }
+
+private:
+    struct Converted {
+        at::Tensor given;
+        at::ScalarType type;
+        Matrix matrix;
+    };
+
+    /// A tensor that is several operands is converted once.
+    Input matrix(const at::Tensor& tensor, at::ScalarType type) {
+        for (const Converted& known : matrices_) {
+            if (known.type == type && known.given.scalar_type() == tensor.scalar_type() &&
+                known.given.const_data_ptr() == tensor.const_data_ptr() &&
+                known.given.sizes() == tensor.sizes() &&
+                known.given.strides() == tensor.strides()) {
+                return known.matrix.input();
+            }
+        }
+        Matrix made(as_type(tensor, type));
+        matrices_.push_back({tensor, type, std::move(made)});
+        return matrices_.back().matrix.input();
+    }
+
+    spmm::RowIds find_ids(Axis axis) {
+        using Kind = spmm::RowIds::Kind;
+        const std::int64_t rows = graph_.size(axis).expect_int();
+        const bool as_listed = view_.axis == Axis::edge;
+        if (axis == Axis::edge && (as_listed || graph_.compact(view_))) {
+            return {Kind::entry, nullptr, rows};
+        }
+        if (axis == view_.axis) {
+            return {Kind::group, nullptr, rows};
+        }
+        const at::Tensor vector = kept(
+            as_listed ? graph_.ids(axis)
+                      : (axis == Axis::edge ? graph_.order(view_) : graph_.ids_in(view_, axis)));
+        return {vector.scalar_type() == at::kInt ? Kind::int32 : Kind::int64,
+                vector.const_data_ptr(), rows};
+    }
+
+    at::Tensor kept(const at::Tensor& vector) { return vectors_.emplace_back(vector.contiguous()); }
+
+    Graph graph_;
+    View view_;
+    std::int64_t width_;
+    bool widens_;
+    Mapping mapping_;
+    std::array<std::optional<spmm::RowIds>, 4> ids_;
+    std::vector<at::Tensor> vectors_;
+    std::vector<Converted> matrices_;
+};
+
+/// Whether the rows of the operands have several types, for which there is no fast loader.
+bool mixes_types(at::TensorList operands, std::int64_t width) {
+    const auto has = [&](bool narrow) {
+        return std::ranges::any_of(operands, [&](const at::Tensor& operand) {
+            return operand.size(2) == width && (operand.element_size() == 2) == narrow;
+        });
+    };
+    return has(true) && has(false);
+}
+
+} // namespace
+
+Swept sweep_edges(const EdgeProduct& product, const std::optional<Operand>& partner) {
+    const at::AutoDispatchBelowADInplaceOrView no_history;
+    std::vector<at::Tensor> operands = operands_of(product);
+    if (partner) {
+        operands.push_back(partner->tensor);
+    }
+    const at::Device device = product.graph.device();
+    const Shape shape = shape_of(operands, product.type, device);
+    const bool dot = product.gather == Gather::dot;
+    // A dot goes by destination, so that the row of each stays in the nearest cache.
+    const Axis view = dot ? Axis::dst : product.target;
+    const spmm::Schedule schedule =
+        schedule_of(product.graph, view, gathered_by(product, view, shape));
+    const at::ScalarType wide = arithmetic_type(product.type);
+
+    const OnDevice backend(device);
+    const auto allocate = [&](Axis axis, std::int64_t width, at::ScalarType type) {
+        return backend->allocate({product.graph.size(axis).expect_int(), shape.heads, width},
+                                 operands[0].options().dtype(type));
+    };
+    Swept result;
+    result.out = allocate(product.target, dot ? 1 : shape.width,
+                          dot && schedule.tile != 0 ? wide : product.type);
+    check_floats(result.out, {"_edge_product", "the result"});
+    if (shape.size() == 0) {
+        result.out.zero_();
+        return result;
+    }
+
+    Sweep sweep(product.graph, view, schedule.partitions, shape.width,
+                view != Axis::edge && mixes_types(operands, shape.width), *backend);
+    spmm::EdgeJob job;
+    job.mapping = sweep.mapping();
+    job.shape = shape;
+    job.arithmetic = engine_type(wide);
+    job.gather = product.gather;
+    job.message = sweep.message(product.message);
+    if (product.contest) {
+        job.contested = true;
+        job.entrant = sweep.message(product.contest->entrant);
+        job.best = sweep.operand(product.contest->best);
+    }
+    if (partner) {
+        result.dots = allocate(Axis::edge, 1, wide);
+        job.tap = {sweep.operand(*partner), result.dots.mutable_data_ptr()};
+    }
+    job.out = result.out.mutable_data_ptr();
+    job.out_stride = shape.heads * result.out.size(2);
+    job.out_type = engine_type(result.out.scalar_type());
+    job.out_ids = dot || partner ? sweep.ids(Axis::edge) : spmm::RowIds{};
+    job.empty = product.empty;
+    job.schedule = schedule;
+    job.partitioned = schedule.partitions > 1 ? sweep.ids(other_end(view)) : spmm::RowIds{};
+    backend->run(job, device);
+    result.out = as_type(result.out, product.type);
+    return result;
+}
+
+at::Tensor kernels::edge_product(at::TensorList graph, at::TensorList operands,
+                                 at::IntArrayRef roles, at::IntArrayRef axes,
+                                 std::string_view formula, std::string_view gather,
+                                 std::int64_t target, std::string_view entrant_formula,
+                                 at::ScalarType type, double empty, bool shares_ties) {
+    return sweep_edges(parse_product(graph, operands, roles, axes, formula, gather, target,
+                                     entrant_formula, type, empty, shares_ties))
+        .out;
+}
+
+} // namespace keyreduce::detail

@@ -1,0 +1,144 @@
+// The public C++ functions for graphs as operators, for Python and TorchScript.
+
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "keyreduce/message_passing.hpp"
+#include "torch_ops/common/registration.hpp"
+#include "torch_ops/graph/access.hpp"
+#include "torch_ops/graph/schedule.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+using OptionalTensor = std::optional<at::Tensor>;
+using Word = std::string_view;
+
+constexpr auto graph_of = SparseGraph::from_tensors;
+
+void define_graph(torch::Library& library) {
+    define_composite(library,
+                     "_graph(SymInt num_src, SymInt num_dst, Tensor? src_ids, Tensor? dst_ids,"
+                     " Tensor? csrc_ids, Tensor? cdst_ids, Tensor? edge_type, SymInt? num_types)"
+                     " -> Tensor[]",
+                     [](c10::SymInt num_src, c10::SymInt num_dst, const OptionalTensor& src_ids,
+                        const OptionalTensor& dst_ids, const OptionalTensor& csrc_ids,
+                        const OptionalTensor& cdst_ids, const OptionalTensor& edge_type,
+                        std::optional<c10::SymInt> num_types) {
+                         return SparseGraph({std::move(num_src), std::move(num_dst)}, src_ids,
+                                            dst_ids, csrc_ids, cdst_ids, edge_type, num_types)
+                             .tensors();
+                     });
+    define_composite(library,
+                     "_graph_of_edge_index(Tensor edge_index, SymInt num_nodes, Tensor? edge_type,"
+                     " SymInt? num_types) -> Tensor[]",
+                     [](const at::Tensor& edge_index, c10::SymInt num_nodes,
+                        const OptionalTensor& edge_type, std::optional<c10::SymInt> num_types) {
+                         return SparseGraph::from_edge_index(edge_index, num_nodes, edge_type,
+                                                             num_types)
+                             .tensors();
+                     });
+    define_composite(library, "_graph_load(Tensor[] graph) -> Tensor[]",
+                     [](at::TensorList graph) { return graph_of(graph).tensors(); });
+    // Gives the graph with those of `wanted` that it may keep, and all that it then needs no more.
+    define_composite(
+        library, "_graph_keep(Tensor[] graph, int wanted, int row_bytes) -> (Tensor[], int)",
+        [](at::TensorList tensors, Derived wanted, std::int64_t row_bytes) {
+            Graph graph = Graph::from_tensors(tensors);
+            if (!may_keep(graph)) {
+                return std::tuple(graph.tensors(), graph.present());
+            }
+            graph = GraphAccess::get(GraphAccess::wrap(graph), wanted, row_bytes);
+            return std::tuple(graph.tensors(), graph.present() | settled_partitions(graph));
+        });
+    define_composite(
+        library,
+        "_graph_schedule(Tensor[] graph, int width, ScalarType dtype, str sweep) -> (int, int)",
+        [](at::TensorList graph, std::int64_t width, at::ScalarType dtype, Word sweep) {
+            const Schedule schedule = graph_of(graph).schedule(width, dtype, sweep);
+            return std::tuple(schedule.tile, schedule.partitions);
+        });
+    define_composite(library,
+                     "_graph_with_schedule(Tensor[] graph, int? tile, int? partitions) -> Tensor[]",
+                     [](at::TensorList graph, std::optional<std::int64_t> tile,
+                        std::optional<std::int64_t> partitions) {
+                         return graph_of(graph).with_schedule(tile, partitions).tensors();
+                     });
+    define_composite(library, "_graph_prepare(Tensor[] graph, bool backward) -> Tensor[]",
+                     [](at::TensorList graph, bool backward) {
+                         return graph_of(graph).prepare(backward).tensors();
+                     });
+    define_composite(library, "_graph_select(Tensor[] graph, Tensor mask) -> Tensor[]",
+                     [](at::TensorList graph, const at::Tensor& mask) {
+                         return graph_of(graph).select_edges(mask).tensors();
+                     });
+    define_composite(library, "_graph_coo(Tensor[] graph) -> (Tensor, Tensor)",
+                     [](at::TensorList graph) {
+                         const Coo coo = graph_of(graph).coo();
+                         return std::tuple(coo.src_ids, coo.dst_ids);
+                     });
+    define_composite(
+        library, "_graph_compressed(Tensor[] graph, bool by_source) -> (Tensor, Tensor, Tensor)",
+        [](at::TensorList graph, bool by_source) {
+            const Compressed form = by_source ? graph_of(graph).csr() : graph_of(graph).csc();
+            return std::tuple(form.offsets, form.ids, form.edge_ids);
+        });
+    // A list that is empty without types, since a trace takes no optional result.
+    define_composite(library, "_graph_edge_type(Tensor[] graph) -> Tensor[]",
+                     [](at::TensorList graph) {
+                         const OptionalTensor types = graph_of(graph).edge_type();
+                         return types ? Tensors{*types} : Tensors{};
+                     });
+    // Tensors `[n, 0]` for the sources, destinations and edges, and for the types if there are any.
+    define_composite(
+        library, "_graph_sizes(Tensor[] graph) -> Tensor[]", [](at::TensorList tensors) {
+            const Graph graph = Graph::from_tensors(tensors);
+            Tensors sizes;
+            for (const Axis axis : {Axis::src, Axis::dst, Axis::edge, Axis::type}) {
+                if (graph.has(axis)) {
+                    sizes.push_back(tensors[0].new_empty_symint({graph.size(axis), 0}));
+                }
+            }
+            return sizes;
+        });
+}
+
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(reduce, library) {
+    define_graph(library);
+    define_composite(
+        library,
+        "rspmm(Tensor[] graph, Tensor relation, Tensor input, Tensor? edge_weight=None,"
+        " str message=\"mul\", str op=\"sum\") -> Tensor",
+        [](at::TensorList graph, const at::Tensor& relation, const at::Tensor& input,
+           const OptionalTensor& edge_weight, Word message,
+           Word op) { return rspmm(graph_of(graph), relation, input, edge_weight, message, op); });
+    define_composite(library,
+                     "generalized_rspmm(Tensor edge_index, Tensor edge_type, Tensor edge_weight,"
+                     " Tensor relation, Tensor input, str sum=\"add\", str mul=\"mul\") -> Tensor",
+                     generalized_rspmm);
+    define_composite(library,
+                     "gspmm(Tensor[] graph, str message, str op, Tensor? node_data=None,"
+                     " Tensor? edge_data=None) -> Tensor",
+                     [](at::TensorList graph, Word message, Word op,
+                        const OptionalTensor& node_data, const OptionalTensor& edge_data) {
+                         return gspmm(graph_of(graph), message, op, node_data, edge_data);
+                     });
+    define_composite(library,
+                     "gsddmm(Tensor[] graph, str message, Tensor? lhs=None, Tensor? rhs=None,"
+                     " str lhs_target=\"u\", str rhs_target=\"v\") -> Tensor",
+                     [](at::TensorList graph, Word message, const OptionalTensor& lhs,
+                        const OptionalTensor& rhs, Word lhs_target, Word rhs_target) {
+                         return gsddmm(graph_of(graph), message, lhs, rhs, lhs_target, rhs_target);
+                     });
+    define_composite(library, "edge_softmax(Tensor[] graph, Tensor scores) -> Tensor",
+                     [](at::TensorList graph, const at::Tensor& scores) {
+                         return edge_softmax(graph_of(graph), scores);
+                     });
+}
+
+} // namespace keyreduce::detail

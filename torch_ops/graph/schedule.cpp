@@ -1,0 +1,77 @@
+#include "torch_ops/graph/schedule.hpp"
+
+#include <utility>
+
+#include "torch_ops/backend/backend.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+/// 0 where the device takes no schedule.
+std::int64_t budget_for(const Graph& graph) { return backend_for(graph.device()).cache_budget(); }
+
+spmm::SweepSizes sizes_of(const Graph& graph, Axis view) {
+    const auto size = [&](Axis axis) { return graph.size(axis).expect_int(); };
+    return {size(Axis::edge), size(view),
+            view == Axis::type ? size(Axis::src) + size(Axis::dst) : size(other_end(view))};
+}
+
+/// How many partitions the view of `axis` has, or would get.
+std::int64_t partitions_of(const Graph& graph, Axis axis, std::int64_t budget) {
+    const spmm::SweepSizes sizes = sizes_of(graph, axis);
+    if (budget == 0 || axis == Axis::type || sizes.groups == 0 || sizes.rows == 0) {
+        return 1;
+    }
+    // A stored view counts even if another machine chose it, or it would be derived on every call.
+    const std::int64_t stored = graph.partitions(axis);
+    const std::int64_t count = stored != 0 ? stored : graph.fixed_schedule().partitions;
+    return count != 0 ? count : spmm::best_partitions(sizes, budget);
+}
+
+} // namespace
+
+spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gathered) {
+    const std::int64_t budget = budget_for(graph);
+    if (budget == 0 || view == Axis::edge || gathered.columns == 0) {
+        return {};
+    }
+    spmm::SweepSizes sizes = sizes_of(graph, view);
+    sizes.columns = gathered.columns;
+    sizes.element_bytes = gathered.element_bytes;
+    sizes.dot = gathered.dot;
+    const std::int64_t available = partitions_of(graph, view, budget);
+    spmm::Schedule fixed = graph.fixed_schedule();
+    fixed.partitions = fixed.partitions != 0 ? available : (gathered.with_edge_rows ? 1 : 0);
+    fixed.tile = fixed.tile == 0 && gathered.with_edge_rows ? gathered.columns : fixed.tile;
+    return spmm::best_schedule(sizes, available, fixed, budget);
+}
+
+Derived settled_partitions(const Graph& graph) {
+    Derived result = 0;
+    for (const Axis axis : {Axis::src, Axis::dst}) {
+        if (graph.partitions(axis) != 0 || partitions_of(graph, axis, budget_for(graph)) == 1) {
+            result |= partitioned(derived(axis));
+        }
+    }
+    return result;
+}
+
+void keep_partitions(Graph& graph, Derived views, std::int64_t row_bytes) {
+    for (const Axis axis : {Axis::src, Axis::dst}) {
+        // Whatever the type and the sweep: a kernel that misses them derives them on every call.
+        for (const bool dot : {false, true}) {
+            for (const auto& [stored, computed] : {std::pair{2, 2}, {2, 4}, {4, 4}, {8, 8}}) {
+                if ((views & derived(axis)) != 0 && graph.partitions(axis) == 0) {
+                    const Gathered gathered{divide_up<std::int64_t>(row_bytes, stored), computed,
+                                            dot};
+                    if (const std::int64_t count = schedule_of(graph, axis, gathered).partitions;
+                        count > 1) {
+                        graph.partition(axis, count);
+                    }
+                }
+            }
+        }
+    }
+}
+
+} // namespace keyreduce::detail

@@ -1,0 +1,75 @@
+// The derivatives of the primitive over a HAG, and its rule for torch's older vmap.
+
+#include <string_view>
+
+#include <ATen/LegacyVmapTransforms.h>
+#include <torch/library.h>
+
+#include "torch_ops/common/autograd_node.hpp"
+#include "torch_ops/common/checks.hpp"
+#include "torch_ops/edge_product/edge_product.hpp"
+#include "torch_ops/hag/format.hpp"
+
+namespace keyreduce::detail::autograd {
+namespace {
+
+/// The context holds the HAG, whether the forward pass was transposed, and the type of its values.
+Tensors hag_sum_backward(const BackwardCall& call) {
+    const std::vector<std::int64_t>& numbers = call.context.numbers;
+    return {hag_reduce(call.context.stored, call.grad, "sum", numbers[0] == 0,
+                       static_cast<at::ScalarType>(numbers[1]))};
+}
+
+at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& values,
+                                     std::string_view op, bool transposed, at::ScalarType type) {
+    const auto compute = [&](at::ScalarType result_type) {
+        return hag_reduce(hag, values, op, transposed, result_type);
+    };
+    if (op == "min" || op == "max") {
+        // An extra node cannot tell how many edges tie behind it, so the graph finds the winners.
+        EdgeProduct product{.graph = load_hag(hag).graph,
+                            .gather = gather_of(op, "_hag_reduce"),
+                            .target = transposed ? Axis::src : Axis::dst,
+                            .type = type};
+        product.message.operands.push_back({values.unsqueeze(1), other_end(product.target)});
+        return with_derivatives(
+                   product,
+                   [&](at::ScalarType result_type) { return compute(result_type).unsqueeze(1); })
+            .squeeze(1);
+    }
+    at::Tensor out = below_autograd([&] { return compute(type); });
+    if (requires_grad(values)) {
+        record("HagReduceBackward", out, values, {}, hag_sum_backward,
+               {.stored = hag.vec(),
+                .numbers = {transposed ? 1 : 0, static_cast<std::int64_t>(values.scalar_type())}});
+    }
+    if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
+        set_tangent(out, hag_reduce(hag, tangent, op, transposed, type));
+    }
+    return out;
+}
+
+/// A batch is more columns.
+at::Tensor batched_hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
+                              bool transposed, at::ScalarType type) {
+    for (const at::Tensor& part : hag) {
+        TORCH_CHECK_VALUE(!at::isBatchedTensor(part),
+                          "keyreduce: vmap can map over values, got a batch of HAGs");
+    }
+    const at::VmapPhysicalView view = at::MultiBatchVmapTransform::logicalToPhysical(values);
+    const at::Tensor rows = view.tensor().movedim(-2, 0);
+    const at::Tensor out = hag_reduce(hag, rows.flatten(1), op, transposed, type);
+    // A tangent must have the strides of its primal, and a batch cannot be given others later.
+    return view.getPhysicalToLogicalMap().apply(
+        out.unflatten(1, rows.sizes().slice(1)).movedim(0, -2).contiguous());
+}
+
+} // namespace
+
+TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
+    library.impl("_hag_reduce", differentiable_hag_reduce);
+}
+
+TORCH_LIBRARY_IMPL(reduce, Batched, library) { library.impl("_hag_reduce", batched_hag_reduce); }
+
+} // namespace keyreduce::detail::autograd

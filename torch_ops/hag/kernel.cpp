@@ -1,0 +1,154 @@
+// The primitive that runs the levels of a HAG, each as an edge job.
+
+#include <algorithm>
+#include <vector>
+
+#include <ATen/Parallel.h>
+
+#include "reduce/cpu/memory.hpp"
+#include "reduce/cpu/parallel.hpp"
+#include "reduce/cpu/schedule.hpp"
+#include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/kernel_inputs.hpp"
+#include "torch_ops/common/checks.hpp"
+#include "torch_ops/edge_product/edge_product.hpp"
+#include "torch_ops/hag/format.hpp"
+#include "torch_ops/segment/kernels.hpp"
+
+namespace keyreduce::detail::kernels {
+namespace {
+
+/// The levels of one direction, checked against each other.
+class CheckedLevels {
+public:
+    struct Level {
+        Mapping mapping;
+        spmm::RowIds ids;
+    };
+
+    CheckedLevels(const StoredLevels& stored, std::int64_t inputs, std::int64_t outputs,
+                  const Backend& backend)
+        : offsets_(as_type(stored.offsets, at::kLong).contiguous()), ids_(stored.ids.contiguous()) {
+        constexpr std::string_view damaged =
+            "keyreduce.Hag: the sizes of its levels do not fit together";
+        std::int64_t offset = 0;
+        std::int64_t id = 0;
+        std::int64_t rows = inputs;
+        for (const at::Tensor& size : stored.sizes) {
+            const std::int64_t groups = size.size(1);
+            const std::int64_t entries = size.size(2);
+            if (groups == 0 && &size != &stored.sizes.back()) {
+                continue;
+            }
+            TORCH_CHECK_VALUE(groups < offsets_.numel() - offset && entries <= ids_.numel() - id &&
+                                  ids_.scalar_type() == at::kInt,
+                              damaged);
+            const at::Tensor own = offsets_.narrow(0, offset, groups + 1);
+            backend.check_offsets(own, entries, "keyreduce.Hag: the stored offsets");
+            levels_.push_back(
+                {{entries, groups, own.const_data_ptr<std::int64_t>()},
+                 {spmm::RowIds::Kind::int32, ids_.const_data_ptr<std::int32_t>() + id, rows}});
+            offset += groups + 1;
+            id += entries;
+            rows += groups;
+        }
+        TORCH_CHECK_VALUE(offset == offsets_.numel() && id == ids_.numel() &&
+                              levels_.back().mapping.groups == outputs,
+                          damaged);
+    }
+
+    const std::vector<Level>& all() const { return levels_; }
+
+private:
+    at::Tensor offsets_;
+    at::Tensor ids_;
+    std::vector<Level> levels_;
+};
+
+/// Whole cache lines that fit the registers, in an even number of tiles, so that threads share
+/// them.
+std::int64_t tile_for(std::int64_t width, std::int64_t element_bytes) {
+    const std::int64_t line = 64 / element_bytes;
+    const std::int64_t tiles = 2 * divide_up(width * element_bytes, 2 * cpu::register_tile_bytes);
+    return std::min(width, line * divide_up(width, line * tiles));
+}
+
+} // namespace
+
+at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
+                      bool transposed, at::ScalarType type) {
+    constexpr Argument argument{"_hag_reduce", "values"};
+    const Gather gather = gather_of(op, argument.function);
+    TORCH_CHECK_VALUE(gather != Gather::mean, Argument{argument.function, "op"},
+                      " must be one that can be taken level by level, got 'mean'");
+    const StoredHag stored = load_hag(hag);
+    const Axis from = transposed ? Axis::dst : Axis::src;
+    const at::ScalarType wide = arithmetic_type(type);
+    check_floats(values, argument);
+    check_row_count(values, argument, stored.graph.size(from), "the HAG");
+    TORCH_CHECK_VALUE(values.dim() == 2 && values.device() == stored.graph.device() &&
+                          arithmetic_type(values.scalar_type()) == wide,
+                      argument, " must be a matrix that goes with ", type_name(type), " on ",
+                      stored.graph.device());
+
+    const OnDevice backend(values.device());
+    const std::int64_t width = values.size(1);
+    const std::int64_t outputs = stored.graph.size(other_end(from)).expect_int();
+    const CheckedLevels checked(transposed ? stored.backward : stored.forward, values.size(0),
+                                outputs, *backend);
+    const auto& levels = checked.all();
+    at::Tensor out = backend->allocate({outputs, width}, values.options().dtype(type));
+    check_floats(out, {argument.function, "the result"});
+    if (out.numel() == 0) {
+        return out;
+    }
+
+    // On the CPU, one core takes a tile of columns through all levels, while its rows are cached.
+    const auto element = static_cast<std::int64_t>(c10::elementSize(wide));
+    const std::int64_t tile = backend->cache_budget() == 0 ? width : tile_for(width, element);
+    const std::int64_t workers = backend->workers_for(divide_up(width, tile));
+    const at::Tensor rows =
+        backend->allocate({workers, levels.back().ids.rows, tile}, values.options().dtype(wide));
+    const Matrix matrix(values);
+    const Input input = matrix.input();
+    void* const result = out.mutable_data_ptr();
+    void* const scratch = rows.mutable_data_ptr();
+    const auto run_tile = [&](std::int64_t column, void* start) {
+        spmm::EdgeJob job;
+        job.mapping = {values.size(0), 1};
+        job.shape = {1, std::min(tile, width - column)};
+        job.arithmetic = job.out_type = engine_type(wide);
+        job.gather = Gather::each;
+        job.message.operands[job.message.count++] = {
+            cpu::advanced(input.data, column * values.element_size()),
+            input.stride,
+            0,
+            engine_type(values.scalar_type()),
+            false,
+            {spmm::RowIds::Kind::entry, nullptr, values.size(0)}};
+        job.out = start;
+        job.out_stride = tile;
+        backend->run(job, values.device());
+
+        job.gather = gather;
+        for (const auto& level : levels) {
+            job.mapping = level.mapping;
+            job.message.operands[0] = {start, tile, 0, job.arithmetic, false, level.ids};
+            job.out = cpu::advanced(start, level.ids.rows * tile * element);
+            if (&level == &levels.back()) {
+                job.out = cpu::advanced(result, column * out.element_size());
+                job.out_stride = width;
+                job.out_type = engine_type(type);
+            }
+            backend->run(job, values.device());
+        }
+    };
+    cpu::parallel_tasks(workers, at::get_num_threads(), [&](std::int64_t worker) {
+        for (std::int64_t column = worker * tile; column < width; column += workers * tile) {
+            run_tile(column, cpu::advanced(scratch, worker * rows.stride(0) * element));
+        }
+    });
+    return out;
+}
+
+} // namespace keyreduce::detail::kernels

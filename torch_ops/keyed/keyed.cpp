@@ -1,0 +1,148 @@
+#include "torch_ops/keyed/keyed.hpp"
+
+#include "torch_ops/common/shapes.hpp"
+#include "torch_ops/edge_product/edge_product.hpp"
+#include "torch_ops/segment/primitives.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+/// The sum of `gradient` over `mapping`, with each row multiplied by its row of `weights`.
+///
+/// That is a product over the edges from the rows of the values to the reduced gradient rows, with
+/// the directions as heads.
+at::Tensor weighted_sum(const at::Tensor& gradient, std::int64_t value_dims,
+                        const at::Tensor& weights, bool gates, const Graph& graph) {
+    const auto shape = gradient.sym_sizes();
+    const std::size_t first_property = shape.size() - (value_dims - 1);
+    const c10::SymInt heads = product_of(shape.slice(1, first_property - 1));
+    const c10::SymInt width = product_of(shape.slice(first_property));
+    EdgeProduct product{.graph = graph, .type = gradient.scalar_type()};
+    if (!gates && is_one(weights.sym_size(2))) {
+        product.message.operands = {
+            {gradient.reshape_symint({shape[0], 1, heads * width}), Axis::edge}};
+        product.message.scale = {weights, Axis::src};
+    } else {
+        product.message.formula = gates ? Formula::gate : Formula::mul;
+        product.message.operands = {{gradient.reshape_symint({shape[0], heads, width}), Axis::edge},
+                                    {weights, Axis::src}};
+    }
+    return with_trailing(edge_product(product), shape.slice(1));
+}
+
+} // namespace
+
+std::vector<Named> named(at::TensorList tensors, const Argument& argument) {
+    std::vector<Named> result;
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+        result.push_back({tensors[i], argument[i]});
+    }
+    return result;
+}
+
+std::vector<at::Tensor> BlockGrouping::gradient_keys() const {
+    std::vector<at::Tensor> result;
+    for (const Grouping& gradient : gradients) {
+        result.push_back(gradient.keys);
+    }
+    return result;
+}
+
+BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
+                          const Argument& columns_argument, const std::vector<Named>& gradient_keys,
+                          bool weighted) {
+    const at::Tensor table = as_key_table(keys.tensor, keys.argument);
+    // Gradient keys are remapped through the inverse, which a compact mapping lacks.
+    BlockGrouping result{group(table, as_columns(columns, columns_argument, table),
+                               gradient_keys.empty() && may_be_compact(table)),
+                         {},
+                         {}};
+    for (const auto& [tensor, argument] : gradient_keys) {
+        const at::Tensor gradient_table = as_key_table(tensor, argument);
+        result.gradients.push_back(group_gradient(gradient_table, result.values.mapping.inverse,
+                                                  may_be_compact(gradient_table),
+                                                  argument.label() + "[:, 0], the row index,"));
+        if (weighted) {
+            result.value_rows.push_back(
+                gradient_table.select(1, 0).clone(at::MemoryFormat::Contiguous));
+        }
+    }
+    return result;
+}
+
+BlockValues::BlockValues(const Named& values, std::string_view op,
+                         const std::vector<Named>& gradients, ResultType dtype)
+    : dtype_(dtype) {
+    check_values(values.tensor, values.argument);
+    std::vector<Named> all{values};
+    for (const Named& gradient : gradients) {
+        check_gradient(gradient.tensor, gradient.argument, values.tensor);
+        all.push_back(gradient);
+    }
+    gradients_ = of_one_type(all);
+    for (at::Tensor& tensor : gradients_) {
+        tensor = converted_for({tensor, values.argument}, op, dtype);
+    }
+    reduction_ = &reduction_of(op, values.argument.function, gradients_.front());
+    if (dtype && weighted() && !gradients.empty()) {
+        // The product of weights and gradient rows converts nothing as it reads.
+        for (at::Tensor& tensor : gradients_) {
+            tensor = as_type(tensor, *dtype);
+        }
+    }
+    values_ = gradients_.front();
+    gradients_.erase(gradients_.begin());
+    TORCH_CHECK_TYPE(!weighted() || gradients.empty() || values_.is_floating_point(),
+                     gradients[0].argument, " must have a floating-point type for '", op,
+                     "', since tied rows share a derivative, got ",
+                     type_name(values_.scalar_type()));
+}
+
+at::Tensor BlockValues::weights(const MappingTensors& mapping) const {
+    const at::Tensor made = reduction_->weights(values_, mapping, reduction_->name);
+    return with_trailing(made, {1, product_of(made.sym_sizes().slice(1))});
+}
+
+PlanResult BlockValues::reduce(const BlockGrouping& grouping) const {
+    const at::Device device = values_.device();
+    const MappingTensors mapping = grouping.values.mapping.to(device);
+    PlanResult result{reduce_as(*reduction_, values_, mapping, 0, dtype_), {}};
+    const at::Tensor by_row = weighted() && !gradients_.empty() ? weights(mapping) : at::Tensor();
+    for (std::size_t i = 0; i < gradients_.size(); ++i) {
+        const MappingTensors merged = grouping.gradients[i].mapping.to(device);
+        if (by_row.defined()) {
+            const Graph graph =
+                Graph::from_mapping(merged, grouping.value_rows[i].to(device), values_.sym_size(0));
+            result.gradients.push_back(
+                weighted_sum(gradients_[i], values_.dim(), by_row, reduction_->gates, graph));
+        } else {
+            result.gradients.push_back(reduce_as(plain_sum(), gradients_[i], merged, 0, dtype_));
+        }
+    }
+    return result;
+}
+
+void check_keys_of(const Named& keys, const Named& data) {
+    check_rows(keys.tensor, keys.argument);
+    const std::string owner = data.argument.bare();
+    check_row_count(keys.tensor, keys.argument, data.tensor.sym_size(0), owner);
+    check_key_device(keys.tensor, keys.argument, data.tensor, owner);
+}
+
+KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
+                         const Argument& columns_argument, std::string_view op,
+                         const std::vector<Named>& gradients,
+                         const std::vector<Named>& gradient_keys, ResultType dtype) {
+    const BlockValues block(values, op, gradients, dtype);
+    check_keys_of(keys, values);
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+        check_keys_of(gradient_keys[i], gradients[i]);
+    }
+    const auto grouping =
+        group_block(keys, columns, columns_argument, gradient_keys, block.weighted());
+    PlanResult reduced = block.reduce(grouping);
+    return {std::move(reduced.values), grouping.values.keys, std::move(reduced.gradients),
+            grouping.gradient_keys()};
+}
+
+} // namespace keyreduce::detail

@@ -1,0 +1,64 @@
+#include "torch_ops/keyed/plan_format.hpp"
+
+#include "torch_ops/common/stored_format.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+constexpr std::size_t tensors_per_grouping = 4;
+constexpr std::size_t tensors_per_gradient = tensors_per_grouping + 1;
+constexpr Argument stored{"Plan", "tensors"};
+
+void append(std::vector<at::Tensor>& tensors, const Grouping& grouping) {
+    const auto& [offsets, order, inverse] = grouping.mapping;
+    tensors.insert(tensors.end(), {grouping.keys, offsets, order, inverse});
+}
+
+Grouping grouping_at(at::TensorList tensors, std::size_t first) {
+    Grouping grouping{tensors[first], {tensors[first + 1], tensors[first + 2], tensors[first + 3]}};
+    const at::Tensor& keys = grouping.keys;
+    TORCH_CHECK_VALUE(
+        grouping.mapping.well_formed() && keys.defined() && keys.dim() == 2 &&
+            (keys.scalar_type() == at::kInt || keys.scalar_type() == at::kLong) &&
+            same_size(keys.sym_size(0), grouping.mapping.groups()),
+        stored,
+        " must be as Plan.tensors() gave them, but the types, shapes or devices of tensors ", first,
+        " to ", first + tensors_per_grouping - 1, " do not fit together");
+    return grouping;
+}
+
+} // namespace
+
+std::vector<at::Tensor> store_plan(const BlockGrouping& grouping) {
+    std::vector<at::Tensor> tensors{marker_of(plan_format, grouping.values.mapping.offsets)};
+    append(tensors, grouping.values);
+    for (std::size_t i = 0; i < grouping.gradients.size(); ++i) {
+        append(tensors, grouping.gradients[i]);
+        tensors.push_back(grouping.value_rows[i]);
+    }
+    return tensors;
+}
+
+BlockGrouping load_plan(at::TensorList tensors) {
+    check_marker(tensors, plan_format);
+    TORCH_CHECK_VALUE(tensors.size() % tensors_per_gradient == 0, stored,
+                      " must be the whole list that Plan.tensors() gave, got ", tensors.size(),
+                      " tensors");
+    BlockGrouping result{grouping_at(tensors, 1), {}, {}};
+    for (std::size_t first = 1 + tensors_per_grouping; first < tensors.size();
+         first += tensors_per_gradient) {
+        result.gradients.push_back(grouping_at(tensors, first));
+        const at::Tensor& value_rows = tensors[first + tensors_per_grouping];
+        TORCH_CHECK_VALUE(
+            is_id_vector(value_rows) &&
+                value_rows.device() == result.gradients.back().keys.device() &&
+                same_size(value_rows.sym_size(0), result.gradients.back().mapping.rows()),
+            stored,
+            " must be as Plan.tensors() gave them, but the type, shape or device of tensor ",
+            first + tensors_per_grouping, " does not fit");
+        result.value_rows.push_back(value_rows);
+    }
+    return result;
+}
+
+} // namespace keyreduce::detail

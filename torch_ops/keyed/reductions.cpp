@@ -1,0 +1,166 @@
+#include "keyreduce/reductions.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "torch_ops/common/checks.hpp"
+#include "torch_ops/common/shapes.hpp"
+#include "torch_ops/keyed/keyed.hpp"
+#include "torch_ops/segment/primitives.hpp"
+#include "torch_ops/segment/reduction_table.hpp"
+
+namespace keyreduce {
+namespace {
+
+using detail::Argument;
+using detail::check_keys_of;
+using detail::Named;
+using detail::reduce_block;
+
+/// The checked arguments of a reduction whose number of groups is known beforehand.
+class FixedReduction {
+public:
+    FixedReduction(const Named& values, std::string_view op, const at::Scalar& empty,
+                   detail::ResultType dtype)
+        : empty_(empty), dtype_(dtype) {
+        const std::string_view function = values.argument.function;
+        detail::check_values(values.tensor, values.argument);
+        values_ = detail::converted_for(values, op, dtype);
+        reduction_ = &detail::reduction_of(op, function, values_);
+        type_ = detail::result_type(values_, op, dtype);
+        detail::check_empty(empty, function, type_);
+    }
+
+    at::Tensor over(const detail::MappingTensors& mapping) const {
+        return detail::reduce_as(*reduction_, values_, mapping.to(values_.device()), empty_,
+                                 dtype_);
+    }
+
+    /// Reduces the groups that `index` names, and places them in a result that is filled with
+    /// `empty`. A mapping of all groups would take 16 bytes for each of them.
+    at::Tensor over_occupied(const at::Tensor& index, std::int64_t groups) const {
+        const detail::Grouping occupied = detail::group(index.unsqueeze(1), 0, true);
+        const at::Tensor rows = over(occupied.mapping);
+        at::DimVector shape(rows.sizes());
+        shape[0] = groups;
+        return rows.new_full(shape, empty_)
+            .index_put_({occupied.keys.squeeze(1).to(rows.device(), at::kLong)}, rows);
+    }
+
+    /// Returns the host memory that a group's result takes, and with `scratch` also the float64
+    /// means that var and std hold meanwhile. A size that a trace does not know counts as 0.
+    double bytes_per_group(bool scratch) const {
+        const auto width = detail::product_of(values_.sym_sizes().slice(1)).maybe_as_int();
+        const bool spreads = scratch && (reduction_->name == "var" || reduction_->name == "std");
+        return values_.is_cpu()
+                   ? static_cast<double>(width.value_or(0)) *
+                         static_cast<double>(c10::elementSize(type_) + (spreads ? 8 : 0))
+                   : 0;
+    }
+
+private:
+    at::Tensor values_;
+    const detail::Reduction* reduction_ = nullptr;
+    at::Scalar empty_;
+    detail::ResultType dtype_;
+    at::ScalarType type_;
+};
+
+/// Returns whether there are so many groups, and so few with rows, that their offsets would weigh
+/// more than the result. Finding the occupied groups gives a size that depends on the data, so that
+/// is left to real tensors on the CPU.
+bool is_mostly_empty(const at::Tensor& index, const c10::SymInt& num_groups) {
+    constexpr std::int64_t many = std::int64_t{1} << 24;
+    const std::int64_t groups = num_groups.maybe_as_int().value_or(0);
+    return groups >= many && index.is_cpu() && detail::may_be_compact(index) &&
+           groups / 4 > index.numel();
+}
+
+} // namespace
+
+KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRef columns,
+                   std::string_view op, at::TensorList gradients, at::TensorList gradient_keys,
+                   std::optional<at::ScalarType> dtype) {
+    constexpr std::string_view self = "by_key";
+    TORCH_CHECK_VALUE(gradient_keys.size() == gradients.size(), Argument{self, "gradient_keys"},
+                      " must have one table for each of the ", gradients.size(), " gradients, got ",
+                      gradient_keys.size());
+    return reduce_block({values, {self, "values"}}, {keys, {self, "keys"}}, columns,
+                        {self, "columns"}, op, detail::named(gradients, {self, "gradients"}),
+                        detail::named(gradient_keys, {self, "gradient_keys"}), dtype);
+}
+
+at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
+                    std::string_view op, const at::Scalar& empty,
+                    std::optional<at::ScalarType> dtype) {
+    const Named data{values, {"by_index", "values"}};
+    const FixedReduction reduction(data, op, empty, dtype);
+    const Argument argument{"by_index", "index"};
+    const at::Tensor vector = detail::as_index(index, argument);
+    check_keys_of({vector, argument}, data);
+    const Argument count{"by_index", "num_groups"};
+    detail::check_count(num_groups, count);
+    if (is_mostly_empty(vector, num_groups)) {
+        detail::check_room(num_groups, count, vector, reduction.bytes_per_group(false));
+        detail::checked_size(vector, num_groups, argument.label());
+        return reduction.over_occupied(vector, num_groups.expect_int());
+    }
+    // Beside its offset, a group first has a counter, and then a result.
+    detail::check_room(num_groups, count, vector,
+                       std::max(detail::bytes_to_sort, 8 + reduction.bytes_per_group(true)));
+    return reduction.over(detail::group_index(vector, std::move(num_groups),
+                                              detail::may_be_compact(vector), argument.label()));
+}
+
+at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::string_view op,
+                      const at::Scalar& empty, std::optional<at::ScalarType> dtype) {
+    const FixedReduction reduction({values, {"by_offsets", "values"}}, op, empty, dtype);
+    const Argument argument{"by_offsets", "offsets"};
+    const at::Tensor vector = detail::as_index(offsets, argument);
+    detail::check_key_device(vector, argument, values, "values");
+    detail::check_room(vector.sym_size(0) - 1, {"by_offsets", "len(offsets) - 1"}, vector,
+                       8 + reduction.bytes_per_group(true));
+    const c10::SymInt rows = values.sym_size(0);
+    const at::Tensor checked = detail::checked_offsets(vector, rows, argument.label());
+    return reduction.over(detail::MappingTensors::from_offsets(checked.to(values.device()), rows));
+}
+
+ReduceResult reduce(const at::Tensor& values, const at::Tensor& keys, std::int64_t dim,
+                    const std::optional<at::Tensor>& positions_grad,
+                    const std::optional<at::Tensor>& positions_grad_keys,
+                    const std::optional<at::Tensor>& cell_grad,
+                    const std::optional<at::Tensor>& cell_grad_keys) {
+    constexpr std::string_view self = "reduce";
+    std::vector<Named> gradients;
+    std::vector<Named> gradient_keys;
+    const auto add = [&](const Named& gradient, const Named& table) {
+        const bool given = gradient.tensor.defined();
+        TORCH_CHECK_VALUE(given == table.tensor.defined(), gradient.argument, " and ",
+                          table.argument.name, " must be given together, got only ",
+                          (given ? gradient : table).argument.name);
+        if (given) {
+            gradients.push_back(gradient);
+            gradient_keys.push_back(table);
+        }
+        return given;
+    };
+    const at::Tensor none;
+    const bool has_positions =
+        add({positions_grad.value_or(none), {self, "positions_grad"}},
+            {positions_grad_keys.value_or(none), {self, "positions_grad_keys"}});
+    const bool has_cell = add({cell_grad.value_or(none), {self, "cell_grad"}},
+                              {cell_grad_keys.value_or(none), {self, "cell_grad_keys"}});
+
+    const KeyedResult sums = reduce_block({values, {self, "values"}}, {keys, {self, "keys"}}, dim,
+                                          {self, "dim"}, "sum", gradients, gradient_keys);
+    ReduceResult result{{sums.values, sums.keys}, {}, {}};
+    if (has_positions) {
+        result.positions_grad = {sums.gradients.front(), sums.gradient_keys.front()};
+    }
+    if (has_cell) {
+        result.cell_grad = {sums.gradients.back(), sums.gradient_keys.back()};
+    }
+    return result;
+}
+
+} // namespace keyreduce

@@ -1,0 +1,166 @@
+// The derivatives of the primitives over a mapping. Each is written in primitives, so every order
+// follows.
+
+#include <string>
+
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <torch/library.h>
+
+#include "torch_ops/common/autograd_node.hpp"
+#include "torch_ops/common/checks.hpp"
+#include "torch_ops/common/shapes.hpp"
+#include "torch_ops/segment/primitives.hpp"
+
+namespace keyreduce::detail::autograd {
+namespace {
+
+MappingTensors saved_mapping(const BackwardCall& call) {
+    return {call.saved[0], call.saved[1], call.saved[2]};
+}
+
+/// One row per group, divided by the rows of that group.
+at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
+    const at::ScalarType type = reduced.scalar_type();
+    const at::Tensor counts = divisors(mapping.counts(), type);
+    return as_type(reduced.div(as_column_for(counts, reduced)), type);
+}
+
+/// `rows` times the derivative of `op`. What belongs to a loser of min or max vanishes, even NaN.
+at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const MappingTensors& mapping,
+                    std::string_view op) {
+    const at::Tensor weights = row_weights(values, mapping, op);
+    const bool gates = op == "min" || op == "max";
+    // Under vmap, `rows` alone may be a batch.
+    if (weights.requires_grad() || at::areAnyTensorSubclassLike({weights, rows})) {
+        return weights.mul(gates ? rows.masked_fill(weights.eq(0), 0) : rows);
+    }
+    // Fresh memory would cost more than the product.
+    const at::Tensor losers = gates ? weights.eq(0) : at::Tensor();
+    weights.mul_(rows);
+    return gates ? weights.masked_fill_(losers, 0) : weights;
+}
+
+bool is_linear(std::string_view op) { return op == "sum" || op == "mean"; }
+
+/// The context holds the op and the type of the values, which may be narrower than the result's.
+Tensors segment_reduce_backward(const BackwardCall& call) {
+    const std::string& op = call.context.words[0];
+    const auto type = static_cast<at::ScalarType>(call.context.numbers[0]);
+    const MappingTensors mapping = saved_mapping(call);
+    const at::Tensor spread =
+        broadcast(as_type(op == "mean" ? per_row(call.grad, mapping) : call.grad, type), mapping);
+    return {is_linear(op) ? spread : as_type(weighted(spread, call.saved[3], mapping, op), type)};
+}
+
+void record_reduction(const at::Tensor& out, const at::Tensor& values,
+                      const MappingTensors& mapping, std::string_view op) {
+    if (requires_grad(values)) {
+        record("SegmentReduceBackward", out, values,
+               {mapping.offsets, mapping.order, mapping.inverse,
+                is_linear(op) ? at::Tensor() : values},
+               segment_reduce_backward,
+               {.words = {std::string(op)},
+                .numbers = {static_cast<std::int64_t>(values.scalar_type())}});
+    }
+}
+
+at::Tensor differentiable_segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                                         const at::Tensor& order, const at::Tensor& inverse,
+                                         std::string_view op, const at::Scalar& empty) {
+    const MappingTensors mapping{offsets, order, inverse};
+    at::Tensor out = below_autograd([&] { return segment_reduce(values, mapping, op, empty); });
+    record_reduction(out, values, mapping, op);
+    if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
+        const at::Tensor change =
+            is_linear(op)
+                ? segment_reduce(tangent, mapping, op)
+                : segment_reduce(weighted(tangent, primal_of(values), mapping, op), mapping);
+        set_tangent(out, as_type(change, out.scalar_type()));
+    }
+    return out;
+}
+
+at::Tensor differentiable_widening_reduce(const at::Tensor& values, const at::Tensor& offsets,
+                                          const at::Tensor& order, const at::Tensor& inverse,
+                                          std::string_view op, const at::Scalar& empty,
+                                          at::ScalarType type) {
+    const MappingTensors mapping{offsets, order, inverse};
+    at::Tensor out =
+        below_autograd([&] { return widening_reduce(values, mapping, op, empty, type); });
+    record_reduction(out, values, mapping, op);
+    if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
+        set_tangent(out,
+                    widening_reduce(as_type(tangent, values.scalar_type()), mapping, op, 0, type));
+    }
+    return out;
+}
+
+/// The Hessian of var or std, which is symmetric, applied to `direction`.
+at::Tensor hessian_times(const at::Tensor& direction, const at::Tensor& values,
+                         const MappingTensors& mapping, std::string_view op) {
+    at::Tensor of_var = row_weights(direction, mapping, "var");
+    if (op == "var") {
+        return of_var;
+    }
+    const at::Tensor wide = as_type(values, of_var.scalar_type());
+    const at::Tensor weights = row_weights(wide, mapping, op);
+    const at::Tensor along = broadcast(segment_reduce(weights.mul(direction), mapping), mapping);
+    const at::Tensor spread = broadcast(segment_reduce(wide, mapping, op), mapping);
+    const at::Tensor flat = spread.eq(0);
+    return of_var.div(2)
+        .sub(weights.mul(along))
+        .div(spread.masked_fill(flat, 1))
+        .masked_fill(flat, 0);
+}
+
+at::Tensor differentiable_row_weights(const at::Tensor& values, const at::Tensor& offsets,
+                                      const at::Tensor& order, const at::Tensor& inverse,
+                                      std::string_view op) {
+    const MappingTensors mapping{offsets, order, inverse};
+    at::Tensor out = below_autograd([&] { return row_weights(values, mapping, op); });
+    if (op == "min" || op == "max") {
+        return out;
+    }
+    record("RowWeightsBackward", out, values, {offsets, order, inverse, values},
+           [](const BackwardCall& call) -> Tensors {
+               const at::Tensor& saved = call.saved[3];
+               return {as_type(
+                   hessian_times(call.grad, saved, saved_mapping(call), call.context.words[0]),
+                   saved.scalar_type())};
+           },
+           {.words = {std::string(op)}});
+    if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
+        set_tangent(out, hessian_times(tangent, primal_of(values), mapping, op));
+    }
+    return out;
+}
+
+at::Tensor differentiable_broadcast(const at::Tensor& reduced, const at::Tensor& offsets,
+                                    const at::Tensor& order, const at::Tensor& inverse) {
+    const MappingTensors mapping{offsets, order, inverse};
+    at::Tensor out = below_autograd([&] { return broadcast(reduced, mapping); });
+    record("BroadcastBackward", out, reduced, {offsets, order, inverse},
+           [](const BackwardCall& call) -> Tensors {
+               check_floats(call.grad, {"Plan.broadcast", "reduced, to have a gradient,"});
+               return {segment_reduce(call.grad, saved_mapping(call))};
+           });
+    if (const at::Tensor tangent = tangent_of(reduced); tangent.defined()) {
+        set_tangent(out, broadcast(tangent, mapping));
+    }
+    return out;
+}
+
+} // namespace
+
+TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
+    for (const char* integer_valued :
+         {"_group", "_group_gradient", "_group_index", "_checked_size", "_checked_offsets"}) {
+        library.impl(integer_valued, torch::CppFunction::makeFallthrough());
+    }
+    library.impl("_segment_reduce", differentiable_segment_reduce);
+    library.impl("_widening_reduce", differentiable_widening_reduce);
+    library.impl("_row_weights", differentiable_row_weights);
+    library.impl("_broadcast", differentiable_broadcast);
+}
+
+} // namespace keyreduce::detail::autograd
