@@ -7,6 +7,7 @@ add_library(keyreduce_ops OBJECT
   backend/backend.cpp
   backend/build_info.cpp
   backend/cpu_backend.cpp
+  backend/eager.cpp
   backend/kernel_inputs.cpp
   backend/stream_order.cpp
   segment/derivatives.cpp
@@ -18,6 +19,8 @@ add_library(keyreduce_ops OBJECT
   graph/operators.cpp
   graph/schedule.cpp
   graph/sparse_graph.cpp
+  graph/traversal.cpp
+  edge_product/arguments.cpp
   edge_product/batching.cpp
   edge_product/derivatives.cpp
   edge_product/edge_product.cpp
@@ -30,7 +33,12 @@ add_library(keyreduce_ops OBJECT
   keyed/plan.cpp
   keyed/plan_format.cpp
   keyed/reductions.cpp
-  message_passing/message_passing.cpp
+  message_passing/edge_softmax.cpp
+  message_passing/features.cpp
+  message_passing/gsddmm.cpp
+  message_passing/gspmm.cpp
+  message_passing/operators.cpp
+  message_passing/rspmm.cpp
   hag/derivatives.cpp
   hag/format.cpp
   hag/hag.cpp
@@ -44,7 +52,7 @@ add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
 set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
-  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 9)
+  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 11)
 
 add_library(keyreduce SHARED backend/devices.cpp)
 add_library(keyreduce::keyreduce ALIAS keyreduce)

@@ -1,9 +1,11 @@
 #include "keyreduce/build_info.hpp"
 
 #include <sstream>
+#include <tuple>
 
 #include <ATen/Parallel.h>
 #include <torch/headeronly/version.h>
+#include <torch/library.h>
 
 #include "reduce/cpu/kernels.hpp"
 #include "torch_ops/backend/devices.hpp"
@@ -31,6 +33,14 @@ BuildInfo build_info() {
         info.cuda_architectures.push_back(torch_spelling(word));
     }
     return info;
+}
+
+TORCH_LIBRARY_FRAGMENT(reduce, library) {
+    library.def("_build_info() -> (str, str, str[], str, int)", [] {
+        const BuildInfo info = build_info();
+        return std::tuple(info.version, info.torch_version, info.cuda_architectures,
+                          info.cpu_instruction_set, info.threads);
+    });
 }
 
 } // namespace keyreduce

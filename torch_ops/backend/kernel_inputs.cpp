@@ -54,6 +54,12 @@ CheckedMapping::CheckedMapping(const MappingTensors& tensors, const at::Tensor& 
     }
 }
 
+spmm::RowIds row_ids(const at::Tensor& dense_ids, std::int64_t rows) {
+    using Kind = spmm::RowIds::Kind;
+    return {dense_ids.scalar_type() == at::kInt ? Kind::int32 : Kind::int64,
+            dense_ids.const_data_ptr(), rows};
+}
+
 at::DimVector with_rows(const at::Tensor& tensor, std::int64_t rows) {
     at::DimVector shape(tensor.sizes());
     shape[0] = rows;

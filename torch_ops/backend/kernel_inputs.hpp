@@ -7,6 +7,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "reduce/jobs.hpp"
+#include "spmm/jobs.hpp"
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/common/mapping_tensors.hpp"
 
@@ -40,6 +41,10 @@ private:
     MappingTensors dense_;
     Mapping view_;
 };
+
+/// Describes a contiguous vector of int32 or int64 ids, which pick among `rows` rows. The result
+/// points into `dense_ids`. Kernels check each id as they read it.
+spmm::RowIds row_ids(const at::Tensor& dense_ids, std::int64_t rows);
 
 /// The shape of `tensor` with another number of rows.
 at::DimVector with_rows(const at::Tensor& tensor, std::int64_t rows);

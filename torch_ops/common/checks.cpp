@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/Formatting.h>
@@ -80,21 +79,6 @@ std::ostream& operator<<(std::ostream& out, const Argument& argument) {
     return out << argument.label();
 }
 
-std::string type_name(at::ScalarType type) { return std::string(c10::getDtypeNames(type).first); }
-
-double largest_finite(at::ScalarType type) {
-    switch (type) {
-    case at::kHalf:
-        return std::numeric_limits<at::Half>::max();
-    case at::kBFloat16:
-        return std::numeric_limits<at::BFloat16>::max();
-    case at::kFloat:
-        return std::numeric_limits<float>::max();
-    default:
-        return std::numeric_limits<double>::max();
-    }
-}
-
 bool same_size(const c10::SymInt& a, const c10::SymInt& b) {
     return a.sym_eq(b).expect_true(__FILE__, __LINE__);
 }
@@ -146,12 +130,15 @@ void check_values(const at::Tensor& values, const Argument& argument) {
     }
 }
 
-void check_floats(const at::Tensor& tensor, const Argument& argument) {
-    check_rows(tensor, argument);
-    const at::ScalarType type = tensor.scalar_type();
+void check_float_type(at::ScalarType type, const Argument& argument) {
     TORCH_CHECK_TYPE(
         type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16,
         argument, " must be float16, bfloat16, float32 or float64, got ", type_name(type));
+}
+
+void check_floats(const at::Tensor& tensor, const Argument& argument) {
+    check_rows(tensor, argument);
+    check_float_type(tensor.scalar_type(), argument);
 }
 
 void check_gradient(const at::Tensor& gradient, const Argument& argument,

@@ -13,6 +13,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "torch_ops/common/dtypes.hpp"
+
 namespace keyreduce::detail {
 
 /// An argument of a public function, as errors name it: "keyreduce.by_key: gradients[1]".
@@ -39,27 +41,6 @@ struct Named {
     at::Tensor tensor;
     Argument argument;
 };
-
-/// `tensor.to(type)`, without a call into torch where nothing changes.
-inline at::Tensor as_type(const at::Tensor& tensor, at::ScalarType type) {
-    return tensor.scalar_type() == type ? tensor : tensor.to(type);
-}
-
-/// The type in which floats of `type` are computed with.
-inline at::ScalarType arithmetic_type(at::ScalarType type) {
-    return type == at::kDouble ? type : at::kFloat;
-}
-
-/// What a mean of values of `type` divides by, given the rows of each group.
-inline at::Tensor divisors(const at::Tensor& counts, at::ScalarType type) {
-    return counts.clamp_min(1).to(arithmetic_type(type));
-}
-
-/// A type as Python spells it.
-std::string type_name(at::ScalarType type);
-
-/// Of a floating-point type.
-double largest_finite(at::ScalarType type);
 
 /// Whether two sizes are equal. Sizes that depend on the data are asserted to be, at run time.
 bool same_size(const c10::SymInt& a, const c10::SymInt& b);
@@ -91,6 +72,9 @@ void check_row_count(const at::Tensor& tensor, const Argument& argument, const c
 
 /// Requires one of the four floating-point types, int32 or int64.
 void check_number_type(at::ScalarType type, const Argument& argument);
+
+/// Requires one of the four floating-point types.
+void check_float_type(at::ScalarType type, const Argument& argument);
 
 /// Requires rows of a type that can be reduced.
 void check_values(const at::Tensor& values, const Argument& argument);

@@ -1,7 +1,14 @@
 #pragma once
 
-#include <string>
+// How each folder defines its operators. Saved programs name even the private ones, so no schema
+// may change once it is released.
 
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 namespace keyreduce::detail {
@@ -16,6 +23,23 @@ void define_composite(torch::Library& library, const std::string& schema, Functi
     library.impl(
         schema.substr(0, schema.find('(')).c_str(),
         torch::dispatch(c10::DispatchKey::FuncTorchDynamicLayerFrontMode, Function(function)));
+}
+
+/// Defines a primitive, which `kernel` computes on every device. A primitive also needs
+/// derivatives, a rule for vmap, and a fake kernel in python/keyreduce/_fake_kernels.py.
+template <class Kernel>
+void define_primitive(torch::Library& library, const char* schema, Kernel* kernel,
+                      std::vector<at::Tag> tags = {}) {
+    tags.push_back(at::Tag::pt2_compliant_tag);
+    library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel), tags);
+}
+
+/// Calls the primitive `name` through the dispatcher. `kernel` is the one that it was defined with.
+template <auto& kernel, class... Args> auto call_primitive(const char* name, Args&&... args) {
+    static const auto handle = c10::Dispatcher::singleton()
+                                   .findSchemaOrThrow(name, "")
+                                   .typed<std::remove_reference_t<decltype(kernel)>>();
+    return handle.call(std::forward<Args>(args)...);
 }
 
 } // namespace keyreduce::detail

@@ -7,6 +7,7 @@
 #include <ATen/ops/stack.h>
 #include <torch/library.h>
 
+#include "torch_ops/edge_product/arguments.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
 
 namespace keyreduce::detail {

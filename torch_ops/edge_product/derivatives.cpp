@@ -9,9 +9,11 @@
 
 #include <torch/library.h>
 
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
+#include "torch_ops/edge_product/arguments.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
 
 namespace keyreduce::detail::autograd {
@@ -180,7 +182,7 @@ public:
         }
         Tensors all = operands_of(linear_.product);
         all.push_back(grad_.tensor);
-        if (!is_plain(linear_.product.graph, all)) {
+        if (!is_plain(linear_.product.graph.tensors(), all)) {
             return false;
         }
         const at::IntArrayRef shape = grad_.tensor.sizes().slice(1);

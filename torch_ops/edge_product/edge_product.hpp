@@ -72,9 +72,6 @@ at::Tensor with_derivatives(const EdgeProduct& product,
 /// The tensors of its message, and then of its contest.
 std::vector<at::Tensor> operands_of(const EdgeProduct& product);
 
-/// Whether these are ordinary tensors whose use nothing records, transforms or differentiates.
-bool is_plain(const Graph& graph, at::TensorList operands);
-
 struct Swept {
     at::Tensor out;
     /// `[edges, heads, 1]`, of the arithmetic type.
@@ -84,27 +81,5 @@ struct Swept {
 /// Computes a plain product. For a sum of products, the same sweep can also give the dot of each
 /// unscaled message with a `partner`.
 Swept sweep_edges(const EdgeProduct& product, const std::optional<Operand>& partner = {});
-
-/// The arguments of the operator `_edge_product` that are not simply those of an `EdgeProduct`.
-struct FlatProduct {
-    /// Saved programs hold these numbers.
-    enum Role : std::uint8_t { operand, scale, entrant_operand, entrant_scale, best };
-
-    /// Those of the message first, with its scale last among them.
-    std::vector<at::Tensor> operands;
-    std::vector<std::int64_t> roles;
-    std::vector<std::int64_t> axes;
-    std::string_view formula;
-    std::string_view gather;
-    std::string_view entrant_formula;
-
-    explicit FlatProduct(const EdgeProduct& product);
-};
-
-/// The way back from the operator's arguments. It checks all but the operands themselves.
-EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
-                          at::IntArrayRef axes, std::string_view formula, std::string_view gather,
-                          std::int64_t target, std::string_view entrant_formula,
-                          at::ScalarType type, double empty, bool shares_ties);
 
 } // namespace keyreduce::detail

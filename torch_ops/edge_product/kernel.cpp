@@ -1,7 +1,6 @@
 // The primitive that runs the engine over the edges of a graph.
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -13,7 +12,7 @@
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
 #include "torch_ops/graph/schedule.hpp"
-#include "torch_ops/segment/kernels.hpp"
+#include "torch_ops/graph/traversal.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -63,39 +62,17 @@ Gathered gathered_by(const EdgeProduct& product, Axis view, Shape shape) {
     return result;
 }
 
-/// One pass over the edges. It turns tensors into the parts of a job, and keeps them alive.
-class Sweep {
+/// Turns tensors into the operands of a job, and keeps their converted copies alive.
+class JobOperands {
 public:
-    /// Goes through the edges in the order of `view`, or for `Axis::edge` in the caller's. With
-    /// `widens`, the rows of nodes and types are converted to their arithmetic type.
-    Sweep(Graph graph, Axis view, std::int64_t partitions, std::int64_t width, bool widens,
-          const Backend& backend)
-        : graph_(std::move(graph)), view_(view, partitions > 1), width_(width), widens_(widens),
-          mapping_{graph_.size(Axis::edge).expect_int(), 1} {
-        if (!view_.partitioned) {
-            graph_.derive(derived(view));
-        } else if (graph_.partitions(view) == 0) {
-            graph_.partition(view, partitions);
-        }
-        if (view != Axis::edge) {
-            const at::Tensor offsets = kept(as_type(graph_.offsets(view_), at::kLong));
-            backend.check_offsets(offsets, mapping_.rows, "keyreduce: the stored offsets");
-            mapping_.groups = offsets.numel() - 1;
-            mapping_.offsets = offsets.const_data_ptr<std::int64_t>();
-        }
-    }
-
-    const Mapping& mapping() const { return mapping_; }
-
-    spmm::RowIds ids(Axis axis) {
-        std::optional<spmm::RowIds>& known = ids_.at(static_cast<std::size_t>(axis));
-        return known ? *known : known.emplace(find_ids(axis));
-    }
+    /// With `widens`, the rows of nodes and types are converted to the type that is computed in.
+    JobOperands(Traversal& traversal, std::int64_t width, bool widens)
+        : traversal_(traversal), width_(width), widens_(widens) {}
 
     spmm::Operand operand(const Operand& given, bool is_scale = false) {
         const at::Tensor& tensor = given.tensor;
         const Argument argument{"_edge_product", "an operand"};
-        check_row_count(tensor, argument, graph_.size(given.axis), "the graph");
+        check_row_count(tensor, argument, traversal_.graph().size(given.axis), "the graph");
         TORCH_CHECK_VALUE(!is_scale || tensor.size(2) == 1, argument,
                           " that is a scale must have a width of 1, got ", tensor.size(2));
         const bool scalar = is_scale || tensor.size(2) != width_;
@@ -108,7 +85,7 @@ public:
                 .head_stride = tensor.size(1) == 1 ? 0 : tensor.size(2),
                 .type = engine_type(type),
                 .scalar = scalar,
-                .ids = ids(given.axis)};
+                .ids = traversal_.ids(given.axis)};
     }
 
     spmm::Message message(const Message& given) {
@@ -146,32 +123,9 @@ private:
         return matrices_.back().matrix.input();
     }
 
-    spmm::RowIds find_ids(Axis axis) {
-        using Kind = spmm::RowIds::Kind;
-        const std::int64_t rows = graph_.size(axis).expect_int();
-        const bool as_listed = view_.axis == Axis::edge;
-        if (axis == Axis::edge && (as_listed || graph_.compact(view_))) {
-            return {Kind::entry, nullptr, rows};
-        }
-        if (axis == view_.axis) {
-            return {Kind::group, nullptr, rows};
-        }
-        const at::Tensor vector = kept(
-            as_listed ? graph_.ids(axis)
-                      : (axis == Axis::edge ? graph_.order(view_) : graph_.ids_in(view_, axis)));
-        return {vector.scalar_type() == at::kInt ? Kind::int32 : Kind::int64,
-                vector.const_data_ptr(), rows};
-    }
-
-    at::Tensor kept(const at::Tensor& vector) { return vectors_.emplace_back(vector.contiguous()); }
-
-    Graph graph_;
-    View view_;
+    Traversal& traversal_;
     std::int64_t width_;
     bool widens_;
-    Mapping mapping_;
-    std::array<std::optional<spmm::RowIds>, 4> ids_;
-    std::vector<at::Tensor> vectors_;
     std::vector<Converted> matrices_;
 };
 
@@ -216,43 +170,34 @@ Swept sweep_edges(const EdgeProduct& product, const std::optional<Operand>& part
         return result;
     }
 
-    Sweep sweep(product.graph, view, schedule.partitions, shape.width,
-                view != Axis::edge && mixes_types(operands, shape.width), *backend);
+    Traversal traversal(product.graph, view, schedule.partitions, *backend);
+    JobOperands to_job(traversal, shape.width,
+                       view != Axis::edge && mixes_types(operands, shape.width));
     spmm::EdgeJob job;
-    job.mapping = sweep.mapping();
+    job.mapping = traversal.mapping();
     job.shape = shape;
     job.arithmetic = engine_type(wide);
     job.gather = product.gather;
-    job.message = sweep.message(product.message);
+    job.message = to_job.message(product.message);
     if (product.contest) {
         job.contested = true;
-        job.entrant = sweep.message(product.contest->entrant);
-        job.best = sweep.operand(product.contest->best);
+        job.entrant = to_job.message(product.contest->entrant);
+        job.best = to_job.operand(product.contest->best);
     }
     if (partner) {
         result.dots = allocate(Axis::edge, 1, wide);
-        job.tap = {sweep.operand(*partner), result.dots.mutable_data_ptr()};
+        job.tap = {to_job.operand(*partner), result.dots.mutable_data_ptr()};
     }
     job.out = result.out.mutable_data_ptr();
     job.out_stride = shape.heads * result.out.size(2);
     job.out_type = engine_type(result.out.scalar_type());
-    job.out_ids = dot || partner ? sweep.ids(Axis::edge) : spmm::RowIds{};
+    job.out_ids = dot || partner ? traversal.ids(Axis::edge) : spmm::RowIds{};
     job.empty = product.empty;
     job.schedule = schedule;
-    job.partitioned = schedule.partitions > 1 ? sweep.ids(other_end(view)) : spmm::RowIds{};
+    job.partitioned = schedule.partitions > 1 ? traversal.ids(other_end(view)) : spmm::RowIds{};
     backend->run(job, device);
     result.out = as_type(result.out, product.type);
     return result;
-}
-
-at::Tensor kernels::edge_product(at::TensorList graph, at::TensorList operands,
-                                 at::IntArrayRef roles, at::IntArrayRef axes,
-                                 std::string_view formula, std::string_view gather,
-                                 std::int64_t target, std::string_view entrant_formula,
-                                 at::ScalarType type, double empty, bool shares_ties) {
-    return sweep_edges(parse_product(graph, operands, roles, axes, formula, gather, target,
-                                     entrant_formula, type, empty, shares_ties))
-        .out;
 }
 
 } // namespace keyreduce::detail

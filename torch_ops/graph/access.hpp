@@ -18,10 +18,6 @@ struct GraphAccess {
     static Graph get(const SparseGraph& graph, Derived wanted = 0, std::int64_t row_bytes = 0);
 };
 
-/// Whether tensors that are derived from `graph` now are real and whole, and so can outlive this
-/// call. They are not while a program is traced or transformed, or a CUDA graph is captured.
-bool may_keep(const Graph& graph);
-
 /// A square graph that shares the memory of `edge_index`, whose row `src_row` holds the sources.
 /// An `edge_type` without a tensor is absent.
 Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymInt& nodes,

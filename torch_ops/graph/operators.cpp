@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "keyreduce/message_passing.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/graph/access.hpp"
 #include "torch_ops/graph/schedule.hpp"
@@ -15,11 +15,12 @@ namespace {
 
 using Tensors = std::vector<at::Tensor>;
 using OptionalTensor = std::optional<at::Tensor>;
-using Word = std::string_view;
 
 constexpr auto graph_of = SparseGraph::from_tensors;
 
-void define_graph(torch::Library& library) {
+} // namespace
+
+TORCH_LIBRARY_FRAGMENT(reduce, library) {
     define_composite(library,
                      "_graph(SymInt num_src, SymInt num_dst, Tensor? src_ids, Tensor? dst_ids,"
                      " Tensor? csrc_ids, Tensor? cdst_ids, Tensor? edge_type, SymInt? num_types)"
@@ -48,7 +49,7 @@ void define_graph(torch::Library& library) {
         library, "_graph_keep(Tensor[] graph, int wanted, int row_bytes) -> (Tensor[], int)",
         [](at::TensorList tensors, Derived wanted, std::int64_t row_bytes) {
             Graph graph = Graph::from_tensors(tensors);
-            if (!may_keep(graph)) {
+            if (!may_keep(tensors)) {
                 return std::tuple(graph.tensors(), graph.present());
             }
             graph = GraphAccess::get(GraphAccess::wrap(graph), wanted, row_bytes);
@@ -57,7 +58,7 @@ void define_graph(torch::Library& library) {
     define_composite(
         library,
         "_graph_schedule(Tensor[] graph, int width, ScalarType dtype, str sweep) -> (int, int)",
-        [](at::TensorList graph, std::int64_t width, at::ScalarType dtype, Word sweep) {
+        [](at::TensorList graph, std::int64_t width, at::ScalarType dtype, std::string_view sweep) {
             const Schedule schedule = graph_of(graph).schedule(width, dtype, sweep);
             return std::tuple(schedule.tile, schedule.partitions);
         });
@@ -104,41 +105,6 @@ void define_graph(torch::Library& library) {
             }
             return sizes;
         });
-}
-
-} // namespace
-
-TORCH_LIBRARY_FRAGMENT(reduce, library) {
-    define_graph(library);
-    define_composite(
-        library,
-        "rspmm(Tensor[] graph, Tensor relation, Tensor input, Tensor? edge_weight=None,"
-        " str message=\"mul\", str op=\"sum\") -> Tensor",
-        [](at::TensorList graph, const at::Tensor& relation, const at::Tensor& input,
-           const OptionalTensor& edge_weight, Word message,
-           Word op) { return rspmm(graph_of(graph), relation, input, edge_weight, message, op); });
-    define_composite(library,
-                     "generalized_rspmm(Tensor edge_index, Tensor edge_type, Tensor edge_weight,"
-                     " Tensor relation, Tensor input, str sum=\"add\", str mul=\"mul\") -> Tensor",
-                     generalized_rspmm);
-    define_composite(library,
-                     "gspmm(Tensor[] graph, str message, str op, Tensor? node_data=None,"
-                     " Tensor? edge_data=None) -> Tensor",
-                     [](at::TensorList graph, Word message, Word op,
-                        const OptionalTensor& node_data, const OptionalTensor& edge_data) {
-                         return gspmm(graph_of(graph), message, op, node_data, edge_data);
-                     });
-    define_composite(library,
-                     "gsddmm(Tensor[] graph, str message, Tensor? lhs=None, Tensor? rhs=None,"
-                     " str lhs_target=\"u\", str rhs_target=\"v\") -> Tensor",
-                     [](at::TensorList graph, Word message, const OptionalTensor& lhs,
-                        const OptionalTensor& rhs, Word lhs_target, Word rhs_target) {
-                         return gsddmm(graph_of(graph), message, lhs, rhs, lhs_target, rhs_target);
-                     });
-    define_composite(library, "edge_softmax(Tensor[] graph, Tensor scores) -> Tensor",
-                     [](at::TensorList graph, const at::Tensor& scores) {
-                         return edge_softmax(graph_of(graph), scores);
-                     });
 }
 
 } // namespace keyreduce::detail

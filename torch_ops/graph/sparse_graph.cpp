@@ -5,10 +5,9 @@
 #include <string>
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/empty.h>
 #include <c10/core/InferenceMode.h>
 
-#include "torch_ops/backend/devices.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/backend/stream_order.hpp"
 #include "torch_ops/common/stored_format.hpp"
 #include "torch_ops/graph/access.hpp"
@@ -89,7 +88,7 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
         if (end->compressed) {
             // A trace would drop a check whose result nothing uses.
             const at::Tensor checked = checked_offsets(tensor, edges, argument.label());
-            tensor = may_be_compact(tensor) ? tensor : checked;
+            tensor = is_concrete(tensor) ? tensor : checked;
         } else {
             check_room(end->size, end->size_argument, tensor);
         }
@@ -175,13 +174,6 @@ Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymIn
     return assemble(end(src_row), end(1 - src_row), edge_type, num_types);
 }
 
-bool may_keep(const Graph& graph) {
-    using c10::impl::tls_is_dispatch_key_included;
-    return may_be_compact(graph.tensors().front()) &&
-           !tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode) &&
-           !tls_is_dispatch_key_included(c10::DispatchKey::Tracer) && !is_capturing(graph.device());
-}
-
 SparseGraph GraphAccess::wrap(Graph graph) {
     return SparseGraph(std::make_shared<GraphState>(std::move(graph)));
 }
@@ -196,7 +188,7 @@ Graph GraphAccess::get(const SparseGraph& graph, Derived wanted, std::int64_t ro
     const auto misses = [&](const Graph& held) {
         return ((wanted | partitioned(wanted)) & ~(held.present() | settled_partitions(held))) != 0;
     };
-    if (may_keep(state.graph) && misses(state.graph)) {
+    if (may_keep(state.graph.tensors()) && misses(state.graph)) {
         // What is derived during inference may serve training later.
         const c10::InferenceMode normal_tensors(false);
         Graph fuller = state.graph;
@@ -270,7 +262,7 @@ Schedule SparseGraph::schedule(std::int64_t width, at::ScalarType dtype,
     constexpr std::array<std::string_view, 3> sweeps{"spmm", "transposed", "sddmm"};
     detail::choice_of(sweep, sweeps, {self, "sweep"});
     detail::check_count(width, {self, "width"});
-    detail::check_floats(at::empty({0}, dtype), {self, "dtype"});
+    detail::check_float_type(dtype, {self, "dtype"});
     const auto [tile, partitions] = detail::schedule_of(
         GraphAccess::get(*this), sweep == "transposed" ? Axis::src : Axis::dst,
         {width, static_cast<std::int64_t>(c10::elementSize(dtype)), sweep == "sddmm"});

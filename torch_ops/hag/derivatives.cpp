@@ -9,6 +9,7 @@
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
 #include "torch_ops/hag/format.hpp"
+#include "torch_ops/hag/primitive.hpp"
 
 namespace keyreduce::detail::autograd {
 namespace {

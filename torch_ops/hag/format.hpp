@@ -48,9 +48,4 @@ std::vector<at::Tensor> store_hag(const spmm::Hag& hag, const Graph& graph);
 
 StoredHag load_hag(at::TensorList tensors);
 
-/// The sum, min or max of `values [rows, columns]` through the levels, in `type`. `transposed` goes
-/// from the destinations to the sources. This is the primitive `_hag_reduce`.
-at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
-                      bool transposed, at::ScalarType type);
-
 } // namespace keyreduce::detail

@@ -9,12 +9,14 @@
 #include <ATen/ops/empty.h>
 
 #include "keyreduce/message_passing.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/common/stored_format.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
 #include "torch_ops/graph/access.hpp"
 #include "torch_ops/hag/format.hpp"
+#include "torch_ops/hag/primitive.hpp"
 #include "torch_ops/segment/primitives.hpp"
 
 namespace keyreduce::hag {
@@ -105,7 +107,7 @@ Hag build(const SparseGraph& graph, std::optional<std::int64_t> capacity, bool a
     constexpr std::string_view self = "hag.build";
     TORCH_CHECK_VALUE(capacity.value_or(0) >= 0, Argument{self, "capacity"},
                       " must not be negative, got ", capacity.value_or(0));
-    TORCH_CHECK_VALUE(may_keep(GraphAccess::get(graph)), Argument{self, "graph"},
+    TORCH_CHECK_VALUE(may_keep(graph.tensors()), Argument{self, "graph"},
                       " must hold real ids, got traced ones. Build the HAG beforehand");
     const std::int64_t sources = graph.num_src_nodes().expect_int();
     const std::int64_t size = sources + (graph.num_dst_nodes() + graph.num_edges()).expect_int();

@@ -11,11 +11,12 @@
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/kernel_inputs.hpp"
 #include "torch_ops/common/checks.hpp"
+#include "torch_ops/common/registration.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
 #include "torch_ops/hag/format.hpp"
-#include "torch_ops/segment/kernels.hpp"
+#include "torch_ops/hag/primitive.hpp"
 
-namespace keyreduce::detail::kernels {
+namespace keyreduce::detail {
 namespace {
 
 /// The levels of one direction, checked against each other.
@@ -73,10 +74,8 @@ std::int64_t tile_for(std::int64_t width, std::int64_t element_bytes) {
     return std::min(width, line * divide_up(width, line * tiles));
 }
 
-} // namespace
-
-at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
-                      bool transposed, at::ScalarType type) {
+at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::string_view op,
+                             bool transposed, at::ScalarType type) {
     constexpr Argument argument{"_hag_reduce", "values"};
     const Gather gather = gather_of(op, argument.function);
     TORCH_CHECK_VALUE(gather != Gather::mean, Argument{argument.function, "op"},
@@ -151,4 +150,20 @@ at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_
     return out;
 }
 
-} // namespace keyreduce::detail::kernels
+} // namespace
+
+at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
+                      bool transposed, at::ScalarType type) {
+    return call_primitive<hag_reduce_kernel>("reduce::_hag_reduce", hag, values, op, transposed,
+                                             type);
+}
+
+TORCH_LIBRARY_FRAGMENT(reduce, library) {
+    define_primitive(
+        library,
+        "_hag_reduce(Tensor[] hag, Tensor values, str op, bool transposed, ScalarType type) -> "
+        "Tensor",
+        hag_reduce_kernel);
+}
+
+} // namespace keyreduce::detail

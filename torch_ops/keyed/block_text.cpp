@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "keyreduce/block.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/checks.hpp"
-#include "torch_ops/common/mapping_tensors.hpp"
 
 namespace keyreduce {
 namespace {
@@ -20,7 +20,7 @@ void print_values(std::ostream& out, const at::Tensor& values) {
 /// The names, and beneath them the first rows, each on a new line.
 void print_head(std::ostream& out, const at::Tensor& keys, const std::vector<std::string>& names) {
     constexpr std::int64_t most_rows = 5;
-    if (keys.is_meta() || !detail::may_be_compact(keys) || keys.size(1) == 0) {
+    if (keys.is_meta() || !detail::is_concrete(keys) || keys.size(1) == 0) {
         out << (names.empty() ? "" : "\n  ") << c10::Join("  ", names);
         return;
     }

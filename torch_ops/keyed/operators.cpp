@@ -8,7 +8,8 @@
 
 #include <torch/library.h>
 
-#include "keyreduce/keyreduce.hpp"
+#include "keyreduce/plan.hpp"
+#include "keyreduce/reductions.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/segment/reduction_table.hpp"
 
@@ -133,11 +134,6 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
         library, "by_offsets", "Tensor values, Tensor offsets, str op=\"sum\", *, Scalar empty=0",
         "Tensor");
     define_plan(library);
-    library.def("_build_info() -> (str, str, str[], str, int)", [] {
-        const BuildInfo info = build_info();
-        return std::tuple(info.version, info.torch_version, info.cuda_architectures,
-                          info.cpu_instruction_set, info.threads);
-    });
 }
 
 // The namespace of the research prototype that this library replaces.

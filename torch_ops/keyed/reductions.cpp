@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/keyed/keyed.hpp"
@@ -72,7 +73,7 @@ private:
 bool is_mostly_empty(const at::Tensor& index, const c10::SymInt& num_groups) {
     constexpr std::int64_t many = std::int64_t{1} << 24;
     const std::int64_t groups = num_groups.maybe_as_int().value_or(0);
-    return groups >= many && index.is_cpu() && detail::may_be_compact(index) &&
+    return groups >= many && index.is_cpu() && detail::is_concrete(index) &&
            groups / 4 > index.numel();
 }
 

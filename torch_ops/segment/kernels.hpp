@@ -39,12 +39,4 @@ at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, cons
 at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const at::Tensor& order,
                      const at::Tensor& inverse);
 
-at::Tensor edge_product(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
-                        at::IntArrayRef axes, std::string_view formula, std::string_view gather,
-                        std::int64_t target, std::string_view entrant_formula, at::ScalarType type,
-                        double empty, bool shares_ties);
-
-at::Tensor hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
-                      bool transposed, at::ScalarType type);
-
 } // namespace keyreduce::detail::kernels

@@ -1,0 +1,23 @@
+#pragma once
+
+// Questions about how the current call runs: eagerly, or under a trace or a transform.
+//
+// `stored` is the list of tensors of a stored object, such as a graph.
+
+#include <ATen/core/Tensor.h>
+
+namespace keyreduce::detail {
+
+/// Returns whether `tensor` holds real data. A fake, batched or otherwise wrapped tensor does not.
+bool is_concrete(const at::Tensor& tensor);
+
+/// Returns whether tensors that are computed from `stored` now are real and complete, and so may
+/// outlive this call. They are not while a program is traced or transformed, or while a CUDA graph
+/// is captured.
+bool may_keep(at::TensorList stored);
+
+/// Returns whether all tensors are ordinary ones whose use nothing traces, transforms or
+/// differentiates. A kernel may then be called directly, without the dispatcher.
+bool is_plain(at::TensorList stored, at::TensorList operands);
+
+} // namespace keyreduce::detail

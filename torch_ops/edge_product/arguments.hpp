@@ -1,0 +1,36 @@
+#pragma once
+
+// An `EdgeProduct` as the arguments of the operator `_edge_product`, and back. The dispatcher takes
+// only tensors, numbers, strings and flat lists.
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "torch_ops/edge_product/edge_product.hpp"
+
+namespace keyreduce::detail {
+
+/// The arguments of the operator `_edge_product` that are not simply those of an `EdgeProduct`.
+struct FlatProduct {
+    /// Saved programs hold these numbers.
+    enum Role : std::uint8_t { operand, scale, entrant_operand, entrant_scale, best };
+
+    /// Those of the message first, with its scale last among them.
+    std::vector<at::Tensor> operands;
+    std::vector<std::int64_t> roles;
+    std::vector<std::int64_t> axes;
+    std::string_view formula;
+    std::string_view gather;
+    std::string_view entrant_formula;
+
+    explicit FlatProduct(const EdgeProduct& product);
+};
+
+/// The way back from the operator's arguments. It checks all but the operands themselves.
+EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
+                          at::IntArrayRef axes, std::string_view formula, std::string_view gather,
+                          std::int64_t target, std::string_view entrant_formula,
+                          at::ScalarType type, double empty, bool shares_ties);
+
+} // namespace keyreduce::detail

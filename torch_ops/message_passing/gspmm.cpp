@@ -1,0 +1,76 @@
+// Generalised SpMM: out[v] = op over the edges e = (u, v) of message(node_data[u], edge_data[e]).
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "keyreduce/message_passing.hpp"
+#include "torch_ops/message_passing/features.hpp"
+
+namespace keyreduce {
+namespace detail {
+namespace {
+
+/// `gspmm` with edge data that broadcasts, and so must not be expanded. The dimensions that it has
+/// become the heads, and it is one number for each.
+at::Tensor gspmm_by_heads(Formula formula, Gather gather, const Features& features,
+                          const Sizes& trailing, const at::Tensor& edge_data) {
+    std::vector<std::int64_t> dims(trailing.size() + 1);
+    std::iota(dims.begin(), dims.end(), 0);
+    const auto shared = std::stable_partition(dims.begin() + 1, dims.end(), [&](std::int64_t dim) {
+        return !is_one(edge_data.sym_size(dim));
+    });
+    const bool in_order = std::ranges::is_sorted(dims);
+    const at::Tensor whole = expanded(features[0].tensor, trailing);
+    const at::Tensor nodes = in_order ? whole : whole.permute(dims);
+    const c10::SymInt heads = product_of(edge_data.sym_sizes().slice(1));
+    const c10::SymInt width = product_of(nodes.sym_sizes().slice(shared - dims.begin()));
+
+    Message message{formula, {{with_trailing(nodes, {heads, width}), Axis::src}}};
+    const Operand per_head{with_trailing(edge_data, {heads, 1}), Axis::edge};
+    if (formula == Formula::mul) {
+        message.scale = per_head;
+    } else {
+        message.operands.push_back(per_head);
+    }
+    at::Tensor out = with_trailing(edge_product(features.product(std::move(message), gather)),
+                                   nodes.sym_sizes().slice(1));
+    if (in_order) {
+        return out;
+    }
+    std::vector<std::int64_t> back(dims.size());
+    for (std::size_t i = 0; i < dims.size(); ++i) {
+        back[dims[i]] = static_cast<std::int64_t>(i);
+    }
+    return out.permute(back).contiguous();
+}
+
+} // namespace
+} // namespace detail
+
+using namespace detail;
+
+at::Tensor gspmm(const SparseGraph& graph, std::string_view message, std::string_view op,
+                 const std::optional<at::Tensor>& node_data,
+                 const std::optional<at::Tensor>& edge_data) {
+    constexpr std::string_view self = "gspmm";
+    choice_of(message, binary_messages().first(binary_messages().size() - 1), {self, "message"});
+    const Gather gather = gather_of(op, self);
+    const at::Tensor none;
+    const Features features(
+        graph, derived(Axis::dst),
+        sides_of(message, {{node_data.value_or(none), {self, "node_data"}}, Axis::src},
+                 {{edge_data.value_or(none), {self, "edge_data"}}, Axis::edge}));
+    const Sizes trailing = features.trailing();
+    if (!message.starts_with("copy")) {
+        const at::Tensor padded = with_dims(features[1].tensor, trailing.size());
+        if (padded.sym_sizes().slice(1) != c10::SymIntArrayRef(trailing)) {
+            return gspmm_by_heads(formula_of(message), gather, features, trailing, padded);
+        }
+    }
+    return with_trailing(
+        edge_product(features.product(elementwise(message, features, trailing), gather)), trailing);
+}
+
+} // namespace keyreduce

@@ -1,0 +1,113 @@
+// Relational SpMM: out[v] = op over the edges e = (u, t, v) of weight[e] * message(input[u],
+// relation[t]).
+
+#include <array>
+#include <utility>
+#include <vector>
+
+#include <ATen/ops/cat.h>
+
+#include "keyreduce/message_passing.hpp"
+#include "torch_ops/graph/access.hpp"
+#include "torch_ops/message_passing/features.hpp"
+
+namespace keyreduce {
+namespace detail {
+namespace {
+
+/// Two products whose sum is the complex one, with the halves that change places swapped up front.
+Message rotation(const Features& features, const Sizes& trailing) {
+    const Argument argument{"rspmm", "input"};
+    TORCH_CHECK_VALUE(!trailing.empty() && same_size(trailing.back() % 2, 0), argument,
+                      " must have an even last dimension for 'rotate', got the shape ",
+                      features[0].tensor.sym_sizes());
+    for (const int i : {0, 1}) {
+        const at::Tensor& tensor = features[i].tensor;
+        TORCH_CHECK_VALUE(
+            tensor.dim() > 1 && same_size(tensor.sym_size(-1), trailing.back()), argument,
+            " and relation must have the same last dimension for 'rotate', got the shapes ",
+            features[0].tensor.sym_sizes(), " and ", features[1].tensor.sym_sizes());
+    }
+    const c10::SymInt half = trailing.back() / 2;
+    // Each side is used twice, and the two shares of its gradient must not be added in 16 bits.
+    const at::ScalarType wide = arithmetic_type(features[0].tensor.scalar_type());
+    const at::Tensor input = as_type(features[0].tensor, wide);
+    const at::Tensor relation = as_type(features[1].tensor, wide);
+    const auto real = [&](const at::Tensor& x) { return x.narrow_symint(-1, 0, half); };
+    const auto imaginary = [&](const at::Tensor& x) { return x.narrow_symint(-1, half, half); };
+    const auto joined = [&](const at::Tensor& first, const at::Tensor& second, Axis axis) {
+        return as_one_head({at::cat({first, second}, -1), axis}, trailing);
+    };
+    return {Formula::mul_add,
+            {as_one_head({input, Axis::src}, trailing),
+             joined(real(relation), real(relation), Axis::type),
+             joined(imaginary(input), real(input), Axis::src),
+             joined(imaginary(relation).neg(), imaginary(relation), Axis::type)}};
+}
+
+/// The product behind `rspmm`, and the trailing shape of its result.
+std::pair<EdgeProduct, Sizes> relational(std::string_view function, const SparseGraph& graph,
+                                         const at::Tensor& relation, const at::Tensor& input,
+                                         const at::Tensor& edge_weight, std::string_view message,
+                                         Gather gather) {
+    std::vector<Feature> given{{{input, {function, "input"}}, Axis::src},
+                               {{relation, {function, "relation"}}, Axis::type}};
+    if (edge_weight.defined()) {
+        const Argument argument{function, "edge_weight"};
+        check_rows(edge_weight, argument);
+        TORCH_CHECK_VALUE(is_one(product_of(edge_weight.sym_sizes().slice(1))), argument,
+                          " must have one number per edge, got the shape ",
+                          edge_weight.sym_sizes());
+        given.push_back({{edge_weight, argument}, Axis::edge});
+    }
+    const Features features(graph, derived(Axis::dst), given);
+    Sizes trailing = features.trailing();
+    Message built = message == "rotate" ? rotation(features, trailing)
+                                        : elementwise(message, features, trailing);
+    if (edge_weight.defined()) {
+        built.scale = {with_trailing(features[2].tensor, {1, 1}), Axis::edge};
+    }
+    return {features.product(std::move(built), gather), std::move(trailing)};
+}
+
+} // namespace
+} // namespace detail
+
+using namespace detail;
+
+at::Tensor rspmm(const SparseGraph& graph, const at::Tensor& relation, const at::Tensor& input,
+                 const std::optional<at::Tensor>& edge_weight, std::string_view message,
+                 std::string_view op) {
+    constexpr std::string_view self = "rspmm";
+    choice_of(message, Words{"mul", "add", "rotate"}, {self, "message"});
+    TORCH_CHECK_VALUE(graph.num_types(), Argument{self, "graph"},
+                      " must have an edge_type, got one without. gspmm needs none");
+    const auto [product, trailing] =
+        relational(self, graph, relation, input, edge_weight.value_or(at::Tensor()), message,
+                   gather_of(op, self));
+    return with_trailing(edge_product(product), trailing);
+}
+
+at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edge_type,
+                             const at::Tensor& edge_weight, const at::Tensor& relation,
+                             const at::Tensor& input, std::string_view sum, std::string_view mul) {
+    constexpr std::string_view self = "generalized_rspmm";
+    constexpr std::array gathers{Gather::sum, Gather::min, Gather::max};
+    const Gather gather = gathers.at(choice_of(sum, Words{"add", "min", "max"}, {self, "sum"}));
+    choice_of(mul, Words{"mul", "add"}, {self, "mul"});
+    check_floats(input, {self, "input"});
+    check_floats(relation, {self, "relation"});
+    Graph edges = graph_of_edge_index({edge_index, {self, "edge_index"}}, 1, input.sym_size(0),
+                                      {edge_type, {self, "edge_type"}}, relation.sym_size(0));
+    // Partitions would not repay their cost in one call.
+    edges.fix_schedule({.partitions = 1});
+    const SparseGraph graph = GraphAccess::wrap(std::move(edges));
+    auto [product, trailing] = relational(self, graph, relation, input, edge_weight, mul, gather);
+    if (gather != Gather::sum) {
+        product.empty = (gather == Gather::min ? 1 : -1) * largest_finite(product.type);
+    }
+    product.shares_ties = false;
+    return with_trailing(edge_product(product), trailing);
+}
+
+} // namespace keyreduce
