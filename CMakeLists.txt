@@ -41,6 +41,7 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/InstructionSets.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/CudaKernels.cmake)
 
 add_subdirectory(reduce)
 add_subdirectory(spmm)

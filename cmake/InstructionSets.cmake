@@ -1,5 +1,6 @@
-# keyreduce_add_per_isa(<target> <source>) compiles a file of CPU kernels once per instruction set
-# and adds the objects to a static library. reduce/cpu/dispatch.cpp picks one at run time.
+# keyreduce_add_per_isa(<target> <source>...) compiles files of CPU kernels once per instruction set,
+# and adds the objects to a static library. Call it once per library. reduce/cpu/dispatch.cpp picks
+# an instruction set at run time.
 
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" KEYREDUCE_X86_KERNELS)
@@ -11,11 +12,11 @@ if(KEYREDUCE_X86_KERNELS)
   set(keyreduce_flags_avx512 ${keyreduce_flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 endif()
 
-function(keyreduce_add_per_isa target source)
+function(keyreduce_add_per_isa target)
   target_compile_definitions(${target} PRIVATE
     $<$<BOOL:${KEYREDUCE_X86_KERNELS}>:KEYREDUCE_X86_KERNELS>)
   foreach(isa IN LISTS keyreduce_isas)
-    add_library(${target}_${isa} OBJECT ${source})
+    add_library(${target}_${isa} OBJECT ${ARGN})
     target_link_libraries(${target}_${isa} PRIVATE keyreduce_options)
     target_compile_definitions(${target}_${isa} PRIVATE
       KEYREDUCE_ISA=${isa} KEYREDUCE_ISA_NAME="${isa}")

@@ -10,7 +10,7 @@ target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduc
 keyreduce_add_per_isa(keyreduce_engine cpu/kernels.cpp)
 
 if(KEYREDUCE_WITH_CUDA)
-  add_library(keyreduce_cuda STATIC cuda/kernels.cu cuda/validation.cu)
+  add_library(keyreduce_cuda STATIC)
   target_link_libraries(keyreduce_cuda PUBLIC keyreduce_options)
   # Without contraction, a message has the same bits in every kernel that recomputes it.
   target_compile_options(keyreduce_cuda PRIVATE --fmad=false -UNDEBUG --threads=0
@@ -19,3 +19,4 @@ else()
   add_custom_target(keyreduce_cuda
     COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA back end to compile")
 endif()
+keyreduce_add_cuda_kernels(cuda/kernels.cu cuda/validation.cu)

@@ -9,17 +9,6 @@
 #include "reduce/cpu/kernels.hpp"
 
 namespace keyreduce::detail::cpu {
-
-namespace baseline {
-extern const Kernels table;
-}
-namespace avx2 {
-extern const Kernels table;
-}
-namespace avx512 {
-extern const Kernels table;
-}
-
 namespace {
 
 std::vector<Kernels> detect() {

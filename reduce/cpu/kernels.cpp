@@ -12,7 +12,6 @@ KEYREDUCE_LOOP void run_job(const Job& job, int threads) { run(Engine{threads}, 
 
 } // namespace
 
-extern const Kernels table;
-constinit const Kernels table{KEYREDUCE_ISA_NAME, run_job};
+constinit const Kernels table{Isa::KEYREDUCE_ISA, KEYREDUCE_ISA_NAME, run_job};
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

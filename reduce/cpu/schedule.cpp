@@ -73,44 +73,31 @@ std::int64_t map_tasks(std::int64_t rows, Shape shape) {
     return row_ranges(rows, shape, parts) * parts.count();
 }
 
-struct Span {
-    Range groups;
-    Range entries;
-    /// The index among all pieces, or -1 for a run of whole groups.
-    std::int64_t piece;
-};
-
-struct LongGroup {
-    std::int64_t group;
-    Range pieces;
-};
-
-struct Partition {
-    std::vector<Span> spans;
-    std::vector<LongGroup> long_groups;
-    std::int64_t pieces = 0;
-};
-
 /// The end of the longest run of groups from `first` that costs at most `budget`. A group costs
-/// its rows, and one more for its output.
-std::int64_t end_of_run(const Mapping& mapping, std::int64_t first, std::int64_t budget) {
+/// its rows, and `group_cost` more for its output.
+std::int64_t end_of_run(const Mapping& mapping, std::int64_t first, std::int64_t budget,
+                        std::int64_t group_cost) {
     std::int64_t low = first;
     std::int64_t high = std::min(mapping.groups, first + budget) + 1;
     while (high - low > 1) {
         const std::int64_t middle = low + ((high - low) / 2);
-        const std::int64_t cost = mapping.offsets[middle] - mapping.offsets[first] + middle - first;
+        const std::int64_t cost =
+            mapping.offsets[middle] - mapping.offsets[first] + ((middle - first) * group_cost);
         (cost <= budget ? low : high) = middle;
     }
     return low;
 }
 
-Partition partition(const Mapping& mapping, std::int64_t budget) {
-    Partition result;
+} // namespace
+
+TaskList cut_into_tasks(const Mapping& mapping, std::int64_t budget, std::int64_t group_cost) {
+    TaskList result;
     for (std::int64_t group = 0; group < mapping.groups;) {
         const std::int64_t start = mapping.offsets[group];
         const std::int64_t count = mapping.count(group);
         if (count <= budget) {
-            const std::int64_t end = std::max(end_of_run(mapping, group, budget), group + 1);
+            const std::int64_t end =
+                std::max(end_of_run(mapping, group, budget, group_cost), group + 1);
             result.spans.push_back({{group, end}, {start, mapping.offsets[end]}, -1});
             group = end;
             continue;
@@ -127,8 +114,6 @@ Partition partition(const Mapping& mapping, std::int64_t budget) {
     return result;
 }
 
-} // namespace
-
 void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int threads,
                      FunctionRef<void(const ReduceTask&)> reduce,
                      FunctionRef<void(const MergeTask&)> merge) {
@@ -137,8 +122,8 @@ void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int t
         return;
     }
     const std::int64_t cost = mapping.entries().size() + mapping.groups;
-    const Partition work =
-        partition(mapping, divide_up(cost, row_ranges(cost, shape, Parts(shape))));
+    const TaskList work =
+        cut_into_tasks(mapping, divide_up(cost, row_ranges(cost, shape, Parts(shape))), 1);
     // Memory is fastest in long runs, so rows are cut only as far as the threads need it.
     const Parts parts(shape,
                       divide_up<std::int64_t>(8 * std::int64_t{threads}, std::ssize(work.spans)));

@@ -4,6 +4,7 @@
 // width alone, never on the thread count, so neither does the order of floating-point operations.
 
 #include <cstdint>
+#include <vector>
 
 #include "reduce/function_ref.hpp"
 #include "reduce/mapping.hpp"
@@ -46,6 +47,29 @@ struct MergeTask {
     /// A row of carries per piece.
     void* carries;
 };
+
+/// The rows of a task: either a run of whole groups, or one piece of a long group.
+struct Span {
+    Range groups;
+    Range entries;
+    /// The index among all pieces, or -1 for a run of whole groups.
+    std::int64_t piece;
+};
+
+struct LongGroup {
+    std::int64_t group;
+    Range pieces;
+};
+
+struct TaskList {
+    std::vector<Span> spans;
+    std::vector<LongGroup> long_groups;
+    std::int64_t pieces = 0;
+};
+
+/// Cuts the entries of `mapping` into spans that each cost about `budget`. An entry costs 1, and a
+/// group costs `group_cost` more. A group with more than `budget` entries is cut into pieces.
+TaskList cut_into_tasks(const Mapping& mapping, std::int64_t budget, std::int64_t group_cost);
 
 /// Covers every group and column once with tasks of similar cost, runs them on `threads`, and then
 /// merges the long groups. Scratch memory is bounded by a constant of a few megabytes.

@@ -82,6 +82,11 @@ template <class T, int lanes> struct Pack {
     KEYREDUCE_INLINE Pack root() const {
         return from([&](int i) { return ::sqrt(lane[i]); });
     }
+
+    /// Returns `*this * factor + addend`, rounded once. The compiler never fuses the two by itself.
+    KEYREDUCE_INLINE Pack fma(const Pack& factor, const Pack& addend) const {
+        return from([&](int i) { return std::fma(lane[i], factor.lane[i], addend.lane[i]); });
+    }
 };
 
 } // namespace keyreduce::detail::cuda

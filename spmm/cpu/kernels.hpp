@@ -9,15 +9,7 @@ namespace keyreduce::detail::cpu {
 /// mapping's offsets must be valid; an id that is out of range throws `std::out_of_range`.
 void run(const spmm::EdgeJob& job, const Kernels& kernels, int threads);
 
-// Each runs one pass, and is defined only where the build has that instruction set.
-namespace baseline {
-void run_edges(const spmm::EdgeJob& job, int threads);
-}
-namespace avx2 {
-void run_edges(const spmm::EdgeJob& job, int threads);
-}
-namespace avx512 {
-void run_edges(const spmm::EdgeJob& job, int threads);
-}
+/// Runs one pass over the edges.
+KEYREDUCE_DECLARE_PER_ISA(void run_edges(const spmm::EdgeJob& job, int threads))
 
 } // namespace keyreduce::detail::cpu

@@ -18,16 +18,20 @@ void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
         }
     };
     spmm::each_operand(job, add);
-    for (const auto& [kind, data, rows, first] : all) {
-        if (kind == spmm::RowIds::Kind::int32) {
-            assert_indices(static_cast<const std::int32_t*>(data), job.mapping.rows, rows, stream);
-        } else if (kind == spmm::RowIds::Kind::int64) {
-            assert_indices(static_cast<const std::int64_t*>(data), job.mapping.rows, rows, stream);
-        }
+    for (const spmm::RowIds& ids : all) {
+        assert_ids(ids, job.mapping.rows, stream);
     }
 }
 
 } // namespace
+
+void assert_ids(const spmm::RowIds& ids, std::int64_t count, Stream stream) {
+    if (ids.kind == spmm::RowIds::Kind::int32) {
+        assert_indices(static_cast<const std::int32_t*>(ids.data), count, ids.rows, stream);
+    } else if (ids.kind == spmm::RowIds::Kind::int64) {
+        assert_indices(static_cast<const std::int64_t*>(ids.data), count, ids.rows, stream);
+    }
+}
 
 void run(const spmm::EdgeJob& job, Stream stream, AllocateScratch allocate) {
     assert_ids_of(job, stream);

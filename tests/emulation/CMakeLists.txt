@@ -1,8 +1,6 @@
 # The CUDA sources, compiled as C++ against a small emulation of the device. It needs no nvcc.
 
-set(kernel_sources
-  ${PROJECT_SOURCE_DIR}/reduce/cuda/kernels.cu ${PROJECT_SOURCE_DIR}/reduce/cuda/validation.cu
-  ${PROJECT_SOURCE_DIR}/spmm/cuda/kernels.cu)
+get_property(kernel_sources GLOBAL PROPERTY KEYREDUCE_CUDA_KERNELS)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 
 add_library(emulator STATIC emulator.cpp)
