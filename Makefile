@@ -107,7 +107,7 @@ test-engines: $(ENGINES)/.ready
 	PATH="$(ENGINES)/bin:$$PATH" $(ENGINES)/bin/python -m pip install --quiet --no-build-isolation \
 		--no-deps --force-reinstall . --config-settings=build-dir=build/engines/dev \
 		--config-settings=cmake.define.KEYREDUCE_CUDA=OFF
-	$(ENGINES)/bin/python -m pytest tests/engines $(ARGS)
+	$(ENGINES)/bin/python -m pytest tests/simulators $(ARGS)
 
 $(ENGINES)/.ready: pyproject.toml | $(ENGINES)/bin/python
 	$(ENGINES)/bin/python -m pip install --quiet --group engines

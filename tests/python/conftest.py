@@ -5,7 +5,7 @@ import keyreduce
 import pytest
 import torch
 
-pytest.register_assert_rewrite("derivatives", "graphs", "reference", "routes", "support", "tracing")
+pytest.register_assert_rewrite("support")
 
 
 def pytest_addoption(parser):

@@ -8,10 +8,9 @@ import zipfile
 from pathlib import Path
 
 import torch
-from every_operator import all_together, arguments, small_hag, through_a_hag
 from keyreduce import Buffers, Plan, SparseGraph, gspmm, rspmm
-from support import script
-from tracing import Module
+from support.scriptable_calls import all_together, arguments, small_hag, through_a_hag
+from support.tracing import Module, script
 
 KEYS = torch.tensor([[7, 0], [3, 0], [7, 1]])
 

@@ -9,14 +9,16 @@ from unittest import mock
 
 import keyreduce
 import pytest
-import reference
 import torch
 import torch.distributed as dist
-from cmake_projects import ROOT, TOOLS, run
 from keyreduce.distributed import by_key
-from ranks import Ranks
-from reference import OPS, Block
-from support import assert_all_close, assert_block_close, floats_of, raises, random_block
+from support import reference
+from support.assertions import assert_all_close, assert_block_close, raises
+from support.inputs import floats_of, random_block
+from support.paths import ROOT
+from support.processes import TOOLS, run
+from support.ranks import Ranks
+from support.reference import OPS, Block
 
 pytestmark = pytest.mark.no_kernels
 

@@ -5,9 +5,11 @@ import importlib.util
 import keyreduce
 import numpy as np
 import pytest
-import reference
 import torch
-from support import assert_block_close, raises, run_python, saved_and_loaded, script
+from support import reference
+from support.assertions import assert_block_close, raises
+from support.processes import run_python
+from support.tracing import saved_and_loaded, script
 
 core = pytest.importorskip("metatensor")
 pytestmark = pytest.mark.no_kernels
@@ -46,13 +48,15 @@ class Flavour:
     def mixed_map(self):
         """Blocks with a sparse gradient, without rows, and without gradient rows."""
         blocks = []
-        for values, rows, slopes in (
+        for values, rows, position_gradients in (
             ([1, 3], [[0, 0], [0, 1]], [1]),
             ([], [], []),
             ([5], [[2, 0]], []),
         ):
             blocks.append(self.block(values, ["system", "atom"], rows))
-            gradient = self.block(slopes, ["sample", "atom"], [[0, 4]] * len(slopes))
+            gradient = self.block(
+                position_gradients, ["sample", "atom"], [[0, 4]] * len(position_gradients)
+            )
             blocks[-1].add_gradient("positions", gradient)
         return self.classes.TensorMap(self.labels(["key"], [0, 1, 2]), blocks)
 
@@ -66,7 +70,7 @@ def flavour(request):
     return Flavour(request.param)
 
 
-def plain(block):
+def as_block(block):
     gradients = [gradient for _, gradient in block.gradients()]
     values, *blocks = (
         torch.tensor(part.values.tolist(), dtype=torch.float64).view(part.values.shape)
@@ -96,22 +100,26 @@ def test_real_descriptors_equal_metatensors_own_result(op, names, flavour, data_
 
     if len(names) != 2:
         kept = [tensor.sample_names.index("system" if names == "atom" else "atom")]
-        assert_block_close(plain(ours.block(0)), reference.by_key(plain(tensor.block(0)), kept, op))
+        assert_block_close(
+            as_block(ours.block(0)), reference.by_key(as_block(tensor.block(0)), kept, op)
+        )
 
 
 @pytest.mark.parametrize(
-    ("op", "values", "slope"),
+    ("op", "values", "position_gradient"),
     [("sum", [4, 5], 1), ("mean", [2, 5], 0.5), ("var", [1, 0], -1), ("std", [1, 0], -0.5)],
 )
 @pytest.mark.parametrize(("names", "kept"), [("atom", ["system"]), (["system", "atom"], ["_"])])
-def test_a_map_that_mixes_empty_and_full_blocks(op, values, slope, names, kept, flavour):
+def test_a_map_that_mixes_empty_and_full_blocks(
+    op, values, position_gradient, names, kept, flavour
+):
     tensor = flavour.mixed_map()
     result = getattr(keyreduce.metatensor, f"{op}_over_samples")(tensor, names)
     assert (result.keys == tensor.keys, result.sample_names) == (True, kept)
-    blocks = [plain(block) for block in result.blocks()]
+    blocks = [as_block(block) for block in result.blocks()]
     assert [block.values.tolist() for block in blocks] == [[[values[0]]], [], [[values[1]]]]
     assert [block.keys.tolist() for block in blocks] == [[[0]], [], [[2 if names == "atom" else 0]]]
-    assert [block.gradients[0].tolist() for block in blocks] == [[[slope]], [], []]
+    assert [block.gradients[0].tolist() for block in blocks] == [[[position_gradient]], [], []]
     alone = getattr(keyreduce.metatensor, f"{op}_over_samples_block")(tensor.block(0), names)
     assert flavour.operations.equal_block(alone, result.block(0))
 

@@ -1,14 +1,13 @@
 """What earlier releases stored still loads, and no operator's schema changes unnoticed."""
 
-from pathlib import Path
-
 import keyreduce
 import pytest
 import torch
-from support import assert_all_close, load_scripted
+from support.assertions import assert_all_close
+from support.paths import FIXTURES
+from support.tracing import load_scripted
 
 pytestmark = pytest.mark.no_kernels
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 each_version = pytest.mark.parametrize(
     "folder", sorted(FIXTURES.glob("version-*")), ids=lambda folder: folder.name
 )

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import keyreduce
 import pytest
 import torch
-from every_operator import all_together, arguments
-from graphs import random_edges
-from support import assert_same
+from support.assertions import assert_same
+from support.graphs import random_edges
+from support.scriptable_calls import all_together, arguments
 
 pytestmark = pytest.mark.large
 
@@ -22,7 +22,7 @@ class Work(torch.utils.data.Dataset):
         self.problems = [arguments(30_000 + 1000 * item) for item in range(4)]
         edges = random_edges(300, 300, 70_000)
         self.plan = keyreduce.Plan(edges.dst, 0)
-        # This one has yet to derive its formats and partitions.
+        # This graph has yet to build its views and partitions.
         self.graph = edges.graph().with_schedule(16, 2)
         self.hag = keyreduce.hag.build(edges.selected(slice(8000)).graph(), always=True)
         self.x, self.weights = edges.features("u", 80), edges.features("e")

@@ -1,6 +1,6 @@
-"""Every operator and every stored object of contracts.py, where it meets the rest of PyTorch.
+"""Every operator and every stored object of support/contracts.py, with the rest of PyTorch.
 
-The expected values come from a plain eager call, which other tests compare with naive loops.
+The expected values come from an ordinary eager call, which other tests compare with naive loops.
 """
 
 import inspect
@@ -11,9 +11,11 @@ from functools import partial
 import keyreduce
 import pytest
 import torch
-from contracts import OPERATORS, STORED, Structure
-from ranks import Ranks
-from support import PlannedModel, assert_same, saved_and_loaded, script
+from support.assertions import assert_same
+from support.contracts import OPERATORS, STORED, Structure
+from support.inputs import PlannedModel
+from support.ranks import Ranks
+from support.tracing import saved_and_loaded, script
 from torch._dynamo import compiled_autograd
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
@@ -102,7 +104,7 @@ def test_a_trace_runs_at_other_sizes(name):
     def function(index, x, w):
         return results_of(name, Structure(index), x, w)
 
-    # Sorted keys take a shorter way than others, which the trace must not keep.
+    # Sorted keys take a shorter path than others, which the trace must not keep.
     example = index_of(7).sort().values, *inputs_of(7)
     traced = saved_and_loaded(trace(function, example, check_trace=False))
     index, inputs = index_of(10), inputs_of(10)

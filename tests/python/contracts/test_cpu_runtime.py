@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from support import run_python
+from support.processes import run_python
 
 pytestmark = pytest.mark.large
 
@@ -79,8 +79,10 @@ def test_large_keys_need_little_memory(report):
 @pytest.mark.slow
 def test_baseline_instruction_set_gives_right_results():
     source = """
-        import reference, torch
-        from support import Operator, random_index, random_values
+        import torch
+        from support import reference
+        from support.entry_points import entry_point
+        from support.inputs import random_index, random_values
 
         torch.manual_seed(0)
         index = random_index(300, 3)
@@ -89,7 +91,7 @@ def test_baseline_instruction_set_gives_right_results():
                 for width in (1, 2, 3, 7, 8, 17, 67, 1025):
                     for name in ("by_index", "by_offsets"):
                         values = random_values(300, width, dtype=dtype)
-                        Operator(name, op).check_grouped(values, index)
+                        entry_point(name, op).check_grouped(values, index)
         print("checked")
     """
     assert run_python(source, KEYREDUCE_CPU_ISA="baseline").split() == ["checked"]

@@ -1,6 +1,6 @@
 """The inputs that other libraries get wrong, on every operator that each can reach.
 
-Another torch and a missing compiler are in test_import.py.
+Another torch and a missing compiler are in packaging/test_import.py.
 """
 
 import os
@@ -9,11 +9,12 @@ import keyreduce
 import pytest
 import torch
 import torch.distributed as dist
-from graphs import edges_of
 from keyreduce import SparseGraph
-from reference import FLOAT_TYPES, OPS, Block
-from routes import each_route, graph_of
-from support import INT64_MAX, INT64_MIN, LAYOUTS, assert_close, assert_same, raises
+from support.assertions import assert_close, assert_same, raises
+from support.entry_points import each_entry_point, entry_point, graph_of
+from support.graphs import edges_of
+from support.inputs import INT64_MAX, INT64_MIN, LAYOUTS
+from support.reference import FLOAT_TYPES, OPS, Block
 from torch.autograd import grad
 
 INF, NAN = torch.inf, torch.nan
@@ -44,20 +45,20 @@ def start_one_rank():
 
 @pytest.fixture(autouse=True)
 def _process_group_for_the_distributed_route(request, start_one_rank):
-    if "route" in request.fixturenames and request.getfixturevalue("route").name == "distributed":
+    if "entry" in request.fixturenames and request.getfixturevalue("entry").name == "distributed":
         on_gpu = request.getfixturevalue("device").type == "cuda"
         if on_gpu and not dist.is_nccl_available():
             pytest.skip("needs a torch with NCCL")
         start_one_rank("nccl" if on_gpu else "gloo")
 
 
-def is_keyed(route):
-    return route.keyed is not None
+def is_keyed(entry):
+    return entry.is_keyed
 
 
-def takes_any_keys(route):
+def takes_any_keys(entry):
     """metatensor has int32 keys only, and checks them itself."""
-    return is_keyed(route) and route.name != "metatensor"
+    return entry.is_keyed and entry.name != "metatensor"
 
 
 def columns(numbers, device, width=1, dtype=torch.float32):
@@ -80,73 +81,77 @@ def one_group(x, gradient=None, rows=()):
     return Block(x, keys, [gradient], [keys.new_tensor(rows)[:, None]])
 
 
-@each_route("mean", "var", "std", where=is_keyed)
-def test_sparse_gradient_rows(route, op, device):
+@each_entry_point("mean", "var", "std", where=is_keyed)
+def test_sparse_gradient_rows(entry, device):
     block = one_group(columns([1, 3], device), columns([1], device), [0])
-    expected = {"mean": 0.5, "var": -1, "std": -0.5}[op]
-    assert route.keyed(block, [0], op).gradients[0].item() == expected
+    expected = {"mean": 0.5, "var": -1, "std": -0.5}[entry.op]
+    assert entry.keyed(block, [0]).gradients[0].item() == expected
 
 
-@each_route("sum")
+@each_entry_point("sum")
 @each_width
-def test_second_derivative(route, op, width, device):
+def test_second_derivative(entry, width, device):
     x = leaf([1, 2, 3], device, width)
-    (first,) = grad(route(x, [0, 0, 1], op).square().sum() + x.square().sum(), x, create_graph=True)
+    (first,) = grad(
+        entry.grouped(x, [0, 0, 1]).square().sum() + x.square().sum(), x, create_graph=True
+    )
     assert_columns(grad(first.sum(), x)[0], [6, 6, 4])
 
 
-@each_route("sum")
-def test_backward_twice(route, op, device):
+@each_entry_point("sum")
+def test_backward_twice(entry, device):
     x = leaf([1, 2], device)
-    total = route(x, [0, 0], op).sum()
+    total = entry.grouped(x, [0, 0]).sum()
     for _ in range(2):
         total.backward(retain_graph=True)
     assert_columns(x.grad, [2, 2])
 
 
-@each_route("sum", "mean")
-def test_input_edited_after_the_sum(route, op, device):
+@each_entry_point("sum", "mean")
+def test_input_edited_after_the_sum(entry, device):
     start = leaf([1, 2], device)
     x = start.clone()
-    total = route(x, [0, 0], op).sum()
+    total = entry.grouped(x, [0, 0]).sum()
     x.add_(1)
-    assert_columns(grad(total, start)[0], [1 if op == "sum" else 0.5] * 2)
+    assert_columns(grad(total, start)[0], [1 if entry.op == "sum" else 0.5] * 2)
 
 
-@each_route("var", "std")
+@each_entry_point("var", "std")
 @pytest.mark.parametrize("rows", [1, 3])
-def test_zero_variance(route, op, rows, device):
+def test_zero_variance(entry, rows, device):
     x = leaf([0.1] * rows, device)
-    result = route(x, [0] * rows, op)
+    result = entry.grouped(x, [0] * rows)
     assert result.item() == 0
     assert_columns(grad(result, x)[0], [0] * rows)
-    if is_keyed(route):
-        assert route.keyed(one_group(x, columns([5], device), [0]), [0], op).gradients[0] == 0
+    if entry.is_keyed:
+        assert entry.keyed(one_group(x, columns([5], device), [0]), [0]).gradients[0] == 0
 
 
-@each_route("var")
-def test_cancellation(route, op, device):
-    assert_close(route(columns([1e9, 1e9 + 64, 1e9 + 128], device), [0, 0, 0], op), [[8192 / 3]])
+@each_entry_point("var")
+def test_cancellation(entry, device):
+    assert_close(
+        entry.grouped(columns([1e9, 1e9 + 64, 1e9 + 128], device), [0, 0, 0]), [[8192 / 3]]
+    )
 
 
-def total_of(route, op, count, value, dtype, device):
+def total_of(entry, count, value, dtype, device):
     x = torch.full((count, 1), value, dtype=dtype, device=device)
-    return route(x, torch.zeros(count, dtype=torch.int32, device=device), op).item()
+    return entry.grouped(x, torch.zeros(count, dtype=torch.int32, device=device)).item()
 
 
 @pytest.mark.large
-@each_route("sum", quick=["by_key", "gspmm_mul"])
-def test_long_float32_sums(route, op, device):
-    assert total_of(route, op, 20_000_000, 1, torch.float32, device) == 2e7
-    tenths = total_of(route, op, 20_000_000, 0.1, torch.float32, device)
+@each_entry_point("sum", quick=["by_key", "gspmm_mul"])
+def test_long_float32_sums(entry, device):
+    assert total_of(entry, 20_000_000, 1, torch.float32, device) == 2e7
+    tenths = total_of(entry, 20_000_000, 0.1, torch.float32, device)
     assert tenths == pytest.approx(2e6, rel=1e-5)
 
 
 @pytest.mark.large
-@each_route("sum", "mean")
-def test_long_16_bit_sums(route, op, device):
-    dtype, expected = (torch.bfloat16, 99_840) if op == "sum" else (torch.float16, 1)
-    assert total_of(route, op, 100_000, 1, dtype, device) == expected
+@each_entry_point("sum", "mean")
+def test_long_16_bit_sums(entry, device):
+    dtype, expected = (torch.bfloat16, 99_840) if entry.op == "sum" else (torch.float16, 1)
+    assert total_of(entry, 100_000, 1, dtype, device) == expected
 
 
 @pytest.mark.large
@@ -169,66 +174,66 @@ def test_long_sums_in_a_dot_and_a_softmax(count, value, dtype, total, device):
     assert share == pytest.approx(1 / count, rel=max(torch.finfo(dtype).eps, 1e-5))
 
 
-@each_route("max")
+@each_entry_point("max")
 @each_width
-def test_all_negative(route, op, width, device):
-    assert_columns(route(columns([-1, -2, -3], device, width), [0, 1, 0], op), [-1, -2])
+def test_all_negative(entry, width, device):
+    assert_columns(entry.grouped(columns([-1, -2, -3], device, width), [0, 1, 0]), [-1, -2])
 
 
-@each_route("min", "max")
+@each_entry_point("min", "max")
 @each_width
-def test_infinity(route, op, width, device):
-    sign = 1 if op == "min" else -1
-    result = route(columns([sign * INF], device, width), [0], op, 2)
-    empty = sign * torch.finfo().max if route.name == "generalized_rspmm" else 0
-    assert_columns(result, [sign * INF] if is_keyed(route) else [sign * INF, empty])
+def test_infinity(entry, width, device):
+    sign = 1 if entry.op == "min" else -1
+    result = entry.grouped(columns([sign * INF], device, width), [0], 2)
+    empty = sign * torch.finfo().max if entry.name == "generalized_rspmm" else 0
+    assert_columns(result, [sign * INF] if entry.is_keyed else [sign * INF, empty])
 
 
-@each_route(*OPS)
+@each_entry_point(*OPS)
 @each_width
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
-def test_nan(route, op, width, dtype, device):
+def test_nan(entry, width, dtype, device):
     x = columns([1, NAN, 2, 0], device, width, dtype)
-    assert_columns(route(x, [0, 0, 0, 1], op), [NAN, 0])
+    assert_columns(entry.grouped(x, [0, 0, 0, 1]), [NAN, 0])
 
 
-@each_route("max")
+@each_entry_point("max")
 @each_width
-def test_ties(route, op, width, device):
-    share = 1 if route.name == "generalized_rspmm" else 0.5
+def test_ties(entry, width, device):
+    share = 1 if entry.name == "generalized_rspmm" else 0.5
     x = leaf([3, 3, 1], device, width)
-    assert_columns(grad(-route(x, [0, 0, 0], op).sum(), x)[0], [-share, -share, 0])
+    assert_columns(grad(-entry.grouped(x, [0, 0, 0]).sum(), x)[0], [-share, -share, 0])
     x = leaf([0, -1], device, width)
-    assert_columns(grad(route(x, [0, 0], op).sum(), x)[0], [1, 0])
+    assert_columns(grad(entry.grouped(x, [0, 0]).sum(), x)[0], [1, 0])
 
 
-@each_route("sum", where=takes_any_keys)
-def test_large_keys(route, op, device):
+@each_entry_point("sum", where=takes_any_keys)
+def test_large_keys(entry, device):
     keys = torch.tensor([0, 2**32, -5, INT64_MIN, INT64_MAX], device=device)[:, None]
-    result = route.keyed(Block(columns([1, 2, 3, 4, 5], device), keys, [], []), [0], op)
+    result = entry.keyed(Block(columns([1, 2, 3, 4, 5], device), keys, [], []), [0])
     assert result.keys.flatten().tolist() == [INT64_MIN, -5, 0, 2**32, INT64_MAX]
     assert_columns(result.values, [4, 3, 1, 2, 5])
 
 
-@each_route(*OPS)
+@each_entry_point(*OPS)
 @pytest.mark.parametrize(("rows", "width"), [(0, 3), (2, 0), (0, 0)])
-def test_nothing_there(route, op, rows, width, device):
+def test_empty_inputs(entry, rows, width, device):
     x = torch.ones(rows, width, device=device, requires_grad=True)
-    result = route(x, torch.zeros(rows, dtype=torch.int64), op, 2)
-    assert result.shape == (min(rows, 1) if is_keyed(route) else 2, width)
-    assert not result.any() or (route.name == "generalized_rspmm" and op != "sum")
+    result = entry.grouped(x, torch.zeros(rows, dtype=torch.int64, device=device), 2)
+    assert result.shape == (min(rows, 1) if entry.is_keyed else 2, width)
+    assert not result.any() or (entry.name == "generalized_rspmm" and entry.op != "sum")
     assert grad(result.sum(), x)[0].shape == x.shape
 
 
-@each_route(*OPS, where=is_keyed)
-def test_a_gradient_block_without_rows(route, op, device):
+@each_entry_point(*OPS, where=is_keyed)
+def test_a_gradient_block_without_rows(entry, device):
     gradient = leaf([], device, 2)
-    (result,) = route.keyed(one_group(columns([1, 3], device, 2), gradient), [0], op).gradients
+    (result,) = entry.keyed(one_group(columns([1, 3], device, 2), gradient), [0]).gradients
     assert result.shape == grad(result.sum(), gradient)[0].shape == (0, 2)
 
 
 @pytest.mark.parametrize(("edges", "width"), [(0, 3), (2, 0)])
-def test_nothing_there_per_edge(edges, width, device):
+def test_empty_inputs_per_edge(edges, width, device):
     graph = edges_of((2, 2), [0, 1][:edges], [1, 1][:edges]).graph(device=device)
     x = torch.ones(2, width, device=device, requires_grad=True)
     for result, shape in (
@@ -240,11 +245,11 @@ def test_nothing_there_per_edge(edges, width, device):
         assert_same(grad(result.sum(), x)[0], torch.zeros(2, width))
 
 
-@each_route("sum", "mean", where=lambda route: is_keyed(route) and route.name != "reduce")
-def test_no_column_kept(route, op, device):
+@each_entry_point("sum", "mean", where=lambda entry: entry.is_keyed and entry.name != "reduce")
+def test_no_column_kept(entry, device):
     x, keys = columns([1, 2, 3], device), torch.arange(3, device=device)[:, None]
-    assert_columns(route.keyed(Block(x, keys, [], []), [], op).values, [6 if op == "sum" else 2])
-    assert route.keyed(Block(x[:0], keys[:0], [], []), [], op).values.shape == (0, 1)
+    assert_columns(entry.keyed(Block(x, keys, [], []), []).values, [6 if entry.op == "sum" else 2])
+    assert entry.keyed(Block(x[:0], keys[:0], [], []), []).values.shape == (0, 1)
 
 
 STRIDES = {
@@ -264,11 +269,11 @@ def assert_strides_do_not_matter(function, x, index, arrange):
     assert_same(run(lambda tensor: tensor), run(torch.Tensor.contiguous))
 
 
-@each_route("sum", "std", "max")
+@each_entry_point("sum", "std", "max")
 @pytest.mark.parametrize("layout", STRIDES)
-def test_strides(route, op, layout, device):
+def test_strides(entry, layout, device):
     x, index = torch.randn(6, 3, device=device), torch.tensor([2, 0, 1, 1, 0, 2], device=device)
-    assert_strides_do_not_matter(lambda x, index: route(x, index, op), x, index, STRIDES[layout])
+    assert_strides_do_not_matter(entry.grouped, x, index, STRIDES[layout])
 
 
 @pytest.mark.parametrize("layout", STRIDES)
@@ -281,10 +286,10 @@ def test_strides_per_edge(layout, device):
     assert_strides_do_not_matter(attention, x, index, STRIDES[layout])
 
 
-@each_route("sum", where=lambda route: not is_keyed(route))
+@each_entry_point("sum", where=lambda entry: not entry.is_keyed)
 @each_width
-def test_last_node(route, op, width, device):
-    assert_columns(route(columns([1, 2, 3], device, width), [2, 2, 2], op), [0, 0, 6])
+def test_last_node(entry, width, device):
+    assert_columns(entry.grouped(columns([1, 2, 3], device, width), [2, 2, 2]), [0, 0, 6])
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
@@ -301,25 +306,25 @@ def test_masked_softmax(scores, expected, dtype, device):
     assert_columns(grad(result.sum(), x)[0], [0] * len(scores))
 
 
-@each_route("sum", where=takes_any_keys)
+@each_entry_point("sum", where=takes_any_keys)
 @pytest.mark.parametrize(
     ("rows", "kind", "fragments"),
     [([-1], IndexError, ["[0, 2)", "-1"]), ([2], IndexError, ["[0, 2)"]), ([0, 1], ValueError, [])],
     ids=str,
 )
-def test_bad_gradient_keys(route, op, rows, kind, fragments, device):
+def test_bad_gradient_keys(entry, rows, kind, fragments, device):
     with pytest.raises(
         kind, match=r"positions_grad|gradient_keys\[0\]|gradients|Gradient"
     ) as caught:
-        route.keyed(one_group(columns([1, 3], device), columns([1], device), rows), [0], op)
+        entry.keyed(one_group(columns([1, 3], device), columns([1], device), rows), [0])
     assert all(fragment in str(caught.value) for fragment in fragments)
 
 
-@each_route("sum", where=lambda route: route.name in ("by_key", "Plan", "distributed"))
-def test_a_gradient_without_its_keys(route, op, device):
+@each_entry_point("sum", where=lambda entry: entry.name in ("by_key", "Plan", "distributed"))
+def test_a_gradient_without_its_keys(entry, device):
     x = columns([1, 3], device)
     with raises(ValueError, "gradient", "1", "0"):
-        route.keyed(one_group(x)._replace(gradients=[x]), [0], op)
+        entry.keyed(one_group(x)._replace(gradients=[x]), [0])
 
 
 @pytest.mark.host_errors
@@ -374,16 +379,16 @@ def test_float_ids(call):
         call(GOOD.float())
 
 
-@each_route("sum", where=takes_any_keys)
-def test_float_keys(route, op, device):
+@each_entry_point("sum", where=takes_any_keys)
+def test_float_keys(entry, device):
     with raises(TypeError, "keys", "int32, int64", "float32"):
-        route(columns([1], device), [0.0], op)
+        entry.grouped(columns([1], device), torch.tensor([0.0], device=device))
 
 
-@each_route("max")
-def test_a_mistyped_op(route, op, device):
-    with raises(ValueError, f"'{op}'", "got 'mux'"):
-        route(columns([1], device), [0], "mux")
+@each_entry_point("max")
+def test_a_mistyped_op(entry, device):
+    with raises(ValueError, f"'{entry.op}'", "got 'mux'"):
+        entry_point(entry.name, "mux").grouped(columns([1], device), [0])
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ import sys
 import keyreduce
 import pytest
 import torch
-from allocations import largest_allocation
-from support import raises, run_python
+from support.allocations import largest_allocation
+from support.assertions import raises
+from support.processes import run_python
 
 pytestmark = pytest.mark.large
 UNDER_A_CAP = """
@@ -38,7 +39,7 @@ print(json.dumps({{
 """
 
 
-def has_room_for_a_huge_graph():
+def has_memory_for_a_huge_graph():
     ids = torch.tensor([0])
     try:
         keyreduce.SparseGraph((2**30 + 9, 1), ids, ids)
@@ -52,7 +53,7 @@ def capped():
     """The outcome of each call in a process that may map only 300 MB more."""
     if sys.platform != "linux":
         pytest.skip("the limits on memory are read on Linux only")
-    return json.loads(run_python(UNDER_A_CAP.format(huge=has_room_for_a_huge_graph())))
+    return json.loads(run_python(UNDER_A_CAP.format(huge=has_memory_for_a_huge_graph())))
 
 
 def test_a_result_that_fits_is_given_although_its_offsets_would_not_fit(capped):
@@ -66,7 +67,7 @@ def test_what_exceeds_the_cap_is_refused(capped, call):
 
 
 def test_too_many_nodes_for_a_hag_are_refused_before_any_sort(capped):
-    if not has_room_for_a_huge_graph():
+    if not has_memory_for_a_huge_graph():
         pytest.skip("a graph of 2**30 nodes needs 17 GB of memory to be accepted")
     assert capped["hag"].startswith("ValueError: keyreduce.hag.build: graph must have fewer than")
 

@@ -1,21 +1,13 @@
 """What only the CUDA route does, on a GPU or emulated."""
 
-import graphs
 import keyreduce
 import pytest
 import torch
-from support import (
-    INT64_MIN,
-    KEYED,
-    LAYOUTS,
-    assert_same,
-    each_operator,
-    raises,
-    random_block,
-    random_index,
-    random_values,
-    run_python,
-)
+from support import graphs
+from support.assertions import assert_same, raises
+from support.entry_points import KEYED, each_operator
+from support.inputs import INT64_MIN, LAYOUTS, random_block, random_index, random_values
+from support.processes import run_python
 
 EDITED_PLAN = """
 plan = keyreduce.Plan(tensor([1, 0, 1]), 0)

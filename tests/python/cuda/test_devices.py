@@ -3,16 +3,9 @@
 import keyreduce
 import pytest
 import torch
-from support import (
-    FIXED_SIZE,
-    KEYED,
-    each_operator,
-    map_block,
-    raises,
-    random_block,
-    random_index,
-    random_values,
-)
+from support.assertions import raises
+from support.entry_points import FIXED_SIZE, KEYED, each_operator
+from support.inputs import map_block, random_block, random_index, random_values
 
 
 @pytest.fixture(params=["meta", "cuda"])

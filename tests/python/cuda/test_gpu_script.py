@@ -1,13 +1,14 @@
 """scripts/gpu, rehearsed on a copy of itself whose tests have planted faults."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import textwrap
 
 import pytest
-from cmake_projects import ROOT
+from support.paths import ROOT
 
 pytestmark = pytest.mark.no_kernels
 
@@ -20,6 +21,8 @@ def device(request):
 """
 PASSING = "def test_passing(device): assert device == 'cpu'\n"
 FAILING = "def test_failing(device): assert 'planted' == 'fault'\n"
+# The script names these test files, so their stand-ins must lie in the same folders.
+FOLDERS = {"test_streams": "cuda", "test_scale": "keyed"}
 
 
 class Project:
@@ -29,13 +32,15 @@ class Project:
         self.root = root
         shutil.copytree(ROOT / "scripts", root / "scripts")
         (root / "build/gpu/site/keyreduce").mkdir(parents=True)
-        (root / "tests/python").mkdir(parents=True)
+        for folder in FOLDERS.values():
+            (root / "tests/python" / folder).mkdir(parents=True)
         (root / "pytest.ini").write_text("[pytest]\ntestpaths = tests\nmarkers = gpu\n  slow\n")
         self.add(conftest=CONFTEST)
 
     def add(self, **files):
         for name, source in files.items():
-            (self.root / f"tests/python/{name}.py").write_text(textwrap.dedent(source))
+            folder = self.root / "tests/python" / FOLDERS.get(name, "")
+            (folder / f"{name}.py").write_text(textwrap.dedent(source))
 
     def rehearse(self, *arguments, workers=1, **environment):
         environment |= {"PYTHON": sys.executable, "WORKERS": str(workers), "OUT": "logs"}
@@ -58,9 +63,15 @@ def project(tmp_path):
     return Project(tmp_path)
 
 
+def test_the_test_files_that_the_script_names_exist():
+    named = re.findall(r"tests/python/\S+\.py", (ROOT / "scripts/gpu").read_text())
+    assert named
+    assert [path for path in named if not (ROOT / path).is_file()] == []
+
+
 def test_a_stage_runs_after_a_failed_one_whose_output_is_already_kept(project):
     project.add(
-        test_gpu_manners=FAILING,
+        test_streams=FAILING,
         test_later="""
         def test_logs(device):
             assert "manners: FAILED" in open("logs/summary.log").read()
@@ -105,7 +116,7 @@ def test_all_stages_run_by_default_and_each_takes_its_own_tests(project):
     test = "def test_{}(device): open('logs/ran', 'a').write('{} ')\n".format
     slow = "import pytest\n@pytest.mark.slow\n"
     project.add(
-        test_gpu_manners=test("stream", "manners"),
+        test_streams=test("stream", "manners"),
         test_scale=slow + test("output_above", "scale"),
         test_others=test("sum", "tests")
         + test("distributed", "nccl")
@@ -169,7 +180,7 @@ def run_in_the_checkout(*arguments, **environment):
 
 @pytest.mark.slow
 def test_a_hard_case_in_one_process_needs_no_network():
-    case = "tests/python/test_hard_cases.py::test_backward_twice[by_key-sum-cpu]"
+    case = "tests/python/contracts/test_hard_cases.py::test_backward_twice[by_key-sum-cpu]"
     assert "1 passed" in run_in_the_checkout("-m", "pytest", case, GLOO_SOCKET_IFNAME="absent")
 
 

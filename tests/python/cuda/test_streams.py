@@ -6,16 +6,9 @@ import warnings
 import keyreduce
 import pytest
 import torch
-from support import (
-    KEYED,
-    assert_same,
-    each_op,
-    each_operator,
-    offsets_of,
-    random_block,
-    random_index,
-    random_values,
-)
+from support.assertions import assert_same
+from support.entry_points import KEYED, each_op, each_operator
+from support.inputs import offsets_of, random_block, random_index, random_values
 
 ROWS, GROUPS = 20_000, 7
 each_unsynchronised = pytest.mark.parametrize("name", ["by_index", "by_offsets", "Plan", "rspmm"])
@@ -139,3 +132,21 @@ def test_tensors_on_a_gpu_that_is_not_the_current_one(operator, gpu):
     other = torch.device("cuda", 1 - min(gpu.index, 1))
     operator.check_grouped(random_values(90, 4, device=other), random_index(90, 4, other))
     assert torch.cuda.current_device() == gpu.index
+
+
+def test_a_view_built_on_one_stream_is_ready_on_another(gpu):
+    src, dst = torch.randint(100, (2, 5000), device=gpu)
+    graph, x = keyreduce.SparseGraph((100, 100), src, dst), torch.ones(100, device=gpu)
+    building, reading = torch.cuda.Stream(), torch.cuda.Stream()
+    # The first use of a kernel or a stream can wait for the whole device, and hide the race.
+    for stream in (building, reading):
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            keyreduce.gspmm(keyreduce.SparseGraph((100, 100), dst, src), "copy_lhs", "sum", x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(building):
+        torch.cuda._sleep(200_000_000)
+        keyreduce.gspmm(graph, "copy_lhs", "sum", x)
+    with torch.cuda.stream(reading):
+        degrees = keyreduce.gspmm(graph, "copy_lhs", "sum", x).tolist()
+    assert degrees == dst.bincount(minlength=100).tolist()

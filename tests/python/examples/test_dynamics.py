@@ -7,8 +7,10 @@ import ase.io
 import numpy as np
 import pytest
 import torch
-from cmake_projects import ROOT, TOOLS, build, run
-from support import load_scripted
+from support.cmake_projects import build
+from support.paths import ROOT
+from support.processes import TOOLS, run
+from support.tracing import load_scripted
 
 pytestmark = pytest.mark.no_kernels
 vesin = pytest.importorskip("vesin", "0.7", reason="the example needs vesin 0.7")

@@ -4,7 +4,8 @@ import os
 
 import pytest
 from ase.data import chemical_symbols
-from cmake_projects import ROOT, run
+from support.paths import ROOT
+from support.processes import run
 
 pytestmark = pytest.mark.no_kernels
 EXAMPLE = ROOT / "examples/dynamics"

@@ -7,7 +7,7 @@ import torch
 import train
 from families import family_triples
 from ranking import Answers, ranks
-from support import raises
+from support.assertions import raises
 from triples import InputError, read_triples
 
 pytestmark = pytest.mark.no_kernels

@@ -4,8 +4,8 @@ import keyreduce
 import numpy as np
 import pytest
 import torch
-from reference import FLOAT_TYPES
-from support import assert_all_close, raises
+from support.assertions import assert_all_close, raises
+from support.reference import FLOAT_TYPES
 
 
 @pytest.mark.parametrize("name", ["umls", "umls_ties"])

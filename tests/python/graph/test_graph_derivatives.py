@@ -2,14 +2,15 @@
 
 from functools import partial
 
-import graphs
 import keyreduce
 import pytest
 import torch
-from allocations import largest_allocation
-from derivatives import TRANSFORMS, check_two_orders, of_one_input, third_derivatives
-from graphs import BINARY, GRAPH_OPS, RELATIONAL, random_edges
-from support import assert_all_close, assert_same, random_values
+from support import graphs
+from support.allocations import largest_allocation
+from support.assertions import assert_all_close, assert_same
+from support.derivatives import TRANSFORMS, check_two_orders, of_one_input, third_derivatives
+from support.graphs import BINARY, GRAPH_OPS, RELATIONAL, random_edges
+from support.inputs import random_values
 
 
 def _rspmm(message, op):

@@ -1,10 +1,11 @@
 """The graph operators and their first derivatives, against a gather and a dense reduction."""
 
-import graphs
 import keyreduce
 import pytest
 import torch
-from graphs import (
+from support import graphs
+from support.assertions import assert_close, assert_same
+from support.graphs import (
     BINARY,
     FORMATS,
     KINDS,
@@ -14,8 +15,8 @@ from graphs import (
     edges_of,
     random_edges,
 )
-from reference import FLOAT_TYPES
-from support import LAYOUTS, assert_close, assert_same
+from support.inputs import LAYOUTS
+from support.reference import FLOAT_TYPES
 
 INF, NAN = torch.inf, torch.nan
 
@@ -227,9 +228,9 @@ def into_one_node(messages, op, device, dtype=torch.float32):
     ids=str,
 )
 def test_hard_cases_at_the_last_node(messages, op, result, gradient, device):
-    got, slopes = into_one_node(messages, op, device)
+    got, gradient_of_messages = into_one_node(messages, op, device)
     assert_same(got, torch.tensor([0.0, 0.0, result]))
-    assert slopes.tolist() == gradient
+    assert gradient_of_messages.tolist() == gradient
 
 
 @pytest.mark.large

@@ -2,26 +2,19 @@
 
 import copy
 
-import graphs
 import keyreduce
 import numpy as np
 import pytest
 import torch
-from every_operator import small_hag, through_a_hag
-from graphs import each_graph_op, random_edges
 from keyreduce import Buffers, SparseGraph, gspmm
 from keyreduce.hag import Hag, aggregate, build
-from support import (
-    LAYOUTS,
-    assert_all_close,
-    assert_close,
-    assert_same,
-    raises,
-    saved_and_loaded,
-    script,
-)
+from support import graphs
+from support.assertions import assert_all_close, assert_close, assert_same, raises
+from support.graphs import each_graph_op, random_edges
+from support.inputs import LAYOUTS
+from support.scriptable_calls import small_hag, through_a_hag
+from support.tracing import assert_opcheck_passes, each_backend, saved_and_loaded, script
 from torch.autograd import functional
-from tracing import assert_opcheck_passes, each_backend
 
 
 def communities(sources, destinations, density):

@@ -1,12 +1,13 @@
-"""Tiles, partitions and shared sweeps change nothing but the rounding of sums."""
+"""Tiles, partitions and fused traversals change nothing but the rounding of sums."""
 
-import graphs
 import keyreduce
 import pytest
 import torch
-from graphs import assert_close_with_gradients, each_graph_op, edges_of, random_edges
 from keyreduce import Schedule, SparseGraph
-from support import assert_close, assert_same, raises, saved_and_loaded, script
+from support import graphs
+from support.assertions import assert_close, assert_same, raises
+from support.graphs import assert_close_with_gradients, each_graph_op, edges_of, random_edges
+from support.tracing import saved_and_loaded, script
 
 # The CUDA route takes no schedule.
 pytestmark = pytest.mark.no_kernels
@@ -79,7 +80,7 @@ def test_dot(shape, form, dtype, schedule):
 
 @each_graph_op
 @pytest.mark.parametrize("width", [1, 15, 16, 17, 33, 63, 64, 65, 100, 1024, 1100, 4100])
-def test_a_shared_sweep_gives_the_gradients_of_separate_ones(width, op):
+def test_a_fused_traversal_gives_the_gradients_of_separate_ones(width, op):
     edges = random_edges(5, 4, 200)
     # Small integers tie often.
     x = torch.randint(-2, 3, (5, width)).float().requires_grad_()
@@ -172,8 +173,8 @@ def test_the_choice_follows_the_graph_and_the_width_but_not_the_threads():
     finally:
         torch.set_num_threads(threads)
     assert_same(results[1:], results[:-1])
-    plain = keyreduce.gspmm(graph.with_schedule(72, 1), "mul", "sum", x, weight)
-    assert_close(results[0][0], plain)
+    single_pass = keyreduce.gspmm(graph.with_schedule(72, 1), "mul", "sum", x, weight)
+    assert_close(results[0][0], single_pass)
     keyreduce.gspmm(narrow, "mul", "sum", x[:, :1], weight)
     assert stored_bytes(narrow) < stored_bytes(graph)
 

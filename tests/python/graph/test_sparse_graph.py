@@ -4,13 +4,14 @@ import copy
 import io
 import pickle
 
-import graphs
 import keyreduce
 import pytest
 import torch
-from graphs import FORMATS, KINDS, assert_close_with_gradients, random_edges
 from keyreduce import SparseGraph
-from support import INT64_MAX, INT64_MIN, assert_close, assert_same, offsets_of, raises
+from support import graphs
+from support.assertions import assert_close, assert_same, raises
+from support.graphs import FORMATS, KINDS, assert_close_with_gradients, random_edges
+from support.inputs import INT64_MAX, INT64_MIN, offsets_of
 from torch.profiler import ProfilerActivity, profile
 
 each_format = pytest.mark.parametrize("form", FORMATS)
@@ -68,7 +69,7 @@ def test_selected_edges_equal_a_graph_of_those(form, kind, share, device):
         train_step(graph, edges, device)
 
 
-def test_formats_are_derived_when_first_needed_and_only_once():
+def test_formats_are_built_when_first_needed_and_only_once():
     edges = random_edges()
     graph, x = edges.graph(), edges.features("u", 2)
     with torch.no_grad():
@@ -79,7 +80,7 @@ def test_formats_are_derived_when_first_needed_and_only_once():
 
 
 @pytest.mark.parametrize(("backward", "left"), [(True, 0), (False, 2)])
-def test_prepare_derives_up_front(backward, left):
+def test_prepare_builds_views_up_front(backward, left):
     edges = random_edges()
     graph = edges.graph()
     assert graph.prepare(backward) is graph
@@ -109,9 +110,9 @@ def test_coo_does_not_change_with_its_arguments():
 
 def test_num_types_follows_from_the_greatest_type():
     assert SparseGraph.from_edge_index(ids([0, 1], [1, 1]), 2, ids(4, 0)).num_types == 5
-    plain = SparseGraph.from_edge_index(ids([0], [1]), 2)
-    assert (plain.num_types, plain.edge_type) == (None, None)
-    assert repr(plain) == "SparseGraph(size=(2, 2), num_edges=1, device=cpu)"
+    untyped = SparseGraph.from_edge_index(ids([0], [1]), 2)
+    assert (untyped.num_types, untyped.edge_type) == (None, None)
+    assert repr(untyped) == "SparseGraph(size=(2, 2), num_edges=1, device=cpu)"
 
 
 def _in_inference(graph, x):
@@ -226,7 +227,7 @@ def test_a_bad_graph_is_refused(arguments, kind, fragments):
 
 
 def _bad_calls():
-    graph, plain = random_edges().graph(), SparseGraph((5, 4), TWO, TWO)
+    graph, untyped = random_edges().graph(), SparseGraph((5, 4), TWO, TWO)
     x, r, w, v = (torch.ones(rows, 2) for rows in (5, 3, 12, 4))
     rspmm, gspmm, gsddmm = keyreduce.rspmm, keyreduce.gspmm, keyreduce.gsddmm
     return [
@@ -236,7 +237,7 @@ def _bad_calls():
         (lambda: graph.select_edges(TWO), TypeError, "mask", "bool", "int64"),
         (lambda: graph.select_edges(TWO.bool()), ValueError, "mask", "12 rows", "got 2"),
         (lambda: rspmm(TWO, r, x), TypeError, "rspmm: graph", "SparseGraph", "Tensor"),
-        (lambda: rspmm(plain, r, x), ValueError, "rspmm: graph", "edge_type"),
+        (lambda: rspmm(untyped, r, x), ValueError, "rspmm: graph", "edge_type"),
         (lambda: rspmm(graph, r, x, message="sub"), ValueError, "'mul', 'add', 'rotate'", "'sub'"),
         (lambda: rspmm(graph, r, x, op="var"), ValueError, "'sum', 'mean', 'min', 'max'", "'var'"),
         (lambda: rspmm(graph, r, v), ValueError, "rspmm: input", "5 rows", "got 4"),

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from reference import Block
-from support import KEYED, each_sum
+from support.entry_points import KEYED, each_sum
+from support.reference import Block
 
 pytestmark = pytest.mark.large
 

@@ -4,20 +4,18 @@ import keyreduce
 import numpy as np
 import pytest
 import torch
-from reference import OPS
-from support import (
-    INT64_MAX,
-    INT64_MIN,
+from support.assertions import raises
+from support.entry_points import (
     KEYED,
     MULTI_COLUMN,
     REDUCE_ALIASES,
     TAKING_OP,
-    Operator,
     each_op,
     each_operator,
-    raises,
-    random_block,
+    entry_point,
 )
+from support.inputs import INT64_MAX, INT64_MIN, random_block
+from support.reference import OPS
 
 each_gradient = pytest.mark.parametrize("which", [0, 1])
 
@@ -183,7 +181,7 @@ def test_a_size_beyond_the_memory_is_refused_up_front(name, call):
 @pytest.mark.parametrize("index", [[0, 1], []], ids=str)
 def test_unknown_op_lists_the_known(name, op, index, device):
     with raises(ValueError, name, ": op", f"'{op}'", *(f"'{known}'" for known in OPS)):
-        Operator(name, op).grouped(torch.ones(len(index), device=device), index)
+        entry_point(name, op).grouped(torch.ones(len(index), device=device), index)
 
 
 @each_operator()

@@ -2,17 +2,13 @@
 
 import keyreduce
 import pytest
-import reference
 import torch
 from keyreduce import Block, Gradient
-from support import (
-    assert_block_close,
-    each_op,
-    raises,
-    random_block,
-    saved_and_loaded,
-    script,
-)
+from support import reference
+from support.assertions import assert_block_close, raises
+from support.entry_points import each_op
+from support.inputs import random_block
+from support.tracing import saved_and_loaded, script
 from torch import Tensor
 
 NAMES = ["system", "atom", "type"]

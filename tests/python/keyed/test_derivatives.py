@@ -2,22 +2,18 @@
 
 import keyreduce
 import pytest
-import reference
 import torch
-from derivatives import TRANSFORMS, check_two_orders, energy, of_one_input, third_derivatives
-from support import (
-    FIXED_SIZE,
-    KEYED,
-    assert_all_close,
-    assert_close,
-    each_operator,
-    each_sum,
-    floats_of,
-    raises,
-    random_block,
-    random_values,
-    with_floats,
+from support import reference
+from support.assertions import assert_all_close, assert_close, raises
+from support.derivatives import (
+    TRANSFORMS,
+    check_two_orders,
+    energy,
+    of_one_input,
+    third_derivatives,
 )
+from support.entry_points import FIXED_SIZE, KEYED, each_operator, each_sum
+from support.inputs import floats_of, random_block, random_values, with_floats
 from torch.autograd import grad
 from torch.utils.checkpoint import checkpoint
 

@@ -2,14 +2,8 @@
 
 import pytest
 import torch
-from support import (
-    KEY_PATTERNS,
-    dense_index,
-    each_operator,
-    floats_of,
-    random_values,
-    with_gradients,
-)
+from support.entry_points import each_operator
+from support.inputs import KEY_PATTERNS, dense_index, floats_of, random_values, with_gradients
 
 pytestmark = pytest.mark.large
 

@@ -2,22 +2,11 @@
 
 import keyreduce
 import pytest
-import reference
 import torch
-from support import (
-    FIXED_SIZE,
-    INT64_MAX,
-    INT64_MIN,
-    KEYED,
-    assert_same,
-    each_op,
-    each_operator,
-    each_sum,
-    floats_of,
-    raises,
-    random_block,
-    random_values,
-)
+from support import reference
+from support.assertions import assert_same, raises
+from support.entry_points import FIXED_SIZE, KEYED, each_op, each_operator, each_sum
+from support.inputs import INT64_MAX, INT64_MIN, floats_of, random_block, random_values
 
 
 def assert_backward_gives_zeros(outputs, inputs):

@@ -2,21 +2,18 @@
 
 import pytest
 import torch
-from reference import Block
-from support import (
+from support.assertions import assert_same
+from support.entry_points import KEYED, MULTI_COLUMN, each_operator, each_sum
+from support.inputs import (
     INT64_MAX,
     INT64_MIN,
-    KEYED,
-    MULTI_COLUMN,
-    assert_same,
-    each_operator,
-    each_sum,
     map_block,
     random_block,
     random_index,
     random_values,
     with_gradients,
 )
+from support.reference import Block
 
 SMALL_INTEGERS = [torch.int8, torch.uint8, torch.int16, torch.uint16, torch.uint32]
 

@@ -2,16 +2,9 @@
 
 import pytest
 import torch
-from support import (
-    KEYED,
-    LAYOUTS,
-    assert_same,
-    each_operator,
-    map_block,
-    offsets_of,
-    random_block,
-    random_values,
-)
+from support.assertions import assert_same
+from support.entry_points import KEYED, each_operator
+from support.inputs import LAYOUTS, map_block, offsets_of, random_block, random_values
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 each_expansion = pytest.mark.parametrize("stored", [(1, 3, 5), (6, 1, 5), (6, 3, 1), ()], ids=str)

@@ -4,24 +4,25 @@ import contextlib
 import random
 
 import pytest
-import reference
 import torch
 from keyreduce import Plan
-from support import (
-    INT64_MAX,
-    INT64_MIN,
-    LAYOUTS,
+from support import reference
+from support.assertions import (
     assert_all_close,
     assert_block_close,
     assert_close,
     assert_same,
-    each_op,
+    raises,
+)
+from support.entry_points import each_op, reduced_by
+from support.inputs import (
+    INT64_MAX,
+    INT64_MIN,
+    LAYOUTS,
     floats_of,
     map_block,
-    raises,
     random_block,
     random_values,
-    reduced_by,
     with_gradients,
 )
 

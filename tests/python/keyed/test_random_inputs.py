@@ -3,16 +3,14 @@
 import random
 
 import pytest
-import reference
 import torch
-from support import (
+from support import reference
+from support.assertions import assert_close
+from support.entry_points import KEYED, each_operator, entry_point
+from support.inputs import (
     KEY_PATTERNS,
-    KEYED,
     LAYOUTS,
-    Operator,
-    assert_close,
     dense_index,
-    each_operator,
     map_block,
     random_index,
     random_values,
@@ -30,8 +28,8 @@ def check_backward(operator, values, index):
     values = values.detach().requires_grad_()
     result = operator.grouped(values, index)
     upstream = random_values(*result.shape, dtype=result.dtype)
-    wide = reference.widened(values.detach()).requires_grad_()
-    (expected,) = torch.autograd.grad(operator.expected(wide, index), wide, upstream.double())
+    widened = reference.widened(values.detach()).requires_grad_()
+    (expected,) = torch.autograd.grad(operator.expected(widened, index), widened, upstream.double())
     assert_close(torch.autograd.grad(result, values, upstream.to(result))[0], expected)
 
 
@@ -99,13 +97,13 @@ def test_group_lengths_around_every_block_boundary(operator, width, device):
 @pytest.mark.parametrize(
     ("operator", "rows"),
     [
-        *((Operator(name), 33_000) for name in ("by_key", "by_index")),
+        *((entry_point(name), 33_000) for name in ("by_key", "by_index")),
         *(
-            pytest.param(Operator(n), 150_000, marks=pytest.mark.slow)
+            pytest.param(entry_point(n), 150_000, marks=pytest.mark.slow)
             for n in ("by_key", "by_index")
         ),
         *(
-            pytest.param(Operator("by_key", op), 33_000, marks=pytest.mark.slow)
+            pytest.param(entry_point("by_key", op), 33_000, marks=pytest.mark.slow)
             for op in ("var", "max")
         ),
     ],

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import reference
 import torch
-from reference import Block
-from support import MULTI_COLUMN, REDUCE_ALIASES, assert_block_close, call_reduce, each_operator
+from support import reference
+from support.assertions import assert_block_close
+from support.entry_points import MULTI_COLUMN, REDUCE_ALIASES, call_reduce, each_operator
+from support.reference import Block
 
 
 def read_block(arrays, prefix, device):

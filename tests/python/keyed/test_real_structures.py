@@ -6,7 +6,7 @@ import pytest
 import torch
 from descriptors import Basis
 from structures import read_structures
-from support import each_op
+from support.entry_points import each_op
 
 pytestmark = pytest.mark.no_kernels
 STEP = 1e-6

@@ -2,9 +2,11 @@
 
 import keyreduce
 import pytest
-import reference
 import torch
-from support import REDUCE_ALIASES, assert_all_close, assert_same, random_block
+from support import reference
+from support.assertions import assert_all_close, assert_same
+from support.entry_points import REDUCE_ALIASES
+from support.inputs import random_block
 
 each_alias = pytest.mark.parametrize("alias", REDUCE_ALIASES)
 

@@ -3,12 +3,12 @@
 import keyreduce
 import pytest
 import torch
-from allocations import largest_allocation
 from keyreduce import Plan
-from reference import OPS
-from support import assert_same, raises, saved_and_loaded, script
+from support.allocations import largest_allocation
+from support.assertions import assert_same, raises
+from support.reference import OPS
+from support.tracing import assert_opcheck_passes, each_backend, exported, saved_and_loaded, script
 from torch import Tensor
-from tracing import assert_opcheck_passes, each_backend, exported
 
 # Each reduces rows by a sorted index that names all of 3 groups.
 CALLS = {
@@ -56,11 +56,11 @@ def test_long_and_empty_groups_of_every_width(width, device):
     ids=str,
 )
 def test_it_equals_converting_first_with_gradient_blocks_too(op, given, dtype, device):
-    x, slopes = (9 * torch.randn(2, 6, 2, device=device)).to(given)
+    x, position_gradients = (9 * torch.randn(2, 6, 2, device=device)).to(given)
     index, rows = INDEX.to(device), [torch.tensor([5, 0, 0, 3, 2, 1], device=device)]
     torch.testing.assert_close(
-        keyreduce.by_key(x, index, 0, op, [slopes], rows, dtype),
-        keyreduce.by_key(x.to(dtype), index, 0, op, [slopes.to(dtype)], rows),
+        keyreduce.by_key(x, index, 0, op, [position_gradients], rows, dtype),
+        keyreduce.by_key(x.to(dtype), index, 0, op, [position_gradients.to(dtype)], rows),
     )
 
 

@@ -3,7 +3,9 @@
 import keyreduce
 import pytest
 import torch
-from support import assert_same, each_sum, random_values
+from support.assertions import assert_same
+from support.entry_points import each_sum
+from support.inputs import random_values
 
 pytestmark = [pytest.mark.slow, pytest.mark.large]
 MANY = 100_000_000

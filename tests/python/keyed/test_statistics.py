@@ -2,20 +2,12 @@
 
 import keyreduce
 import pytest
-import reference
 import torch
-from allocations import largest_allocation
-from reference import FLOAT_TYPES, OPS, Block
-from support import (
-    FIXED_SIZE,
-    MULTI_COLUMN,
-    TAKING_OP,
-    Operator,
-    assert_close,
-    assert_same,
-    each_operator,
-    raises,
-)
+from support import reference
+from support.allocations import largest_allocation
+from support.assertions import assert_close, assert_same, raises
+from support.entry_points import FIXED_SIZE, MULTI_COLUMN, TAKING_OP, each_operator, entry_point
+from support.reference import FLOAT_TYPES, OPS, Block
 
 INF, NAN = torch.inf, torch.nan
 each_name = pytest.mark.parametrize("name", TAKING_OP)
@@ -24,13 +16,15 @@ each_float = pytest.mark.parametrize("dtype", FLOAT_TYPES, ids=str)
 
 
 def one_group(name, op, x):
-    return Operator(name, op).grouped(x, x.new_zeros(len(x), dtype=torch.int64))
+    return entry_point(name, op).grouped(x, x.new_zeros(len(x), dtype=torch.int64))
 
 
-def with_slopes(name, op, x, rows, slopes):
-    """The reduced value and stored gradient of one group, with `slopes` at these `rows`."""
+def with_position_gradients(name, op, x, rows, position_gradients):
+    """Reduce one group with stored gradients at these `rows`, and give its value and gradient."""
     keys, table = x.new_zeros(len(x), dtype=torch.int64), torch.tensor(rows, device=x.device)
-    result = Operator(name, op).keyed(Block(x, keys, [x.new_tensor(slopes)], [table]), [0])
+    result = entry_point(name, op).keyed(
+        Block(x, keys, [x.new_tensor(position_gradients)], [table]), [0]
+    )
     return result.values.item(), result.gradients[0].item()
 
 
@@ -42,14 +36,14 @@ def with_slopes(name, op, x, rows, slopes):
 )
 def test_a_missing_gradient_row_counts_as_zero(name, op, expected, dtype, device):
     x = torch.tensor([1, 3], dtype=dtype, device=device)
-    assert with_slopes(name, op, x, [0], [1])[1] == expected
+    assert with_position_gradients(name, op, x, [0], [1])[1] == expected
 
 
 @each_name
 @each_float
 @pytest.mark.parametrize("op", ["var", "std"])
 @pytest.mark.parametrize("rows", [1, 3, 1000])
-def test_constant_rows_have_no_spread_and_no_derivative(name, op, rows, dtype, device):
+def test_constant_rows_have_no_variance_and_no_derivative(name, op, rows, dtype, device):
     x = torch.full((rows,), 0.1, dtype=dtype, device=device, requires_grad=True)
     result = one_group(name, op, x)
     (first,) = torch.autograd.grad(result, x, create_graph=True)
@@ -57,7 +51,7 @@ def test_constant_rows_have_no_spread_and_no_derivative(name, op, rows, dtype, d
     assert (result.item(), first.abs().max().item()) == (0, 0)
     assert second.isfinite().all()
     if name in MULTI_COLUMN:
-        assert with_slopes(name, op, x, [0], [5]) == (0, 0)
+        assert with_position_gradients(name, op, x, [0], [5]) == (0, 0)
 
 
 @each_name
@@ -84,7 +78,7 @@ def test_std_where_float32_cannot_hold_the_squares(name, scale, device):
 @pytest.mark.parametrize(("op", "expected"), [("max", [-1, -2]), ("min", [-3, -2])])
 def test_all_negative(name, op, expected, dtype, device):
     x = torch.tensor([-1, -2, -3], dtype=dtype, device=device)
-    assert Operator(name, op).grouped(x, [0, 1, 0]).tolist() == expected
+    assert entry_point(name, op).grouped(x, [0, 1, 0]).tolist() == expected
 
 
 @pytest.mark.parametrize("name", FIXED_SIZE)
@@ -92,7 +86,7 @@ def test_all_negative(name, op, expected, dtype, device):
 @pytest.mark.parametrize(("op", "value"), [("min", INF), ("max", -INF)])
 def test_an_infinity_is_not_an_empty_group(name, op, value, dtype, device):
     x = torch.tensor([value], dtype=dtype, device=device)
-    assert Operator(name, op).grouped(x, [0], 2, empty=7).tolist() == [value, 7]
+    assert entry_point(name, op).grouped(x, [0], 2, empty=7).tolist() == [value, 7]
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -118,17 +112,17 @@ def test_nan_propagates_from_any_row_and_stays_in_its_column(op, dtype, width, d
     ],
     ids=str,
 )
-def test_tied_winners_share_the_derivative(name, op, values, gradient, dtype, device):
+def test_tied_extrema_share_the_derivative(name, op, values, gradient, dtype, device):
     x = torch.tensor(values, dtype=dtype, device=device, requires_grad=True)
     assert torch.autograd.grad(-one_group(name, op, x), x)[0].tolist() == gradient
     if name in MULTI_COLUMN:
-        assert with_slopes(name, op, x, [0], [-1])[1] == gradient[0]
+        assert with_position_gradients(name, op, x, [0], [-1])[1] == gradient[0]
 
 
 @each_keyed_name
-def test_the_stored_gradient_of_a_loser_does_not_count_even_if_infinite(name, device):
+def test_the_stored_gradient_of_a_row_below_the_max_does_not_count_even_if_infinite(name, device):
     x = torch.tensor([1.0, 5.0, 2.0], device=device)
-    assert with_slopes(name, "max", x, [0, 1, 2], [INF, 3, NAN]) == (5, 3)
+    assert with_position_gradients(name, "max", x, [0, 1, 2], [INF, 3, NAN]) == (5, 3)
 
 
 @pytest.mark.large
@@ -138,10 +132,10 @@ def test_half_precision_keeps_the_weights_of_a_long_group(name, dtype, device):
     rows = list(range(100_000))
     ones = torch.ones(len(rows), dtype=dtype, device=device)
     for op in ("mean", "max"):
-        assert with_slopes(name, op, ones, rows, [1] * len(rows)) == (1, 1)
+        assert with_position_gradients(name, op, ones, rows, [1] * len(rows)) == (1, 1)
     signs = [1, -1] * (len(rows) // 2)
-    assert with_slopes(name, "std", ones.new_tensor(signs), rows, signs) == (1, 1)
-    assert with_slopes(name, "var", ones.new_tensor(signs), rows, signs) == (1, 2)
+    assert with_position_gradients(name, "std", ones.new_tensor(signs), rows, signs) == (1, 1)
+    assert with_position_gradients(name, "var", ones.new_tensor(signs), rows, signs) == (1, 2)
 
 
 @each_name
@@ -152,11 +146,11 @@ def test_integer_extremes_are_exact(name, dtype, device):
         [limits.min, limits.max, limits.max - 1, limits.min + 1], dtype=dtype, device=device
     )
     for op, rows in (("min", [0, 2, 3]), ("max", [0, 1, 3])):
-        assert_same(Operator(name, op).grouped(x, [0, 1, 1, 2]), x[rows])
+        assert_same(entry_point(name, op).grouped(x, [0, 1, 1, 2]), x[rows])
 
 
 @each_operator(TAKING_OP, ["mean", "var", "std"])
-def test_integers_have_no_mean_or_spread(operator):
+def test_integers_have_no_mean_or_variance(operator):
     with raises(TypeError, "values", "floating-point", operator.op, "int64"):
         operator.grouped(torch.tensor([1, 2]), [0, 0])
 
@@ -164,7 +158,7 @@ def test_integers_have_no_mean_or_spread(operator):
 @each_operator(MULTI_COLUMN, ["min", "max"])
 def test_integer_gradient_blocks_cannot_be_shared(operator):
     with raises(TypeError, "gradients[0]", "floating-point", operator.op):
-        with_slopes(operator.name, operator.op, torch.tensor([1, 1]), [0], [1])
+        with_position_gradients(operator.name, operator.op, torch.tensor([1, 1]), [0], [1])
 
 
 def test_empty_must_fit_the_type_that_max_keeps():
@@ -178,16 +172,16 @@ def test_empty_must_fit_the_type_that_max_keeps():
 def test_the_mean_of_everything(name, device):
     x = torch.tensor([1.0, 2.0, 3.0], device=device)
     block = Block(x, torch.arange(3, device=device), [], [])
-    assert Operator(name, "mean").keyed(block, []).values.tolist() == [2]
+    assert entry_point(name, "mean").keyed(block, []).values.tolist() == [2]
 
 
 @each_keyed_name
 def test_backward_of_mean_saves_no_values(name, device):
     leaves = [torch.ones(2, 3, device=device, requires_grad=True) for _ in range(2)]
-    values, slopes = (leaf.clone() for leaf in leaves)
+    values, position_gradients = (leaf.clone() for leaf in leaves)
     keys = torch.tensor([0, 0], device=device)
-    result = Operator(name, "mean").keyed(Block(values, keys, [slopes], [keys]), [0])
-    values.add_(1), slopes.add_(1)
+    result = entry_point(name, "mean").keyed(Block(values, keys, [position_gradients], [keys]), [0])
+    values.add_(1), position_gradients.add_(1)
     gradients = torch.autograd.grad(result.values.sum() + result.gradients[0].sum(), leaves)
     assert_same(gradients, [torch.full((2, 3), 0.5)] * 2)
 
@@ -197,6 +191,8 @@ def test_backward_of_mean_saves_no_values(name, device):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
 def test_no_temporary_has_the_size_of_a_gradient_block(op, dtype):
     values, keys = torch.randn(50, 64).to(dtype), torch.arange(50) // 10
-    slopes, rows = torch.randn(2000, 3, 64).to(dtype), torch.randint(50, (2000,))
-    largest = largest_allocation(lambda: keyreduce.by_key(values, keys, 0, op, [slopes], [rows]))
-    assert 0 < largest < slopes.nbytes / 10
+    position_gradients, rows = torch.randn(2000, 3, 64).to(dtype), torch.randint(50, (2000,))
+    largest = largest_allocation(
+        lambda: keyreduce.by_key(values, keys, 0, op, [position_gradients], [rows])
+    )
+    assert 0 < largest < position_gradients.nbytes / 10

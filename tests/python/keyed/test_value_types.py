@@ -1,18 +1,14 @@
 """Value types, their results, and autocast."""
 
 import pytest
-import reference
 import torch
-from support import (
+from support import reference
+from support.assertions import assert_block_close, assert_close, raises
+from support.entry_points import KEYED, each_operator, each_sum
+from support.inputs import (
     INT64_MAX,
     INT64_MIN,
-    KEYED,
-    assert_block_close,
-    assert_close,
-    each_operator,
-    each_sum,
     floats_of,
-    raises,
     random_block,
     random_index,
     random_values,

@@ -3,15 +3,14 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import keyreduce
 import pytest
 import torch
-from support import script
+from support.paths import ROOT
+from support.tracing import script
 
 pytestmark = pytest.mark.no_kernels
-ROOT = Path(__file__).parents[2]
 
 
 def test_versions_and_instruction_set():

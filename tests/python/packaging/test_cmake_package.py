@@ -6,7 +6,8 @@ from pathlib import Path
 import keyreduce
 import pytest
 import torch
-from cmake_projects import build, configure, run
+from support.cmake_projects import build, configure
+from support.processes import run
 
 pytestmark = pytest.mark.no_kernels
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import run_python
+from support.processes import run_python
 
 pytestmark = pytest.mark.no_kernels
 
@@ -33,7 +33,7 @@ def test_import_and_run_without_a_compiler(tmp_path):
         launches = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
         sys.addaudithook(lambda event, args: event in launches and started.append(args))
         import keyreduce
-        from every_operator import all_together, arguments, small_hag, through_a_hag
+        from support.scriptable_calls import all_together, arguments, small_hag, through_a_hag
 
         x, index = arguments(7)
         sum(map(torch.sum, all_together(x.requires_grad_(), index))).backward()

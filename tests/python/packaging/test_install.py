@@ -14,7 +14,9 @@ from pathlib import Path
 import keyreduce
 import pytest
 import torch
-from cmake_projects import ROOT, TOOLS, configure, run
+from support.cmake_projects import configure
+from support.paths import ROOT
+from support.processes import TOOLS, run
 
 pytestmark = [pytest.mark.no_kernels, pytest.mark.slow]
 BUILDING = TOOLS | {"KEYREDUCE_CUDA": "OFF", "SKBUILD_BUILD_DIR": "build/dev"}

@@ -1,4 +1,4 @@
-"""The tables of test_contracts.py: one row for each public operator and each stored object."""
+"""The tables of contracts/test_contracts.py: a row for each public operator and stored object."""
 
 from functools import cached_property
 
@@ -53,8 +53,8 @@ def _block(s, x, w):
     return reduced.values, reduced.gradients["positions"].values
 
 
-# Each takes a `Structure` and two float32 matrices `[rows, 4]`. It returns a tensor or a tuple of
-# them, exactly as the operator gave them. A name is the operator's, with a variant behind a dash.
+# Each row takes a `Structure` and two float32 matrices `[rows, 4]`. It returns a tensor or a tuple
+# of them, exactly as the operator gave them. A name is the operator's, with a variant after a dash.
 OPERATORS = {
     "reduce": _reduce,
     "by_key-sum": lambda s, x, w: _by_key(s, x, w, "sum"),

@@ -1,4 +1,4 @@
-"""Ways to differentiate a function from float tensors to a tuple of tensors."""
+"""Helpers that differentiate a function from float tensors to a tuple of tensors."""
 
 import torch
 from torch.autograd import grad, gradcheck, gradgradcheck

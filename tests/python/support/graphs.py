@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import keyreduce
 import pytest
-import reference
 import torch
-from reference import widened
-from support import assert_close, assert_same, offsets_of, random_values
+
+from support import reference
+from support.assertions import assert_close, assert_same
+from support.inputs import offsets_of, random_values
+from support.reference import widened
 
 GRAPH_OPS = ["sum", "mean", "min", "max"]
 RELATIONAL = ["mul", "add", "rotate"]
@@ -18,7 +20,7 @@ each_graph_op = pytest.mark.parametrize("op", GRAPH_OPS)
 
 
 class Edges(NamedTuple):
-    """A graph as plain lists of ids."""
+    """A graph as ordinary tensors of ids."""
 
     size: tuple
     src: torch.Tensor
@@ -167,3 +169,9 @@ def assert_damage_is_refused_or_harmless(run, whole):
             except (ValueError, IndexError):
                 refused += 1
     assert refused > 100
+
+
+def two_loops(device="cpu"):
+    """Give a graph with two edges from node 0 to node 0, of types 0 and 1."""
+    zeros = torch.zeros(2, dtype=torch.int64, device=device)
+    return keyreduce.SparseGraph((1, 1), zeros, zeros, edge_type=torch.arange(2, device=device))

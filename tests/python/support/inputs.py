@@ -1,156 +1,14 @@
-"""Inputs, comparisons and one calling convention for all operators.
+"""Random values, keys and blocks, in many memory layouts.
 
 The generators draw from torch's global CPU generator, which is seeded before each test.
 """
 
-import contextlib
-import io
-import os
-import subprocess
-import sys
-import textwrap
-from dataclasses import dataclass
-from pathlib import Path
-
 import keyreduce
-import pytest
-import reference
 import torch
-from reference import OPS, Block
+
+from support.reference import Block
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
-
-MULTI_COLUMN = ("by_key", "Plan")
-KEYED = ("reduce", *MULTI_COLUMN)
-FIXED_SIZE = ("by_index", "by_offsets")
-ALL = (*KEYED, *FIXED_SIZE)
-TAKING_OP = (*MULTI_COLUMN, *FIXED_SIZE)
-
-REDUCE_ALIASES = {
-    f"{namespace}::{name}": getattr(getattr(torch.ops, namespace), name)
-    for namespace in ("reduce", "reduce_cuda_cpp")
-    for name in ("reduce", "reduce_custom_autograd")
-}
-
-
-def call_reduce(function, block, column):
-    """Call an operator with the schema of `reduce`, and give its result as a `Block`."""
-    pairs = zip(block.gradients, block.gradient_keys, strict=True)
-    given = [tensor for pair in pairs for tensor in pair]
-    # A saved TorchScript function has no default arguments.
-    absent = [None] * (4 - len(given))
-    (values, keys), *rest = function(block.values, block.keys, column, *given, *absent)
-    present = [pair for pair in rest if pair[0] is not None]
-    return Block(values, keys, [pair[0] for pair in present], [pair[1] for pair in present])
-
-
-def reduced_by(plan, block, op="sum"):
-    values, gradients = plan.reduce(block.values, op, block.gradients)
-    return Block(values, plan.keys, gradients, plan.gradient_keys)
-
-
-@dataclass(frozen=True)
-class Operator:
-    """One way into the library, with one op."""
-
-    name: str
-    op: str = "sum"
-
-    def __str__(self):
-        return f"{self.name}-{self.op}"
-
-    def keyed(self, block, columns):
-        """Reduce a block. For the operators in `KEYED`."""
-        values, keys, gradients, gradient_keys = block
-        if self.name == "reduce":
-            (column,) = columns
-            return call_reduce(torch.ops.reduce.reduce, block, column)
-        if self.name == "by_key":
-            return Block(
-                *keyreduce.by_key(values, keys, columns, self.op, gradients, gradient_keys)
-            )
-        return reduced_by(keyreduce.Plan(keys, columns, gradient_keys), block, self.op)
-
-    def grouped(self, values, index, num_groups=None, **options):
-        """Reduce row `r` into group `index[r]`. Keyed operators leave out groups without rows."""
-        if not isinstance(index, torch.Tensor):
-            index = torch.tensor(index, dtype=torch.int64, device=values.device)
-        if self.name in KEYED:
-            return self.keyed(Block(values, index, [], []), [0]).values
-        if num_groups is None:
-            num_groups = count_groups(index)
-        if self.name == "by_index":
-            return keyreduce.by_index(values, index, num_groups, self.op, **options)
-        if (index[1:] < index[:-1]).any():
-            values = values[index.argsort(stable=True)]
-        offsets = offsets_of(index, num_groups)
-        return keyreduce.by_offsets(values, offsets, self.op, **options)
-
-    def unchecked(self, values, index):
-        """Pass both on untouched, as keys, an index of two groups, or offsets."""
-        if self.name == "by_offsets":
-            return keyreduce.by_offsets(values, index, self.op)
-        if self.name == "by_index":
-            return keyreduce.by_index(values, index, 2, self.op)
-        return self.keyed(Block(values, index, [], []), [0]).values
-
-    @property
-    def index_name(self):
-        return {"by_index": "index", "by_offsets": "offsets"}.get(self.name, "keys")
-
-    def expected(self, values, index, num_groups=None, empty=0):
-        """What `grouped` must give."""
-        index = torch.as_tensor(index)
-        if self.name in KEYED:
-            return reference.by_key(Block(values, index, [], []), [0], self.op).values
-        if num_groups is None:
-            num_groups = count_groups(index)
-        return reference.by_index(values, index, num_groups, self.op, empty)
-
-    def check_grouped(self, values, index, num_groups=None, **options):
-        result = self.grouped(values, index, num_groups, **options)
-        assert result.dtype == reference.result_type(values.dtype, self.op)
-        assert result.device == values.device
-        assert_close(result, self.expected(values, index, num_groups, **options))
-
-    def check_keyed(self, block, columns):
-        result = self.keyed(block, columns)
-        for tensor in [result.values, *result.gradients]:
-            assert tensor.dtype == reference.result_type(block.values.dtype, self.op)
-            assert tensor.device == block.values.device
-        assert result.keys.device == block.keys.device
-        assert_block_close(result, reference.by_key(block, columns, self.op))
-
-
-def each_operator(names=ALL, ops=OPS):
-    """Parametrise `operator` by these operators and each of these ops that they offer.
-
-    Without the slow tests, every operator runs with sum, and every other op with one operator.
-    """
-    taking_op = [name for name in names if name in TAKING_OP]
-    operators = [
-        pytest.param(
-            Operator(name, op),
-            marks=[]
-            if op == "sum" or name == taking_op[turn % len(taking_op)]
-            else pytest.mark.slow,
-        )
-        for name in names
-        for turn, op in enumerate(ops)
-        if name in TAKING_OP or op == "sum"
-    ]
-    return pytest.mark.parametrize("operator", operators, ids=str)
-
-
-def each_sum(names=ALL):
-    return each_operator(names, ["sum"])
-
-
-# The others share their kernels with these three.
-each_op = pytest.mark.parametrize(
-    "op",
-    [pytest.param(op, marks=[] if op in ("sum", "std", "max") else pytest.mark.slow) for op in OPS],
-)
 
 
 def count_groups(index):
@@ -232,7 +90,7 @@ def _transposed(tensor):
     return tensor.permute(dims).contiguous().permute(dims)
 
 
-# Each gives the same elements with other strides.
+# Each function gives the same elements with other strides.
 LAYOUTS = {
     "contiguous": lambda t: t,
     "transposed": _transposed,
@@ -253,7 +111,7 @@ def _giant_among_dwarfs(rows):
     return torch.where(torch.rand(rows) < 0.9, rows // 2, torch.arange(rows))
 
 
-# Each gives one int64 key column of the given length.
+# Each function gives one int64 key column of the given length.
 KEY_PATTERNS = {
     "sorted": lambda rows: torch.randint(rows // 8 + 1, (rows,)).sort().values,
     "descending": lambda rows: -torch.arange(rows) // 3,
@@ -272,76 +130,3 @@ KEY_PATTERNS = {
 
 def dense_index(column):
     return column.unique(return_inverse=True)[1]
-
-
-def assert_same(actual, expected):
-    """Require equal shapes, types and elements, through any nesting of lists."""
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
-
-
-def assert_close(actual, expected):
-    """Allow for accumulating in float32 or float64, and for rounding the result once."""
-    if not actual.is_floating_point():
-        assert_same(actual.long(), torch.as_tensor(expected))
-        return
-    expected = torch.as_tensor(expected, dtype=torch.float64).detach().cpu()
-    finite = expected[expected.isfinite()].abs()
-    scale = max(1.0, finite.max().item()) if finite.numel() else 1.0
-    torch.testing.assert_close(
-        reference.widened(actual.detach()),
-        expected,
-        rtol=torch.finfo(actual.dtype).eps / 2,
-        atol=scale * (1e-13 if actual.dtype == torch.float64 else 1e-5),
-        equal_nan=True,
-    )
-
-
-def assert_all_close(actual, expected):
-    for got, wanted in zip(actual, expected, strict=True):
-        assert_close(got, wanted)
-
-
-def assert_block_close(actual, expected):
-    actual = Block(*actual)
-    assert_same([actual.keys, *actual.gradient_keys], [expected.keys, *expected.gradient_keys])
-    assert_all_close(floats_of(actual), floats_of(expected))
-
-
-@contextlib.contextmanager
-def raises(kind, *fragments):
-    """Require this error, with every fragment in its message."""
-    with pytest.raises(kind) as caught:
-        yield
-    message = str(caught.value)
-    assert [str(part) for part in fragments if str(part) not in message] == [], message
-
-
-def _jit(name, module):
-    """`torch.jit.<name>`, which newer releases keep only in a private module."""
-    return getattr(torch.jit, name, None) or getattr(getattr(torch.jit, module), name)
-
-
-script = _jit("script", "_script")
-load_scripted = _jit("load", "_serialization")
-
-
-def saved_and_loaded(scripted):
-    file = io.BytesIO()
-    _jit("save", "_serialization")(scripted, file)
-    file.seek(0)
-    return load_scripted(file)
-
-
-def run_python(source, **environment):
-    """Run `source` in a new interpreter, which can import this module, and give what it prints."""
-    path = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    process = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(source)],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(path)} | environment,
-        capture_output=True,
-        text=True,
-        timeout=300,
-        check=False,
-    )
-    assert process.returncode == 0, process.stderr
-    return process.stdout

@@ -29,7 +29,7 @@ def _var(rows):
     return _deviations(rows).square().mean(0)
 
 
-def _where_spread(rows, function):
+def _of_nonzero_variance(rows, function):
     """`function(variance)`, but 0, with derivatives of 0, where the variance is."""
     flat = _var(rows) == 0
     return torch.where(flat, 0, function(torch.where(flat, 1, _var(rows))))
@@ -54,8 +54,8 @@ RULES = {
     "mean": Rule(lambda rows: rows.mean(0), lambda rows: torch.ones_like(rows) / len(rows), {}),
     "var": Rule(_var, lambda rows: 2 * _deviations(rows) / len(rows), {}),
     "std": Rule(
-        lambda rows: _where_spread(rows, torch.sqrt),
-        lambda rows: _deviations(rows) / len(rows) * _where_spread(rows, torch.rsqrt),
+        lambda rows: _of_nonzero_variance(rows, torch.sqrt),
+        lambda rows: _deviations(rows) / len(rows) * _of_nonzero_variance(rows, torch.rsqrt),
         {},
     ),
     "min": Rule(lambda rows: rows.amin(0), _shares(torch.amin), _KEEPING_TYPE),

@@ -28,15 +28,17 @@ def _graph(index: Tensor) -> SparseGraph:
 
 
 def reduce(x: Tensor, index: Tensor) -> Tensor:
-    slopes, table = _stored(x, index)
+    position_gradients, table = _stored(x, index)
     cells = x.cos()[:, None, None]
-    blocks = torch.ops.reduce.reduce(x, index[:, None], 0, slopes, table, cells, table[:, :1])
+    blocks = torch.ops.reduce.reduce(
+        x, index[:, None], 0, position_gradients, table, cells, table[:, :1]
+    )
     return _joined([blocks[0][0], blocks[1][0], blocks[2][0]])
 
 
 def by_key(x: Tensor, index: Tensor) -> Tensor:
-    slopes, table = _stored(x, index)
-    values, _, gradients, _ = keyreduce.by_key(x, index, 0, "std", [slopes], [table])
+    position_gradients, table = _stored(x, index)
+    values, _, gradients, _ = keyreduce.by_key(x, index, 0, "std", [position_gradients], [table])
     return _joined([values, gradients[0]])
 
 
@@ -55,8 +57,8 @@ def plan(x: Tensor, index: Tensor) -> Tensor:
 
 
 def block(x: Tensor, index: Tensor) -> Tensor:
-    slopes, table = _stored(x, index)
-    whole = Block(x, index, ["system"], {"positions": Gradient(slopes, table)})
+    position_gradients, table = _stored(x, index)
+    whole = Block(x, index, ["system"], {"positions": Gradient(position_gradients, table)})
     reduced = whole.reduce_by("system", "mean")
     return _joined([reduced.values, reduced.gradients["positions"].values])
 

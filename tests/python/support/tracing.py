@@ -1,4 +1,4 @@
-"""Ways to compile, export and check an operator."""
+"""Helpers that script, compile, export and opcheck an operator."""
 
 import io
 
@@ -8,6 +8,22 @@ import torch
 each_backend = pytest.mark.parametrize(
     "backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
 )
+
+
+def _jit(name, module):
+    """`torch.jit.<name>`, which newer releases keep only in a private module."""
+    return getattr(torch.jit, name, None) or getattr(getattr(torch.jit, module), name)
+
+
+script = _jit("script", "_script")
+load_scripted = _jit("load", "_serialization")
+
+
+def saved_and_loaded(scripted):
+    file = io.BytesIO()
+    _jit("save", "_serialization")(scripted, file)
+    file.seek(0)
+    return load_scripted(file)
 
 
 class Module(torch.nn.Module):

@@ -3,19 +3,13 @@
 import copy
 
 import pytest
-import reference
 import torch
 from keyreduce import Buffers, Plan
-from support import (
-    PlannedModel,
-    assert_block_close,
-    assert_same,
-    raises,
-    random_block,
-    reduced_by,
-    saved_and_loaded,
-    script,
-)
+from support import reference
+from support.assertions import assert_block_close, assert_same, raises
+from support.entry_points import reduced_by
+from support.inputs import PlannedModel, random_block
+from support.tracing import saved_and_loaded, script
 
 KEYS = torch.tensor([5, 3, 5])
 

@@ -2,25 +2,20 @@
 
 import keyreduce
 import pytest
-import reference
 import torch
-from reference import Block
-from support import (
-    KEYED,
+from support import reference
+from support.assertions import assert_all_close, assert_block_close, assert_close, raises
+from support.entry_points import KEYED, each_op, each_operator
+from support.inputs import (
     PlannedModel,
-    assert_all_close,
-    assert_block_close,
-    assert_close,
-    each_op,
-    each_operator,
     floats_of,
     offsets_of,
-    raises,
     random_block,
     random_index,
     random_values,
 )
-from tracing import each_backend, exported
+from support.reference import Block
+from support.tracing import each_backend, exported
 
 
 @pytest.fixture(autouse=True)

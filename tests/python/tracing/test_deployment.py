@@ -6,12 +6,13 @@ import io
 import keyreduce
 import pytest
 import torch
-from cmake_projects import build, run
-from every_operator import FUNCTIONS, all_together, arguments
 from keyreduce import Buffers, Plan, SparseGraph
-from support import assert_all_close, assert_close, assert_same, saved_and_loaded, script
+from support.assertions import assert_all_close, assert_close, assert_same
+from support.cmake_projects import build
+from support.processes import run
+from support.scriptable_calls import FUNCTIONS, all_together, arguments
+from support.tracing import Module, exported, saved_and_loaded, script
 from torch.autograd import functional
-from tracing import Module, exported
 
 pytestmark = pytest.mark.no_kernels
 each_function = pytest.mark.parametrize("function", FUNCTIONS)

@@ -1,13 +1,20 @@
 """The graph operators under TorchScript, `torch.compile`, `torch.export` and opcheck."""
 
-import graphs
 import keyreduce
 import pytest
 import torch
-from graphs import assert_close_with_gradients, random_edges
-from support import assert_close, saved_and_loaded, script
+from support import graphs
+from support.assertions import assert_close
+from support.graphs import assert_close_with_gradients, random_edges
+from support.tracing import (
+    Module,
+    assert_opcheck_passes,
+    each_backend,
+    exported,
+    saved_and_loaded,
+    script,
+)
 from torch import Tensor
-from tracing import Module, assert_opcheck_passes, each_backend, exported
 
 ops = torch.ops.reduce
 

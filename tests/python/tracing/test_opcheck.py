@@ -2,8 +2,9 @@
 
 import pytest
 import torch
-from support import REDUCE_ALIASES, each_op, floats_of, offsets_of, random_block, random_index
-from tracing import assert_opcheck_passes
+from support.entry_points import REDUCE_ALIASES, each_op
+from support.inputs import floats_of, offsets_of, random_block, random_index
+from support.tracing import assert_opcheck_passes
 
 ops = torch.ops.reduce
 
@@ -91,3 +92,9 @@ def test_row_weights_primitive(op, block, index):
 def test_broadcast_primitive(block, index):
     mapping = ops._group_index(index, len(block.values), False, "index")
     assert_opcheck_passes(ops._broadcast, block.values, *mapping)
+
+
+@pytest.mark.parametrize("name", ["_group", "_group_gradient"])
+def test_operators_that_wait_for_the_device_say_so(name):
+    tags = getattr(torch.ops.reduce, name).default.tags
+    assert {torch.Tag.cudagraph_unsafe, torch.Tag.dynamic_output_shape} <= set(tags)

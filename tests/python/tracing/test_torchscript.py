@@ -2,26 +2,19 @@
 
 import keyreduce
 import pytest
-import reference
 import torch
 from keyreduce import Plan
-from support import (
-    REDUCE_ALIASES,
+from support import reference
+from support.assertions import (
     assert_all_close,
     assert_block_close,
     assert_close,
     assert_same,
-    call_reduce,
-    each_op,
-    floats_of,
-    offsets_of,
     raises,
-    random_block,
-    random_index,
-    random_values,
-    saved_and_loaded,
-    script,
 )
+from support.entry_points import REDUCE_ALIASES, call_reduce, each_op
+from support.inputs import floats_of, offsets_of, random_block, random_index, random_values
+from support.tracing import saved_and_loaded, script
 from torch import Tensor
 
 
