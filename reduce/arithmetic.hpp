@@ -5,7 +5,7 @@
 //   Value                       the type of its lanes
 //   all(value)                  the pack with that value in every lane
 //   load(row, at), store(row, at)   converting accesses. Only the pack knows what `at` means
-//   as<To>(), root()            a conversion, and the square root
+//   as<To>(), sqrt()            a conversion, and the square root
 //   zip(function, packs...)     lane by lane. The function gets numbers, or the compiler's vectors
 //
 // Kernels do not declare packs `const`: GCC 12 would keep them in memory instead of registers.
@@ -57,20 +57,21 @@ template <IsPack P> KEYREDUCE_INLINE P maximum(const P& a, const P& b) {
         a, b);
 }
 
-/// `value`, but 0 where `gate` is, even in place of an infinity or NaN.
-template <IsPack P> KEYREDUCE_INLINE P unless_zero(const P& gate, const P& value) {
-    return P::zip([](auto g, auto x) { return g != decltype(g){} ? x : decltype(x){}; }, gate,
+/// `value`, but 0 where `mask` is, even in place of an infinity or NaN.
+template <IsPack P> KEYREDUCE_INLINE P unless_zero(const P& mask, const P& value) {
+    return P::zip([](auto g, auto x) { return g != decltype(g){} ? x : decltype(x){}; }, mask,
                   value);
 }
 
-/// `value` where `entrant` won the min or max whose result is `best`, and else 0. A NaN wins.
-template <IsPack P> KEYREDUCE_INLINE P if_winner(const P& entrant, const P& best, const P& value) {
+/// `value` where `candidate` won the min or max whose result is `extremum`, and else 0. A NaN wins.
+template <IsPack P>
+KEYREDUCE_INLINE P if_winner(const P& candidate, const P& extremum, const P& value) {
     return P::zip(
         [](auto e, auto b, auto x) {
             // NOLINTNEXTLINE(misc-redundant-expression)
             return ((e == b) | (e != e)) ? x : decltype(x){};
         },
-        entrant, best, value);
+        candidate, extremum, value);
 }
 
 } // namespace keyreduce::detail

@@ -46,11 +46,11 @@ struct Max {
 
 /// Reverses the order of values, or leaves it, exactly. A min is a max between two mirrors, so the
 /// two share their kernels.
-template <class Value> struct Mirror {
+template <class Value> struct ReverseOrder {
     /// A factor of -1 or 1. For integers, the bits to flip.
     Value sign;
 
-    KEYREDUCE_INLINE explicit Mirror(bool reverses)
+    KEYREDUCE_INLINE explicit ReverseOrder(bool reverses)
         : sign(static_cast<Value>(reverses ? -1 : (std::is_integral_v<Value> ? 0 : 1))) {}
 
     template <class Pack>

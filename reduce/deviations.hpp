@@ -30,7 +30,7 @@ template <class Guard> struct Deviation {
         shifted,
         deviation,
         squared,
-        /// 1 where the row equals `best`, else 0.
+        /// 1 where the row equals `extremum`, else 0.
         wins,
     };
 
@@ -40,7 +40,7 @@ template <class Guard> struct Deviation {
     /// Per group. For `deviation` and `squared`.
     Rows<const double> centre{};
     /// Per group, in the type of the values. For `wins`.
-    const void* best = nullptr;
+    const void* extremum = nullptr;
     /// Per group, or null: a last factor.
     Rows<const double> factor{};
     /// Whether to multiply by two over the rows of the group.
@@ -60,7 +60,7 @@ template <class Guard> struct Deviation {
         const auto [row, group] = cursor;
         Pack result = load_pack<Pack>(values, row, 0, at);
         if (kind == Kind::wins) {
-            const AnyConstFloats extremes{best, centre.stride, values.type};
+            const AnyConstFloats extremes{extremum, centre.stride, values.type};
             result = if_winner(result, load_pack<Pack>(extremes, group, 0, at), Pack::all(1));
         } else {
             // In float64, sums of this many narrower numbers are exact enough without a shift.
@@ -104,7 +104,7 @@ struct Statistic {
         /// One over the sum.
         inverse,
         /// One over the count and the root of the mean, but 0 for a sum of 0.
-        inverse_spread,
+        inverse_sigma,
     };
 
     Kind kind;
@@ -119,8 +119,8 @@ struct Statistic {
         if (kind == Kind::mean) {
             return mean;
         }
-        Pack root = mean.root();
-        return kind == Kind::root_mean ? root : unless_zero(root, Pack::all(1) / (rows * root));
+        Pack sigma = mean.sqrt();
+        return kind == Kind::root_mean ? sigma : unless_zero(sigma, Pack::all(1) / (rows * sigma));
     }
 };
 

@@ -79,12 +79,12 @@ template <class Stored, class Lane, Per per> struct Load {
 };
 
 /// Loads rows through a mirror.
-template <class Stored> struct LoadMirrored : Load<Stored, Arithmetic<Stored>, Per::row> {
-    Mirror<Arithmetic<Stored>> mirror;
+template <class Stored> struct LoadReversed : Load<Stored, Arithmetic<Stored>, Per::row> {
+    ReverseOrder<Arithmetic<Stored>> reverse_order;
 
     template <class Pack, class At>
     KEYREDUCE_INLINE Pack load(const Stored* cursor, std::int64_t /*head*/, const At& at) const {
-        return mirror(Pack::load(cursor, at));
+        return reverse_order(Pack::load(cursor, at));
     }
 };
 

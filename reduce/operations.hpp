@@ -55,10 +55,10 @@ template <class Engine> void run_sum(const Engine& engine, const ReduceJob& job)
 template <class Engine> void run_extreme(const Engine& engine, const ReduceJob& job) {
     with_type(job.type, [&]<class T>() {
         using Lane = Arithmetic<T>;
-        const Mirror<Lane> mirror(job.op == Op::min);
-        const LoadMirrored<T> loader{load_from<T, Lane, Per::row>(job.values), mirror};
+        const ReverseOrder<Lane> reverse_order(job.op == Op::min);
+        const LoadReversed<T> loader{load_from<T, Lane, Per::row>(job.values), reverse_order};
         engine.template reduce<Max>(job.mapping, {1, job.width}, loader,
-                                    output_of<T, Lane>(job, mirror));
+                                    output_of<T, Lane>(job, reverse_order));
     });
 }
 
@@ -86,7 +86,7 @@ template <class Engine> struct DeviationPasses {
     }
 };
 
-template <class Engine> void run_spread(const Engine& engine, const ReduceJob& job) {
+template <class Engine> void run_variance(const Engine& engine, const ReduceJob& job) {
     DeviationPasses<Engine> passes(engine, job);
     using Kind = typename DeviationPasses<Engine>::Loader::Kind;
     passes.reduce(Kind::shifted, Statistic::Kind::mean, job.scratch);
@@ -101,7 +101,7 @@ template <class Engine> void run_one(const Engine& engine, const ReduceJob& job)
     } else if (is_extreme(job.op)) {
         run_extreme(engine, job);
     } else {
-        run_spread(engine, job);
+        run_variance(engine, job);
     }
 }
 
@@ -113,12 +113,12 @@ template <class Engine> void run_one(const Engine& engine, const WeightsJob& job
     if (is_extreme(job.op)) {
         run_extreme(engine,
                     {job.mapping, job.width, job.type, job.op, job.values, job.scratch, {}});
-        loader.best = job.scratch;
+        loader.extremum = job.scratch;
         passes.reduce(Kind::wins, Statistic::Kind::inverse, factors);
     } else {
         passes.reduce(Kind::shifted, Statistic::Kind::mean, job.scratch);
         if (job.op == Op::std) {
-            passes.reduce(Kind::squared, Statistic::Kind::inverse_spread, factors);
+            passes.reduce(Kind::squared, Statistic::Kind::inverse_sigma, factors);
         }
         loader.kind = Kind::deviation;
     }

@@ -51,7 +51,7 @@ template <class T> KEYREDUCE_INLINE constexpr T lesser(T a, T b) { return b < a 
 template <class T> KEYREDUCE_INLINE constexpr T greater(T a, T b) { return a < b ? b : a; }
 
 /// The quotient rounded up, for `a >= 0` and `b > 0`.
-template <class T> KEYREDUCE_INLINE constexpr T divide_up(T a, T b) {
+template <class T> KEYREDUCE_INLINE constexpr T ceil_div(T a, T b) {
     return (a / b) + (a % b != 0 ? 1 : 0);
 }
 

@@ -18,7 +18,7 @@ enum class Formula : std::uint8_t {
     /// `a * b + c * d`.
     mul_add,
     /// `a * b`, but 0 wherever b is, whatever a holds.
-    gate,
+    masked_mul,
     add,
     sub,
     div,
@@ -32,7 +32,7 @@ KEYREDUCE_INLINE Pack evaluate(Formula formula, int count, const Load& operand) 
         Pack b = operand(1);
         if (formula == Formula::mul || formula == Formula::mul_add) {
             value = value * b;
-        } else if (formula == Formula::gate) {
+        } else if (formula == Formula::masked_mul) {
             value = unless_zero(b, value * b);
         } else if (formula == Formula::div) {
             value = value / b;
@@ -47,12 +47,12 @@ KEYREDUCE_INLINE Pack evaluate(Formula formula, int count, const Load& operand) 
     return value;
 }
 
-/// How a formula changes with one operand x: by `formula(change of x * coefficient, others...)`.
-struct Slope {
+/// How a formula changes with one operand x: by `formula(change of x * coefficient, reads...)`.
+struct Partial {
     enum Coefficient : std::uint8_t { one, minus_one, minus_inverse_square };
 
     /// Their letters. Those that a product lacks are left out.
-    std::string_view others{};
+    std::string_view reads{};
     Coefficient coefficient = one;
     Formula formula = Formula::mul;
 };
@@ -60,7 +60,7 @@ struct Slope {
 struct FormulaRules {
     /// Saved programs hold it.
     std::string_view name;
-    std::array<Slope, 4> slopes;
+    std::array<Partial, 4> partials;
     /// Whether it is a product, or the sum or difference of two. Only those take a scale.
     bool scales = false;
     /// Whether `gspmm` and `gsddmm` offer it as a message.
@@ -71,10 +71,10 @@ struct FormulaRules {
 inline constexpr auto formula_rules = std::to_array<FormulaRules>({
     {"mul", {{{"bc"}, {"ac"}, {"ab"}}}, true},
     {"mul_add", {{{"b"}, {"a"}, {"d"}, {"c"}}}, true, false},
-    {"gate", {{{"b", Slope::one, Formula::gate}, {"a"}}}, false, false},
+    {"gate", {{{"b", Partial::one, Formula::masked_mul}, {"a"}}}, false, false},
     {"add", {}, true},
-    {"sub", {{{}, {"", Slope::minus_one}}}, true},
-    {"div", {{{"b", Slope::one, Formula::div}, {"a", Slope::minus_inverse_square}}}},
+    {"sub", {{{}, {"", Partial::minus_one}}}, true},
+    {"div", {{{"b", Partial::one, Formula::div}, {"a", Partial::minus_inverse_square}}}},
 });
 
 constexpr const FormulaRules& rules_of(Formula formula) {

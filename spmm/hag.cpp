@@ -189,13 +189,13 @@ Hag build_hag(const Lists& graph, std::int32_t sources, std::int64_t capacity, b
     Levels levels = Layout(merged, sources, 0).levels();
     poll();
     hag.additions = additions_of(levels);
-    hag.plain_additions = additions_of(graph);
+    hag.original_additions = additions_of(graph);
     if (!always) {
         levels = Layout(merged, sources, per_extra_row).levels();
     }
     hag.pays = always ? Pays::always : expected_gain(levels, graph, sources);
     if (hag.pays == Pays::never) {
-        hag.used_additions = hag.plain_additions;
+        hag.used_additions = hag.original_additions;
         return hag;
     }
     poll();

@@ -44,7 +44,7 @@ struct Hag {
     Levels backward;
     /// With all the extra nodes that were found, with none, and with those in the levels.
     std::int64_t additions = 0;
-    std::int64_t plain_additions = 0;
+    std::int64_t original_additions = 0;
     std::int64_t used_additions = 0;
     Pays pays = Pays::never;
 };

@@ -54,22 +54,22 @@ struct Message {
 };
 
 /// What becomes of the messages.
-enum class Gather : std::uint8_t {
+enum class Aggregation : std::uint8_t {
     // One output row per group.
     sum,
     mean,
     min,
     max,
     /// One output row per entry. The mapping may then be one group without offsets.
-    each,
+    none,
     /// One output row per entry, placed by `out_ids`, with the sum of each head's columns.
     dot,
 };
 
 /// A second result of a sum: the dot of each entry's message, without its scale, with a row of
-/// `partner`. That makes the gradients of a factor and of the scale from one sweep.
-struct Tap {
-    Operand partner;
+/// `dot_operand`. That makes the gradients of a factor and of the scale from one sweep.
+struct FusedDot {
+    Operand dot_operand;
     /// `[entries, heads]` of the job's `arithmetic`, placed by `out_ids`. Null for no tap.
     void* out = nullptr;
 };
@@ -79,14 +79,15 @@ struct EdgeJob {
     Shape shape{1, 0};
     /// float64 if all arrays are; else float32, and each array has that or a 16-bit type.
     Type arithmetic = Type::float32;
-    Gather gather = Gather::sum;
+    Aggregation aggregation = Aggregation::sum;
     Message message;
 
-    /// With this, a message counts only in the columns in which `entrant` equals `best`. That is
-    /// how derivatives find the winners of a min or max again, without an array of them.
-    bool contested = false;
-    Message entrant;
-    Operand best;
+    /// With this, a message counts only in the columns in which `forward_message` equals
+    /// `extremum`. That is how derivatives find the winners of a min or max again, without an array
+    /// of them.
+    bool masked = false;
+    Message forward_message;
+    Operand extremum;
 
     void* out = nullptr;
     std::int64_t out_stride = 0;
@@ -96,28 +97,28 @@ struct EdgeJob {
     double empty = 0;
 
     /// Needs a sum of the product of at most two operands.
-    Tap tap;
+    FusedDot fused_dot;
 
     /// Only for the CPU. Its rules for `out` and `mapping` are in spmm/schedule.hpp.
     Schedule schedule;
     /// With partitions: the ids that they divide.
     RowIds partitioned;
     /// Only the CPU reads it: whether `out` already holds the result of other entries or columns.
-    bool resumes = false;
+    bool accumulate = false;
 };
 
 // A number for each operand that a job can have. Those of a message come first.
 inline constexpr int scale_slot = 4;
-inline constexpr int entrant_slot = 5;
-inline constexpr int best_slot = 10;
+inline constexpr int forward_slot = 5;
+inline constexpr int extremum_slot = 10;
 inline constexpr int operand_slots = 11;
 /// No loader of a general message reads this one.
-inline constexpr int partner_slot = 11;
+inline constexpr int dot_operand_slot = 11;
 
 /// Calls `visit(operand, slot)` for each operand that `job` reads.
 template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
-    for (int first = 0; first <= (job.contested ? entrant_slot : 0); first += entrant_slot) {
-        auto& message = first == 0 ? job.message : job.entrant;
+    for (int first = 0; first <= (job.masked ? forward_slot : 0); first += forward_slot) {
+        auto& message = first == 0 ? job.message : job.forward_message;
         for (int i = 0; i < message.count; ++i) {
             visit(message.operands[i], first + i);
         }
@@ -125,23 +126,23 @@ template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
             visit(message.scale, first + scale_slot);
         }
     }
-    if (job.contested) {
-        visit(job.best, best_slot);
+    if (job.masked) {
+        visit(job.extremum, extremum_slot);
     }
-    if (job.tap.out != nullptr) {
-        visit(job.tap.partner, partner_slot);
+    if (job.fused_dot.out != nullptr) {
+        visit(job.fused_dot.dot_operand, dot_operand_slot);
     }
 }
 
 /// The job that computes the tap of `job` by itself.
-inline EdgeJob tap_alone(EdgeJob job) {
-    job.gather = Gather::dot;
-    job.message.operands[job.message.count++] = job.tap.partner;
+inline EdgeJob unfused_dot(EdgeJob job) {
+    job.aggregation = Aggregation::dot;
+    job.message.operands[job.message.count++] = job.fused_dot.dot_operand;
     job.message.scaled = false;
-    job.out = job.tap.out;
+    job.out = job.fused_dot.out;
     job.out_stride = job.shape.heads;
     job.out_type = job.arithmetic;
-    job.tap = {};
+    job.fused_dot = {};
     return job;
 }
 

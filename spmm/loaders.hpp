@@ -14,19 +14,19 @@
 
 namespace keyreduce::detail::spmm {
 
-/// The product of `factors` operands of type `T` that are not scalar. With `gates`, it is 0 where
-/// the last of them is.
-template <class T, int factors, class Guard, bool gates = false> struct Product {
+/// The product of `factors` operands of type `T` that are not scalar. With `zero_weight_masks`, it
+/// is 0 where the last of them is.
+template <class T, int factors, class Guard, bool zero_weight_masks = false> struct Product {
     using Value = Arithmetic<T>;
     using Element = T;
     static constexpr bool branches = false;
-    static constexpr int least_width = std::is_same_v<T, float> && !gates ? 1 : 16;
+    static constexpr int least_width = std::is_same_v<T, float> && !zero_weight_masks ? 1 : 16;
     static constexpr int slots = factors;
 
     /// Whether it computes the formula of `message`.
     static bool fits(const Message& message) {
-        bool result =
-            message.count == factors && message.formula == (gates ? Formula::gate : Formula::mul);
+        bool result = message.count == factors &&
+                      message.formula == (zero_weight_masks ? Formula::masked_mul : Formula::mul);
         for (int i = 0; result && i < factors; ++i) {
             result = !message.operands[i].scalar && message.operands[i].type == type_of<T>;
         }
@@ -37,7 +37,7 @@ template <class T, int factors, class Guard, bool gates = false> struct Product 
         : aligned_(is_aligned<Value>(job, 16 / sizeof(Element))) {
         for (int i = 0; i < factors; ++i) {
             operands_[i] = operands[i];
-            far_[i] = is_far(operands_[i]);
+            prefetched_[i] = should_prefetch(operands_[i]);
         }
     }
 
@@ -60,7 +60,7 @@ template <class T, int factors, class Guard, bool gates = false> struct Product 
             constexpr int i = decltype(constant)::value;
             Pack factor = Pack::load(start_at<T, Guard>(operands_[i], i, cursor, head), at);
             product = i == 0 ? factor : product * factor;
-            if (gates && i == factors - 1) {
+            if (zero_weight_masks && i == factors - 1) {
                 product = unless_zero(factor, product);
             }
         });
@@ -69,7 +69,7 @@ template <class T, int factors, class Guard, bool gates = false> struct Product 
 
     template <class Fetch> void prefetch(Staged cursor, std::int64_t head, Fetch fetch) const {
         unrolled<factors>([&](int i) {
-            if (far_[i]) {
+            if (prefetched_[i]) {
                 fetch(start_at<T, Guard>(operands_[i], i, cursor, head));
             }
         });
@@ -77,7 +77,7 @@ template <class T, int factors, class Guard, bool gates = false> struct Product 
 
 private:
     Operand operands_[factors > 0 ? factors : 1];
-    bool far_[factors > 0 ? factors : 1]{};
+    bool prefetched_[factors > 0 ? factors : 1]{};
     bool aligned_;
 };
 
@@ -127,11 +127,11 @@ template <class Lane, class Guard> struct AnyMessage {
     AnyMessage(const EdgeJob& job, Value sign) : job_(job), sign_(sign) {
         each_operand(job, [&](const Operand& operand, int slot) {
             bool known = false;
-            for (int i = 0; i < far_count_; ++i) {
-                known = known || far_[i].operand.data == operand.data;
+            for (int i = 0; i < prefetched_count_; ++i) {
+                known = known || prefetched_[i].operand.data == operand.data;
             }
-            if (!known && is_far(operand) && far_count_ < max_far) {
-                far_[far_count_++] = {operand, slot};
+            if (!known && should_prefetch(operand) && prefetched_count_ < max_prefetched) {
+                prefetched_[prefetched_count_++] = {operand, slot};
             }
         });
     }
@@ -167,17 +167,17 @@ template <class Lane, class Guard> struct AnyMessage {
                                   [&](int i) { return read(message.operands[i], first + i); });
         };
         Pack value = formula_of(job_.message, 0) * Pack::all(scale_of(job_.message, 0) * sign_);
-        if (!job_.contested) {
+        if (!job_.masked) {
             return value;
         }
-        Pack entrant = formula_of(job_.entrant, entrant_slot) *
-                       Pack::all(scale_of(job_.entrant, entrant_slot));
-        return if_winner(entrant, read(job_.best, best_slot), value);
+        Pack forward_message = formula_of(job_.forward_message, forward_slot) *
+                               Pack::all(scale_of(job_.forward_message, forward_slot));
+        return if_winner(forward_message, read(job_.extremum, extremum_slot), value);
     }
 
     template <class Fetch> void prefetch(Staged cursor, std::int64_t head, Fetch fetch) const {
-        for (int i = 0; i < far_count_; ++i) {
-            with_start(far_[i].operand, far_[i].slot, cursor, head, fetch);
+        for (int i = 0; i < prefetched_count_; ++i) {
+            with_start(prefetched_[i].operand, prefetched_[i].slot, cursor, head, fetch);
         }
     }
 
@@ -190,16 +190,16 @@ private:
         });
     }
 
-    struct Far {
+    struct Prefetched {
         Operand operand;
         int slot;
     };
-    static constexpr int max_far = 6;
+    static constexpr int max_prefetched = 6;
 
     EdgeJob job_;
     Value sign_;
-    Far far_[max_far]{};
-    int far_count_ = 0;
+    Prefetched prefetched_[max_prefetched]{};
+    int prefetched_count_ = 0;
 };
 
 /// Stores the sums of a dot, in the row of each entry.
@@ -227,9 +227,9 @@ template <class Value, class Guard> struct DotSink {
                 copy.store(entry, head, sum);
             });
         } else if (Value* const out = static_cast<Value*>(matrix.data) + head; adds) {
-            each([&](std::int64_t entry, Lane sum) { out[entry * stride] += sum.total(); });
+            each([&](std::int64_t entry, Lane sum) { out[entry * stride] += sum.reduce_add(); });
         } else {
-            each([&](std::int64_t entry, Lane sum) { out[entry * stride] = sum.total(); });
+            each([&](std::int64_t entry, Lane sum) { out[entry * stride] = sum.reduce_add(); });
         }
     }
 };

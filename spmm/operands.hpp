@@ -130,7 +130,7 @@ KEYREDUCE_LOOP void stage_rows(const Operand& operand, const Mapping& mapping, R
 }
 
 /// Whether the rows of `operand` are likely to be outside the caches until they are fetched.
-KEYREDUCE_INLINE bool is_far(const Operand& operand) {
+KEYREDUCE_INLINE bool should_prefetch(const Operand& operand) {
     constexpr std::int64_t cached_elements = 1 << 16;
     return operand.ids.kind != RowIds::Kind::group && !operand.scalar &&
            operand.ids.rows * operand.row_stride > cached_elements;

@@ -13,15 +13,15 @@ namespace keyreduce::detail::spmm {
 
 /// Calls `body.operator()<Factors>()` with the `Product` that computes the formula of the job's
 /// message, if there is one, and says whether it did.
-template <class Value, class Engine, int factors, bool gates = false, bool narrow_types = true,
-          class Body>
+template <class Value, class Engine, int factors, bool zero_weight_masks = false,
+          bool narrow_types = true, class Body>
 bool try_product(const EdgeJob& job, const Body& body) {
     bool done = false;
     with_type(job.message.operands[0].type, [&]<class T>() {
         if constexpr (Engine::specialises &&
                       std::is_same_v<std::conditional_t<narrow_types, Arithmetic<T>, T>, Value>) {
-            using Factors = Product<T, factors, typename Engine::Guard, gates>;
-            done = !job.contested && Factors::fits(job.message) &&
+            using Factors = Product<T, factors, typename Engine::Guard, zero_weight_masks>;
+            done = !job.masked && Factors::fits(job.message) &&
                    job.shape.width >= Factors::least_width;
             if (done) {
                 body.template operator()<Factors>();
@@ -38,7 +38,7 @@ bool try_spmm(const EdgeJob& job, const Body& body) {
 }
 
 /// What a back end may do in its own way.
-struct Defaults {
+struct DefaultPolicy {
     /// Calls `sum` with a fast loader for the job, if there is one, and says whether it did.
     template <class Value, class Engine, class Body>
     static bool try_sum(const EdgeJob& job, const Body& sum) {
@@ -48,7 +48,7 @@ struct Defaults {
     }
 
     /// Whether that loader also computes the job's tap.
-    static bool takes_tap(const EdgeJob& /*job*/) { return false; }
+    static bool can_fuse_dot(const EdgeJob& /*job*/) { return false; }
 
     template <class Combiner, class Output>
     static Output output_for(const EdgeJob& /*job*/, const Output& output) {
@@ -56,70 +56,72 @@ struct Defaults {
     }
 };
 
-template <class Value, class Ways, class Engine>
+template <class Value, class Policy, class Engine>
 void run_in(const Engine& engine, const EdgeJob& job) {
     using Guard = typename Engine::Guard;
     using Any = AnyMessage<Value, Guard>;
     const Outputs<Value> out{job.out, job.out_stride, job.out_type};
     const auto empty = static_cast<Value>(job.empty);
 
-    if (job.gather == Gather::each) {
+    if (job.aggregation == Aggregation::none) {
         engine.map(job.mapping, job.shape, Any(job, 1), out);
-    } else if (job.gather == Gather::dot) {
+    } else if (job.aggregation == Aggregation::dot) {
         const auto dot = [&](const auto& loader) {
             engine.sum_rows(job.mapping, job.shape, loader,
-                            DotSink<Value, Guard>{out, job.out_ids, job.resumes});
+                            DotSink<Value, Guard>{out, job.out_ids, job.accumulate});
         };
-        const auto plain = [&]<class Factors>() { dot(Factors(job, job.message.operands)); };
-        if (!try_product<Value, Engine, 2>(job, plain) &&
-            !try_product<Value, Engine, 3>(job, plain)) {
+        const auto unscaled = [&]<class Factors>() { dot(Factors(job, job.message.operands)); };
+        if (!try_product<Value, Engine, 2>(job, unscaled) &&
+            !try_product<Value, Engine, 3>(job, unscaled)) {
             dot(Any(job, 1));
         }
-    } else if (job.gather == Gather::sum || job.gather == Gather::mean) {
-        const auto output = Ways::template output_for<Sum>(
-            job, Output<Outputs<Value>, Average, Value>{out, {job.gather == Gather::mean}, empty});
+    } else if (job.aggregation == Aggregation::sum || job.aggregation == Aggregation::mean) {
+        const auto output = Policy::template output_for<Sum>(
+            job, Output<Outputs<Value>, Average, Value>{
+                     out, {job.aggregation == Aggregation::mean}, empty});
         const auto sum = [&](const auto& loader) {
             engine.template reduce<Sum>(job.mapping, job.shape, loader, output);
         };
         // These two are for gradient blocks, whose row weights are never of a 16-bit type.
-        const auto plain = [&]<class Factors>() { sum(Factors(job, job.message.operands)); };
-        const bool done = !job.message.scaled && job.tap.out == nullptr &&
-                          (try_product<Value, Engine, 2, false, false>(job, plain) ||
-                           try_product<Value, Engine, 2, true, false>(job, plain));
-        if (!done && !Ways::template try_sum<Value, Engine>(job, sum)) {
+        const auto unscaled = [&]<class Factors>() { sum(Factors(job, job.message.operands)); };
+        const bool done = !job.message.scaled && job.fused_dot.out == nullptr &&
+                          (try_product<Value, Engine, 2, false, false>(job, unscaled) ||
+                           try_product<Value, Engine, 2, true, false>(job, unscaled));
+        if (!done && !Policy::template try_sum<Value, Engine>(job, sum)) {
             sum(Any(job, 1));
         }
     } else {
-        const Mirror<Value> mirror(job.gather == Gather::min);
-        const auto output = Ways::template output_for<Max>(
-            job, Output<Outputs<Value>, Mirror<Value>, Value>{out, mirror, empty});
+        const ReverseOrder<Value> reverse_order(job.aggregation == Aggregation::min);
+        const auto output = Policy::template output_for<Max>(
+            job, Output<Outputs<Value>, ReverseOrder<Value>, Value>{out, reverse_order, empty});
         const auto max = [&](const auto& loader) {
             engine.template reduce<Max>(job.mapping, job.shape, loader, output);
         };
         const auto scaled = [&]<class Factors>() {
-            max(Scaled<Factors, Guard, true>(job, job.message, mirror.sign));
+            max(Scaled<Factors, Guard, true>(job, job.message, reverse_order.sign));
         };
         if (!try_spmm<Value, Engine>(job, scaled)) {
-            max(Any(job, mirror.sign));
+            max(Any(job, reverse_order.sign));
         }
     }
 }
 
-template <class Ways = Defaults, class Engine> void run(const Engine& engine, const EdgeJob& job) {
-    const bool apart = job.tap.out != nullptr && !Ways::takes_tap(job);
+template <class Policy = DefaultPolicy, class Engine>
+void run(const Engine& engine, const EdgeJob& job) {
+    const bool apart = job.fused_dot.out != nullptr && !Policy::can_fuse_dot(job);
     EdgeJob part = job;
-    part.tap = apart ? Tap{} : job.tap;
+    part.fused_dot = apart ? FusedDot{} : job.fused_dot;
     // A loop, so that the kernels are inlined once.
     for (int turn = 0; turn <= (apart ? 1 : 0); ++turn) {
         if (turn == 1) {
-            part = tap_alone(job);
+            part = unfused_dot(job);
             // A tap adds to the dots of earlier tiles.
-            part.resumes = true;
+            part.accumulate = true;
         }
         if (job.arithmetic == Type::float64) {
-            run_in<double, Ways>(engine, part);
+            run_in<double, Policy>(engine, part);
         } else {
-            run_in<float, Ways>(engine, part);
+            run_in<float, Policy>(engine, part);
         }
     }
 }

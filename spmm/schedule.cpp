@@ -29,14 +29,14 @@ constexpr double per_reordered_edge = 2.5;
 /// Of the row of a group, which each partition visits again.
 constexpr double per_revisited_line = 4.5;
 
-std::int64_t arithmetic_bytes(const SweepSizes& sizes) {
+std::int64_t arithmetic_bytes(const TraversalSizes& sizes) {
     return std::max<std::int64_t>(sizes.element_bytes, 4);
 }
 
-double cost_of(const SweepSizes& sizes, Schedule schedule, std::int64_t budget) {
+double cost_of(const TraversalSizes& sizes, Schedule schedule, std::int64_t budget) {
     const auto real = [](std::int64_t count) { return static_cast<double>(count); };
-    const std::int64_t tiles = schedule.tile == 0 ? 1 : divide_up(sizes.columns, schedule.tile);
-    const std::int64_t columns = divide_up(sizes.columns, tiles);
+    const std::int64_t tiles = schedule.tile == 0 ? 1 : ceil_div(sizes.columns, schedule.tile);
+    const std::int64_t columns = ceil_div(sizes.columns, tiles);
     const double passes = real(tiles);
     const double lines = real(columns) * real(sizes.element_bytes) / line_bytes;
     const double wide_lines = real(columns) * real(arithmetic_bytes(sizes)) / line_bytes;
@@ -71,13 +71,13 @@ std::int64_t cache_budget() {
     return most;
 }
 
-std::int64_t best_partitions(SweepSizes sizes, std::int64_t budget) {
+std::int64_t best_partitions(TraversalSizes sizes, std::int64_t budget) {
     sizes = {sizes.edges, sizes.groups, sizes.rows, cpu::register_tile_bytes / 4};
-    const double plain = cost_of(sizes, {}, budget);
+    const double single_pass = cost_of(sizes, {}, budget);
     // A small gain would not repay building and keeping them.
-    double least = 0.9 * plain;
+    double least = 0.9 * single_pass;
     std::int64_t best = 1;
-    const std::int64_t enough = divide_up(sizes.rows, budget / (4 * sizes.columns));
+    const std::int64_t enough = ceil_div(sizes.rows, budget / (4 * sizes.columns));
     for (std::int64_t count = 2; count <= std::min(enough, max_partitions); ++count) {
         if (const double cost = cost_of(sizes, {0, count}, budget); cost < least) {
             least = cost;
@@ -87,14 +87,14 @@ std::int64_t best_partitions(SweepSizes sizes, std::int64_t budget) {
     return best;
 }
 
-Schedule best_schedule(const SweepSizes& sizes, std::int64_t available, Schedule fixed,
+Schedule best_schedule(const TraversalSizes& sizes, std::int64_t available, Schedule fixed,
                        std::int64_t budget) {
-    const auto settled = [&](std::int64_t tile, std::int64_t partitions) {
+    const auto completed = [&](std::int64_t tile, std::int64_t partitions) {
         tile = fixed.tile != 0 ? fixed.tile : tile;
         return Schedule{tile < sizes.columns ? tile : 0,
                         fixed.partitions != 0 ? fixed.partitions : partitions};
     };
-    Schedule best = settled(0, 1);
+    Schedule best = completed(0, 1);
     if (sizes.columns == 0) {
         return best;
     }
@@ -105,7 +105,7 @@ Schedule best_schedule(const SweepSizes& sizes, std::int64_t available, Schedule
     const std::int64_t widest = cpu::register_tile_bytes / arithmetic_bytes(sizes);
     for (const std::int64_t tile : std::array<std::int64_t, 3>{0, widest, widest / 2}) {
         for (const std::int64_t partitions : std::array<std::int64_t, 2>{1, available}) {
-            const Schedule other = settled(tile, partitions);
+            const Schedule other = completed(tile, partitions);
             best = total(other) < total(best) ? other : best;
         }
     }

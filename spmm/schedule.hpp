@@ -20,7 +20,7 @@ struct Schedule {
 };
 
 /// What the cost model knows of a sweep.
-struct SweepSizes {
+struct TraversalSizes {
     std::int64_t edges = 0;
     std::int64_t groups = 0;
     /// The rows from which it gathers.
@@ -35,11 +35,11 @@ std::int64_t cache_budget();
 
 /// The number of partitions that suits wide rows. It ignores the columns and what follows them in
 /// `sizes`, so that a graph need keep only one layout.
-std::int64_t best_partitions(SweepSizes sizes, std::int64_t budget);
+std::int64_t best_partitions(TraversalSizes sizes, std::int64_t budget);
 
 /// The cheapest schedule, with either one partition or the `available` ones. What is not 0 in
 /// `fixed` is taken as it is.
-Schedule best_schedule(const SweepSizes& sizes, std::int64_t available, Schedule fixed,
+Schedule best_schedule(const TraversalSizes& sizes, std::int64_t available, Schedule fixed,
                        std::int64_t budget);
 
 } // namespace keyreduce::detail::spmm

@@ -148,7 +148,7 @@ Mapping group_by_counting(const KeyCodes<Key>& codes, std::int64_t rows,
 /// Sorts `items` stably by their bits `[low, low + count)`. The two buffers may trade places.
 void radix_sort(std::uint64_t*& items, std::uint64_t*& spare, std::int64_t size, int low, int count,
                 int threads) {
-    const int digit_bits = divide_up(count, divide_up(count, max_digit_bits));
+    const int digit_bits = ceil_div(count, ceil_div(count, max_digit_bits));
     const std::uint64_t mask = (std::uint64_t{1} << digit_bits) - 1;
     for (int shift = low; shift < low + count; shift += digit_bits) {
         CountingSort sort(

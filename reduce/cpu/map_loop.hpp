@@ -49,7 +49,7 @@ auto load_tile(const Loader& loader, Cursor cursor, std::int64_t head, Tile at,
     if constexpr (Loader::slots > 0) {
         loader.prefetch(cursor.ahead(ahead), head, Fetch<Tile>{at});
     }
-    Block<typename Loader::Value, Tile> loaded;
+    RegisterTile<typename Loader::Value, Tile> loaded;
     load_parts(loader, cursor, head, at, [&](auto i, auto part) { loaded.parts[i] = part; });
     return loaded;
 }
@@ -123,13 +123,13 @@ KEYREDUCE_LOOP void sum_rows(Mapping mapping, Shape shape, Loader loader, Sink s
                 }
                 std::int64_t i = 0;
                 for (; i + Tile::lanes <= block.size(); i += Tile::lanes) {
-                    Part::totals(lanes + i).store(&sums[i].vector);
+                    Part::reduce_add_each(lanes + i).store(&sums[i].vector);
                 }
                 for (; i < block.size(); ++i) {
-                    sums[i] = {lanes[i].total()};
+                    sums[i] = {lanes[i].reduce_add()};
                 }
                 for (i = 0; tiles > run && i < block.size(); ++i) {
-                    sums[i] = {static_cast<Value>(totals[i] += sums[i].total())};
+                    sums[i] = {static_cast<Value>(totals[i] += sums[i].reduce_add())};
                 }
             }
             sink.store(block, head, sums);

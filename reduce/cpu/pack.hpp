@@ -215,7 +215,7 @@ template <class T, int lanes> struct Pack {
         return {function(packs.vector...)};
     }
 
-    KEYREDUCE_INLINE Pack root() const {
+    KEYREDUCE_INLINE Pack sqrt() const {
         T values[lanes];
         store(values);
         for (T& value : values) {
@@ -225,7 +225,7 @@ template <class T, int lanes> struct Pack {
     }
 
     /// `*this * factor + addend`, rounded once where the instruction set can.
-    KEYREDUCE_INLINE Pack times_plus(const Pack& factor, const Pack& addend) const {
+    KEYREDUCE_INLINE Pack fma(const Pack& factor, const Pack& addend) const {
 #ifdef __FMA__
         constexpr bool floats = std::is_same_v<T, float>;
         const auto a = vector;
@@ -245,19 +245,20 @@ template <class T, int lanes> struct Pack {
     }
 
     /// The sum of the lanes, by halves.
-    KEYREDUCE_INLINE T total() const {
+    KEYREDUCE_INLINE T reduce_add() const {
         if constexpr (lanes == 1) {
             return vector;
         } else {
             using Half = Pack<T, lanes / 2>;
             Half halves[2];
             std::memcpy(halves, &vector, sizeof(vector));
-            return (halves[0] + halves[1]).total();
+            return (halves[0] + halves[1]).reduce_add();
         }
     }
 
-    /// The `total()` of each of `lanes` packs, in far fewer steps.
-    template <int half = lanes / 2> KEYREDUCE_INLINE static Pack totals(const Pack* packs) {
+    /// The `reduce_add()` of each of `lanes` packs, in far fewer steps.
+    template <int half = lanes / 2>
+    KEYREDUCE_INLINE static Pack reduce_add_each(const Pack* packs) {
         if constexpr (half == 0) {
             return packs[0];
         } else {
@@ -270,7 +271,7 @@ template <class T, int lanes> struct Pack {
                 folded[i] = {fold(packs[i].vector, packs[i + half].vector,
                                   std::make_integer_sequence<int, lanes>())};
             });
-            return totals<half / 2>(folded);
+            return reduce_add_each<half / 2>(folded);
         }
     }
 };

@@ -56,14 +56,14 @@ namespace {
 
 std::int64_t chunk_length(std::int64_t size, int threads, std::int64_t grain) {
     const auto chunks = std::clamp<std::int64_t>(size / grain, 1, std::max(threads, 1));
-    const auto blocks = divide_up(divide_up(size, chunks), Chunks::alignment);
+    const auto blocks = ceil_div(ceil_div(size, chunks), Chunks::alignment);
     return std::max<std::int64_t>(blocks, 1) * Chunks::alignment;
 }
 
 } // namespace
 
 Chunks::Chunks(std::int64_t size, int threads, std::int64_t grain)
-    : size_(size), length_(chunk_length(size, threads, grain)), count_(divide_up(size, length_)),
+    : size_(size), length_(chunk_length(size, threads, grain)), count_(ceil_div(size, length_)),
       threads_(threads) {}
 
 void Chunks::each(FunctionRef<void(std::int64_t, std::int64_t, std::int64_t)> body) const {

@@ -33,14 +33,15 @@ template <class Value, class Tile, class Output>
 KEYREDUCE_LOOP void fill_empty(Output output, const ReduceTask& task, std::int64_t width,
                                std::int64_t group) {
     each_tile<Tile>(task.part, [&](std::int64_t head, const Tile& at) {
-        store_pack(output.matrix, group, head * width, at, Block<Value, Tile>::all(output.empty));
+        store_pack(output.matrix, group, head * width, at,
+                   RegisterTile<Value, Tile>::all(output.empty));
     });
 }
 
 template <class Carry, class Tile, class Output>
 KEYREDUCE_LOOP void store_carries(Output output, const ReduceTask& task, std::int64_t width,
                                   std::int64_t group, std::int64_t count,
-                                  const Block<Carry, Tile>* carry) {
+                                  const RegisterTile<Carry, Tile>* carry) {
     each_tile<Tile>(task.part, [&](std::int64_t head, const Tile& at) {
         if (task.carries != nullptr) {
             carry->store(static_cast<Carry*>(task.carries) + (head * width), at);
@@ -121,8 +122,8 @@ public:
 private:
     using Value = Loader::Value;
     using Carry = Combiner::template Carry<Value>;
-    using Values = Block<Value, Tile>;
-    using Carries = Block<Carry, Tile>;
+    using Values = RegisterTile<Value, Tile>;
+    using Carries = RegisterTile<Carry, Tile>;
 
     /// Where a row takes several tiles, each row of a block is a stream of its own. Short gathered
     /// rows are not, and more of them spare trips through the carries.

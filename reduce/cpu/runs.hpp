@@ -36,7 +36,7 @@ public:
     /// descent.
     template <class Compare, class Flat = NeverFlat>
     Runs(std::int64_t size, int threads, Compare compare, Flat flat = {})
-        : size_(size), chunks_(size, threads), starts_(divide_up(size, word_bits)),
+        : size_(size), chunks_(size, threads), starts_(ceil_div(size, word_bits)),
           before_(chunks_.count() + 1) {
         chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
             const Compare step_to = compare;

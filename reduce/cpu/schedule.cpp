@@ -34,14 +34,14 @@ public:
     explicit Parts(Shape shape, std::int64_t wanted = INT64_MAX)
         : shape_(shape),
           runs_(std::clamp(wanted, runs_of(shape, max_task_columns), runs_of(shape, fine_columns))),
-          cuts_(std::clamp(divide_up(wanted, runs_), divide_up(shape.width, max_task_columns),
-                           divide_up(shape.width, fine_columns))) {}
+          cuts_(std::clamp(ceil_div(wanted, runs_), ceil_div(shape.width, max_task_columns),
+                           ceil_div(shape.width, fine_columns))) {}
 
     std::int64_t count() const { return runs_ * cuts_; }
 
     Part operator[](std::int64_t part) const {
         constexpr std::int64_t step = 64;
-        const Range steps = share(divide_up(shape_.width, step), cuts_, part % cuts_);
+        const Range steps = share(ceil_div(shape_.width, step), cuts_, part % cuts_);
         return {share(shape_.heads, runs_, part / cuts_),
                 {steps.begin * step, std::min(steps.end * step, shape_.width)}};
     }
@@ -49,8 +49,8 @@ public:
 private:
     /// How many runs of heads it takes for each to have one head, or at most `columns` columns.
     static std::int64_t runs_of(Shape shape, std::int64_t columns) {
-        return divide_up(shape.heads,
-                         std::clamp<std::int64_t>(columns / shape.width, 1, max_task_heads));
+        return ceil_div(shape.heads,
+                        std::clamp<std::int64_t>(columns / shape.width, 1, max_task_heads));
     }
 
     Shape shape_;
@@ -61,11 +61,11 @@ private:
 /// Into how many ranges to cut `rows` rows, given that each range is also cut into `parts`.
 std::int64_t row_ranges(std::int64_t rows, Shape shape, const Parts& parts) {
     const std::int64_t min_rows =
-        divide_up(min_task_elements, divide_up(shape.size(), parts.count()) + row_overhead);
+        ceil_div(min_task_elements, ceil_div(shape.size(), parts.count()) + row_overhead);
     // Beyond a few, more tasks gain less in balance than they cost. Fours share out evenly.
     const std::int64_t most = rows / min_rows;
     return std::clamp<std::int64_t>(std::min(most, 4 * (1 + (most / 32))), 1,
-                                    divide_up(max_tasks, parts.count()));
+                                    ceil_div(max_tasks, parts.count()));
 }
 
 std::int64_t map_tasks(std::int64_t rows, Shape shape) {
@@ -102,7 +102,7 @@ TaskList cut_into_tasks(const Mapping& mapping, std::int64_t budget, std::int64_
             group = end;
             continue;
         }
-        const std::int64_t pieces = divide_up(count, budget);
+        const std::int64_t pieces = ceil_div(count, budget);
         result.long_groups.push_back({group, {result.pieces, result.pieces + pieces}});
         for (std::int64_t piece = 0; piece < pieces; ++piece) {
             const Range part = share(count, pieces, piece);
@@ -123,10 +123,10 @@ void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int t
     }
     const std::int64_t cost = mapping.entries().size() + mapping.groups;
     const TaskList work =
-        cut_into_tasks(mapping, divide_up(cost, row_ranges(cost, shape, Parts(shape))), 1);
+        cut_into_tasks(mapping, ceil_div(cost, row_ranges(cost, shape, Parts(shape))), 1);
     // Memory is fastest in long runs, so rows are cut only as far as the threads need it.
     const Parts parts(shape,
-                      divide_up<std::int64_t>(8 * std::int64_t{threads}, std::ssize(work.spans)));
+                      ceil_div<std::int64_t>(8 * std::int64_t{threads}, std::ssize(work.spans)));
     const auto scratch = std::make_unique_for_overwrite<std::byte[]>(
         static_cast<std::size_t>(work.pieces * width * carry_bytes));
     const auto carries = [&](std::int64_t piece) {

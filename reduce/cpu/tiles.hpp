@@ -44,7 +44,7 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
 
     /// How many tiles cover `width` columns. Only the largest is ever chosen for several turns.
     KEYREDUCE_INLINE static std::int64_t count(std::int64_t width) {
-        return largest ? divide_up(width, columns) : 1;
+        return largest ? ceil_div(width, columns) : 1;
     }
 
     /// The `index`-th tile of `range`.
@@ -81,24 +81,25 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
 };
 
 /// The lanes of a whole tile. It is a pack too, whose loads and stores are `at` a tile.
-template <class T, class Tile> struct Block {
+template <class T, class Tile> struct RegisterTile {
     using Value = T;
     using Part = Pack<T, Tile::lanes>;
 
     Part parts[Tile::packs];
 
     /// The block whose part `i` is `make(i)`.
-    template <class Make> KEYREDUCE_INLINE static Block from(Make make) {
-        Block result;
+    template <class Make> KEYREDUCE_INLINE static RegisterTile from(Make make) {
+        RegisterTile result;
         unrolled<Tile::packs>([&](auto i) { result.parts[i] = make(i); });
         return result;
     }
 
-    KEYREDUCE_INLINE static Block all(T value) {
+    KEYREDUCE_INLINE static RegisterTile all(T value) {
         return from([&](auto) { return Part::all(value); });
     }
 
-    template <class Stored> KEYREDUCE_INLINE static Block load(const Stored* row, const Tile& at) {
+    template <class Stored>
+    KEYREDUCE_INLINE static RegisterTile load(const Stored* row, const Tile& at) {
         return from([&](auto i) { return Part::load(row, at.column(i)); });
     }
 
@@ -106,17 +107,17 @@ template <class T, class Tile> struct Block {
         unrolled<Tile::packs>([&](auto i) { parts[i].store(at.column(i).in(row)); });
     }
 
-    template <class To> KEYREDUCE_INLINE Block<To, Tile> as() const {
-        return Block<To, Tile>::from([&](auto i) { return parts[i].template as<To>(); });
+    template <class To> KEYREDUCE_INLINE RegisterTile<To, Tile> as() const {
+        return RegisterTile<To, Tile>::from([&](auto i) { return parts[i].template as<To>(); });
     }
 
-    template <class Function, class... Blocks>
-    KEYREDUCE_INLINE static Block zip(Function function, const Blocks&... blocks) {
+    template <class Function, class... Tiles>
+    KEYREDUCE_INLINE static RegisterTile zip(Function function, const Tiles&... blocks) {
         return from([&](auto i) { return Part::zip(function, blocks.parts[i]...); });
     }
 
-    KEYREDUCE_INLINE Block root() const {
-        return from([&](auto i) { return parts[i].root(); });
+    KEYREDUCE_INLINE RegisterTile sqrt() const {
+        return from([&](auto i) { return parts[i].sqrt(); });
     }
 };
 
@@ -125,7 +126,7 @@ template <class T, class Tile> struct Block {
 template <class Loader, class Cursor, class Tile, class Take>
 KEYREDUCE_INLINE void load_parts(const Loader& loader, const Cursor& cursor, std::int64_t head,
                                  const Tile& at, Take take) {
-    using Values = Block<typename Loader::Value, Tile>;
+    using Values = RegisterTile<typename Loader::Value, Tile>;
     if constexpr (Loader::branches) {
         Values loaded = loader.template load<Values>(cursor, head, at);
         unrolled<Tile::packs>([&](auto i) { take(i, loaded.parts[i]); });
@@ -171,7 +172,7 @@ template <class Tile> struct Fetch {
 
     template <class T> KEYREDUCE_INLINE void operator()(const T* start) const {
         constexpr int packs_per_line = greater<int>(1, 64 / (Tile::lanes * sizeof(T)));
-        unrolled<divide_up(Tile::packs, packs_per_line)>(
+        unrolled<ceil_div(Tile::packs, packs_per_line)>(
             [&](auto line) { prefetch_line(at.column(line * packs_per_line).in(start)); });
         if constexpr (Tile::columns > 1) {
             // A row that starts within a cache line reaches into one more.

@@ -37,7 +37,7 @@ struct RowLayout {
     /// Each thread of a tile takes `packs_per_thread` vectors.
     explicit RowLayout(std::int64_t row_packs, int packs_per_thread = 1)
         : packs(row_packs), across(threads_for(packs, warp_threads)),
-          tiles(divide_up(packs, std::int64_t{across} * packs_per_thread)) {}
+          tiles(ceil_div(packs, std::int64_t{across} * packs_per_thread)) {}
 };
 
 /// The work of a map: a warp takes one tile of one wide row, or of several narrow ones.
@@ -49,7 +49,7 @@ struct MapLayout {
 
     MapLayout(std::int64_t rows, std::int64_t packs)
         : row(packs, packs_per_thread),
-          warps(divide_up<std::int64_t>(rows, warp_threads / row.across) * row.tiles) {}
+          warps(ceil_div<std::int64_t>(rows, warp_threads / row.across) * row.tiles) {}
 };
 
 /// The work of summing rows: `across` threads take one head of one row.
@@ -59,8 +59,8 @@ struct RowSumLayout {
     std::int64_t warps;
 
     RowSumLayout(std::int64_t rows, std::int64_t heads, std::int64_t packs)
-        : across(threads_for(divide_up<std::int64_t>(packs, 2), warp_threads)), items(rows * heads),
-          warps(divide_up<std::int64_t>(items, warp_threads / across)) {}
+        : across(threads_for(ceil_div<std::int64_t>(packs, 2), warp_threads)), items(rows * heads),
+          warps(ceil_div<std::int64_t>(items, warp_threads / across)) {}
 };
 
 /// A column of a whole row, as a head and a column of that head.
@@ -91,10 +91,10 @@ struct ReduceLayout {
     ReduceLayout(std::int64_t rows, std::int64_t groups, std::int64_t packs)
         : row(packs), down(threads_for(rows / groups / 4, warp_threads / row.across)),
           chunk_rows(std::max(min_thread_rows * down,
-                              divide_up(rows, divide_up(max_chunk_warps, row.tiles)))),
-          chunks(rows > chunk_rows ? divide_up(rows, chunk_rows) : 0),
+                              ceil_div(rows, ceil_div(max_chunk_warps, row.tiles)))),
+          chunks(rows > chunk_rows ? ceil_div(rows, chunk_rows) : 0),
           chunk_warps(chunks * row.tiles),
-          warps(chunk_warps + (divide_up<std::int64_t>(groups, teams()) * row.tiles)) {}
+          warps(chunk_warps + (ceil_div<std::int64_t>(groups, teams()) * row.tiles)) {}
 
     /// How many short groups one warp takes.
     KEYREDUCE_INLINE int teams() const { return warp_threads / (row.across * down); }

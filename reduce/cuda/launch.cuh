@@ -48,7 +48,7 @@ __global__ void __launch_bounds__(block_threads, 1) run_warps(const Work work) {
 
 /// Has every thread of a warp call `work.run(warp, lane)`, for each of `work.layout.warps` warps.
 template <class Work> void launch_warps(const Work& work, Stream stream) {
-    launch(run_warps<Work>, divide_up<std::int64_t>(work.layout.warps, block_warps), stream, work);
+    launch(run_warps<Work>, ceil_div<std::int64_t>(work.layout.warps, block_warps), stream, work);
 }
 
 } // namespace keyreduce::detail::cuda

@@ -79,7 +79,7 @@ template <class T, int lanes> struct Pack {
         return from([&](int i) { return function(packs.lane[i]...); });
     }
 
-    KEYREDUCE_INLINE Pack root() const {
+    KEYREDUCE_INLINE Pack sqrt() const {
         return from([&](int i) { return ::sqrt(lane[i]); });
     }
 

@@ -29,7 +29,7 @@ __global__ void check_offsets(const std::int64_t* offsets, std::int64_t groups, 
 template <class Index>
 void launch_check(const Index* indices, std::int64_t count, std::int64_t bound, Stream stream) {
     if (indices != nullptr) {
-        launch(check_indices<Index>, divide_up<std::int64_t>(count, block_threads), stream, indices,
+        launch(check_indices<Index>, ceil_div<std::int64_t>(count, block_threads), stream, indices,
                count, bound);
     }
 }
@@ -48,7 +48,7 @@ void assert_indices(const std::int32_t* indices, std::int64_t count, std::int64_
 
 void assert_offsets(const std::int64_t* offsets, std::int64_t groups, std::int64_t rows,
                     Stream stream) {
-    launch(check_offsets, divide_up<std::int64_t>(groups + 1, block_threads), stream, offsets,
+    launch(check_offsets, ceil_div<std::int64_t>(groups + 1, block_threads), stream, offsets,
            groups, rows);
 }
 

@@ -9,7 +9,7 @@
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 KEYREDUCE_LOOP void run_edges(const spmm::EdgeJob& job, int threads) {
-    spmm::run<CpuWays>(Engine{threads}, job);
+    spmm::run<CpuPolicy>(Engine{threads}, job);
 }
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -15,8 +15,8 @@
 namespace keyreduce::detail::cpu {
 namespace {
 
+using spmm::Aggregation;
 using spmm::EdgeJob;
-using spmm::Gather;
 using spmm::Operand;
 using spmm::RowIds;
 
@@ -82,8 +82,8 @@ std::vector<Part> tiles_of(Shape shape, std::int64_t tile) {
     const std::int64_t heads = std::max<std::int64_t>(tile / shape.width, 1);
     // A sliver at the end would cost a whole pass, so whole cache lines are shared out evenly.
     const std::int64_t unit = tile % 16 == 0 ? 16 : 1;
-    const std::int64_t units = divide_up(shape.width, unit);
-    const std::int64_t cuts = divide_up(shape.width, tile);
+    const std::int64_t units = ceil_div(shape.width, unit);
+    const std::int64_t cuts = ceil_div(shape.width, tile);
     const auto start = [&](std::int64_t cut) {
         return std::min(unit * ((cut * (units / cuts)) +
                                 std::max<std::int64_t>(cut - cuts + (units % cuts), 0)),
@@ -120,27 +120,27 @@ public:
     }
 
 private:
-    Scratch scratch_[spmm::partner_slot + 1];
+    Scratch scratch_[spmm::dot_operand_slot + 1];
 };
 
 template <class Value> class Passes {
 public:
     Passes(const EdgeJob& job, int threads, FunctionRef<void(const EdgeJob&)> run)
         : job_(job), threads_(threads), run_(run), partitions_(job.schedule.partitions),
-          groups_(job.mapping.groups / partitions_), dot_(job.gather == Gather::dot) {}
+          groups_(job.mapping.groups / partitions_), dot_(job.aggregation == Aggregation::dot) {}
 
     void run() {
         const Shape shape = job_.shape;
-        const bool has_dots = dot_ || job_.tap.out != nullptr;
+        const bool has_dots = dot_ || job_.fused_dot.out != nullptr;
         const std::int64_t tile =
             std::max(job_.schedule.tile == 0 ? shape.size() : job_.schedule.tile,
-                     has_dots ? divide_up(shape.width, max_dot_tiles) : 1);
+                     has_dots ? ceil_div(shape.width, max_dot_tiles) : 1);
         const std::vector<Part> tiles = tiles_of(shape, tile);
         tiled_ = tiles.size() > 1;
         if (tiled_) {
             line_up_scalars();
         }
-        adds_dots_ = job_.tap.out != nullptr || (dot_ && tiled_);
+        adds_dots_ = job_.fused_dot.out != nullptr || (dot_ && tiled_);
         for (const Part& part : tiles) {
             // The dots are kept for a run of heads at a time.
             if (adds_dots_ && part.columns.begin == 0) {
@@ -180,7 +180,7 @@ private:
         return reinterpret_cast<Value*>(scratch.reserve(count * std::int64_t{sizeof(Value)}));
     }
 
-    Value* final_dots() const { return static_cast<Value*>(dot_ ? job_.out : job_.tap.out); }
+    Value* final_dots() const { return static_cast<Value*>(dot_ ? job_.out : job_.fused_dot.out); }
 
     void start_dots(Range heads) {
         const std::int64_t count = job_.mapping.rows * heads.size();
@@ -227,9 +227,9 @@ private:
         }
         if (adds_dots_) {
             tile.out_ids = {RowIds::Kind::entry, nullptr, job_.mapping.rows};
-            (dot_ ? tile.out : tile.tap.out) = dots_;
+            (dot_ ? tile.out : tile.fused_dot.out) = dots_;
             tile.out_stride = dot_ ? tile.shape.heads : tile.out_stride;
-            tile.resumes = dot_;
+            tile.accumulate = dot_;
         }
         return tile;
     }
@@ -239,7 +239,7 @@ private:
         const std::int64_t size = element_bytes(operand.type);
         const std::int64_t bytes = (((shape.heads - 1) * operand.head_stride) + shape.width) * size;
         const std::int64_t stride =
-            bytes > line_bytes / 2 ? divide_up(bytes, line_bytes) * line_bytes : bytes;
+            bytes > line_bytes / 2 ? ceil_div(bytes, line_bytes) * line_bytes : bytes;
         const std::int64_t from_stride = operand.row_stride * size;
         const auto* const from =
             static_cast<const std::byte*>(operand.data) + (rows.begin * from_stride);
@@ -279,14 +279,14 @@ private:
         const EdgeJob whole = tile;
         const bool merges = partitions_ > 1 && !dot_;
         if (merges) {
-            gather_unfinished(tile);
+            aggregate_unfinished(tile);
         }
         const std::int64_t rows = job_.partitioned.rows;
-        const std::int64_t length = divide_up(rows, partitions_);
+        const std::int64_t length = ceil_div(rows, partitions_);
         for (std::int64_t partition = 0; partition < partitions_; ++partition) {
             EdgeJob pass = tile;
             pass.mapping.offsets += partition * groups_;
-            pass.resumes = tile.resumes || (merges && partition > 0);
+            pass.accumulate = tile.accumulate || (merges && partition > 0);
             const Range range{std::min(partition * length, rows),
                               std::min((partition + 1) * length, rows)};
             ranges_.make(
@@ -305,11 +305,13 @@ private:
     }
 
     /// Makes `tile` leave exact totals, which a later partition can go on from.
-    void gather_unfinished(EdgeJob& tile) {
+    void aggregate_unfinished(EdgeJob& tile) {
         constexpr double infinity = std::numeric_limits<double>::infinity();
-        tile.gather = tile.gather == Gather::mean ? Gather::sum : tile.gather;
-        tile.empty =
-            tile.gather == Gather::sum ? 0 : (tile.gather == Gather::min ? infinity : -infinity);
+        tile.aggregation =
+            tile.aggregation == Aggregation::mean ? Aggregation::sum : tile.aggregation;
+        tile.empty = tile.aggregation == Aggregation::sum
+                         ? 0
+                         : (tile.aggregation == Aggregation::min ? infinity : -infinity);
         if (tile.out_type != tile.arithmetic) {
             tile.out_stride = tile.shape.size();
             tile.out = values(totals_, groups_ * tile.out_stride);
@@ -319,7 +321,7 @@ private:
 
     /// Turns the totals of `tile` into the result that `whole` asks for.
     void finish(const EdgeJob& tile, const EdgeJob& whole) const {
-        const bool divides = whole.gather == Gather::mean;
+        const bool divides = whole.aggregation == Aggregation::mean;
         if (divides || whole.empty != tile.empty) {
             each_of(groups_, threads_, 1024, [&](std::int64_t group) {
                 std::int64_t count = 0;
@@ -340,7 +342,7 @@ private:
             EdgeJob copy;
             copy.mapping = {groups_, 1};
             copy.shape = {1, tile.shape.size()};
-            copy.gather = Gather::each;
+            copy.aggregation = Aggregation::none;
             copy.message.operands[copy.message.count++] = {tile.out,      tile.out_stride, 0,
                                                            tile.out_type, false,           {}};
             copy.out = whole.out;
@@ -369,8 +371,8 @@ private:
 } // namespace
 
 void run_passes(const EdgeJob& job, int threads, FunctionRef<void(const EdgeJob&)> run) {
-    const bool plain = job.schedule.tile == 0 && job.schedule.partitions == 1;
-    if (job.shape.size() == 0 || (plain && job.tap.out == nullptr)) {
+    const bool single_pass = job.schedule.tile == 0 && job.schedule.partitions == 1;
+    if (job.shape.size() == 0 || (single_pass && job.fused_dot.out == nullptr)) {
         run(job);
     } else if (job.arithmetic == Type::float64) {
         Passes<double>(job, threads, run).run();

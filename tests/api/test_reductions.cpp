@@ -34,8 +34,8 @@ TEST_CASE("second derivatives need no Python") {
     const at::Tensor x = doubles({1, 2, 3}).requires_grad_();
     const at::Tensor energy =
         by_key(x, longs({0, 0, 1}), {0}).values.square().sum().add(x.square().sum());
-    const at::Tensor slope = torch::autograd::grad({energy}, {x}, {}, true, true).at(0);
-    CHECK(torch::autograd::grad({slope.sum()}, {x}).at(0).equal(doubles({6, 6, 4})));
+    const at::Tensor gradient = torch::autograd::grad({energy}, {x}, {}, true, true).at(0);
+    CHECK(torch::autograd::grad({gradient.sum()}, {x}).at(0).equal(doubles({6, 6, 4})));
 }
 
 TEST_CASE("loading the library registers the operators") {

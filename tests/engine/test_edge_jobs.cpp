@@ -8,8 +8,8 @@
 namespace keyreduce::detail::testing {
 namespace {
 
+using spmm::Aggregation;
 using spmm::Formula;
-using spmm::Gather;
 using spmm::RowIds;
 
 /// Edges with a row of `nodes`, a row of `relations` and a scale per head, in groups.
@@ -28,7 +28,7 @@ struct EdgeProblem {
     /// The same for all heads.
     std::vector<float> relations = random.many<float>(relation_count * shape.width, -4, 4);
     std::vector<float> scales = random.many<float>(edges * shape.heads, -2, 2);
-    std::vector<float> best = random.many<float>(groups * shape.size(), -4, 4);
+    std::vector<float> extremum = random.many<float>(groups * shape.size(), -4, 4);
 
     /// Group 2 holds most edges, and the last none.
     EdgeProblem(std::int64_t count, Shape given)
@@ -41,8 +41,8 @@ struct EdgeProblem {
         return result;
     }
 
-    /// With `contested`, an edge counts where its node's value is its group's best.
-    spmm::EdgeJob job(Formula formula, Gather gather, bool contested,
+    /// With `masked`, an edge counts where its node's value is its group's best.
+    spmm::EdgeJob job(Formula formula, Aggregation aggregation, bool masked,
                       std::vector<float>& out) const {
         const std::int64_t row = shape.size();
         const spmm::Operand node{nodes.data(), row,
@@ -57,23 +57,24 @@ struct EdgeProblem {
         spmm::EdgeJob result;
         result.mapping = mapping.view();
         result.shape = shape;
-        result.gather = gather;
-        result.message = {formula, 2, {node, relation}, scale, gather != Gather::dot};
-        result.contested = contested;
-        result.entrant = {Formula::mul, 1, {node}, {}, false};
-        result.best = {best.data(),   row,   shape.width,
-                       Type::float32, false, {RowIds::Kind::group, nullptr, groups}};
-        result.out_stride = gather == Gather::dot ? shape.heads : row;
-        out.assign((gather == Gather::dot || gather == Gather::each ? edges : groups) *
-                       result.out_stride,
-                   -1);
+        result.aggregation = aggregation;
+        result.message = {formula, 2, {node, relation}, scale, aggregation != Aggregation::dot};
+        result.masked = masked;
+        result.forward_message = {Formula::mul, 1, {node}, {}, false};
+        result.extremum = {extremum.data(), row,   shape.width,
+                           Type::float32,   false, {RowIds::Kind::group, nullptr, groups}};
+        result.out_stride = aggregation == Aggregation::dot ? shape.heads : row;
+        out.assign(
+            (aggregation == Aggregation::dot || aggregation == Aggregation::none ? edges : groups) *
+                result.out_stride,
+            -1);
         result.out = out.data();
         return result;
     }
 
-    std::vector<float> expected(Formula formula, Gather gather, bool contested) const {
+    std::vector<float> expected(Formula formula, Aggregation aggregation, bool masked) const {
         std::vector<float> out;
-        const std::int64_t stride = job(formula, gather, contested, out).out_stride;
+        const std::int64_t stride = job(formula, aggregation, masked, out).out_stride;
         std::ranges::fill(out, 0);
         for (std::int64_t i = 0; i < edges * shape.size(); ++i) {
             const std::int64_t edge = i / shape.size();
@@ -83,14 +84,15 @@ struct EdgeProblem {
             const float a = nodes[(sources[edge] * shape.size()) + column];
             const float b = relations[(types[edge] * shape.width) + (column % shape.width)];
             float value = formula == Formula::mul ? a * b : a - b;
-            value = contested && a != best[(group * shape.size()) + column] ? 0 : value;
-            if (gather == Gather::dot) {
+            value = masked && a != extremum[(group * shape.size()) + column] ? 0 : value;
+            if (aggregation == Aggregation::dot) {
                 out[(edge * stride) + head] += value;
                 continue;
             }
             value *= scales[(edge * shape.heads) + head];
-            float& result = out[((gather == Gather::each ? edge : group) * stride) + column];
-            if (gather == Gather::min) {
+            float& result =
+                out[((aggregation == Aggregation::none ? edge : group) * stride) + column];
+            if (aggregation == Aggregation::min) {
                 result = edge == mapping.offsets[group] ? value : std::min(result, value);
             } else {
                 result += value;
@@ -112,42 +114,43 @@ TEST_CASE("edge jobs equal a naive loop") {
                                                                      {300, {2, 68}},
                                                                      {12, {1, 1100}}}));
     const EdgeProblem problem(edges, shape);
-    for (const Gather gather : {Gather::sum, Gather::min, Gather::each, Gather::dot}) {
+    for (const Aggregation aggregation :
+         {Aggregation::sum, Aggregation::min, Aggregation::none, Aggregation::dot}) {
         for (const int variant : {0, 1, 2}) {
             const Formula formula =
-                variant == 1 && gather != Gather::dot ? Formula::sub : Formula::mul;
-            const bool contested = variant == 2 && gather != Gather::min;
-            const std::vector<float> expected = problem.expected(formula, gather, contested);
+                variant == 1 && aggregation != Aggregation::dot ? Formula::sub : Formula::mul;
+            const bool masked = variant == 2 && aggregation != Aggregation::min;
+            const std::vector<float> expected = problem.expected(formula, aggregation, masked);
             for (const TestEngine& engine : engines()) {
-                CAPTURE(engine.name, problem.edges, problem.shape.width, gather, variant);
+                CAPTURE(engine.name, problem.edges, problem.shape.width, aggregation, variant);
                 std::vector<float> out;
-                engine.run_edges(problem.job(formula, gather, contested, out));
+                engine.run_edges(problem.job(formula, aggregation, masked, out));
                 REQUIRE((out == expected));
             }
         }
     }
 }
 
-TEST_CASE("a tap and tiles change no result") {
+TEST_CASE("a fused dot and tiles change no result") {
     const Shape shape = GENERATE(Shape{1, 5}, Shape{1, 20}, Shape{3, 16}, Shape{2, 84});
     const std::int64_t tile = GENERATE(0, 32);
-    const bool contested = GENERATE(false, true);
+    const bool masked = GENERATE(false, true);
     const EdgeProblem problem(40, shape);
     for (const TestEngine& engine : engines()) {
-        CAPTURE(engine.name, shape.heads, shape.width, tile, contested);
+        CAPTURE(engine.name, shape.heads, shape.width, tile, masked);
         std::vector<float> sums[2];
         std::vector<float> dots[2];
         for (const int together : {0, 1}) {
-            spmm::EdgeJob job = problem.job(Formula::mul, Gather::sum, contested, sums[together]);
-            job.entrant = job.message;
+            spmm::EdgeJob job = problem.job(Formula::mul, Aggregation::sum, masked, sums[together]);
+            job.forward_message = job.message;
             dots[together].assign(problem.edges * shape.heads, -1);
-            const spmm::Tap tap{job.best, dots[together].data()};
-            job.tap = together == 1 ? tap : spmm::Tap{};
+            const spmm::FusedDot fused_dot{job.extremum, dots[together].data()};
+            job.fused_dot = together == 1 ? fused_dot : spmm::FusedDot{};
             job.schedule.tile = together * tile;
             engine.run_edges(job);
             if (together == 0) {
-                job.tap = tap;
-                engine.run_edges(spmm::tap_alone(job));
+                job.fused_dot = fused_dot;
+                engine.run_edges(spmm::unfused_dot(job));
             }
         }
         REQUIRE((sums[0] == sums[1]));
@@ -164,9 +167,10 @@ TEST_CASE("an edge job refuses an id that is out of range") {
         problem.types.front() = -1;
     }
     for (const TestEngine& engine : engines()) {
-        for (const Gather gather : {Gather::sum, Gather::each, Gather::dot}) {
+        for (const Aggregation aggregation :
+             {Aggregation::sum, Aggregation::none, Aggregation::dot}) {
             std::vector<float> out;
-            CHECK_THROWS_AS(engine.run_edges(problem.job(Formula::mul, gather, false, out)),
+            CHECK_THROWS_AS(engine.run_edges(problem.job(Formula::mul, aggregation, false, out)),
                             std::exception);
         }
     }

@@ -75,8 +75,8 @@ TEST_CASE("the levels of a HAG and their transpose are the graph's, in fewer add
     for (const spmm::Lists& level : hag.backward) {
         backward_additions += std::ssize(level.ids) - level.size();
     }
-    CHECK(backward_additions < hag.plain_additions * 2 / 3);
-    CHECK(hag.additions < hag.plain_additions * 2 / 3);
+    CHECK(backward_additions < hag.original_additions * 2 / 3);
+    CHECK(hag.additions < hag.original_additions * 2 / 3);
 }
 
 } // namespace keyreduce::detail::testing

@@ -67,11 +67,11 @@ template <class In, class Out> void check_sums(Type type) {
 std::pair<double, std::vector<double>> statistic(Op op, std::vector<double> column) {
     const auto count = static_cast<double>(column.size());
     if (is_extreme(op)) {
-        const double best = op == Op::min ? std::ranges::min(column) : std::ranges::max(column);
-        const auto ties = static_cast<double>(std::ranges::count(column, best));
+        const double extremum = op == Op::min ? std::ranges::min(column) : std::ranges::max(column);
+        const auto ties = static_cast<double>(std::ranges::count(column, extremum));
         std::ranges::transform(column, column.begin(),
-                               [&](double x) { return x == best ? 1 / ties : 0; });
-        return {best, column};
+                               [&](double x) { return x == extremum ? 1 / ties : 0; });
+        return {extremum, column};
     }
     const double mean = std::reduce(column.begin(), column.end()) / count;
     double variance = 0;
@@ -79,11 +79,11 @@ std::pair<double, std::vector<double>> statistic(Op op, std::vector<double> colu
         x -= mean;
         variance += x * x / count;
     }
-    const double spread = std::sqrt(variance);
+    const double sigma = std::sqrt(variance);
     for (double& x : column) {
-        x *= op == Op::var ? 2 / count : (spread > 0 ? 1 / (count * spread) : 0);
+        x *= op == Op::var ? 2 / count : (sigma > 0 ? 1 / (count * sigma) : 0);
     }
-    return {op == Op::var ? variance : spread, column};
+    return {op == Op::var ? variance : sigma, column};
 }
 
 bool near(const std::vector<float>& got, const std::vector<double>& expected) {

@@ -48,8 +48,8 @@ Grouping group_rows(const at::Tensor& table, const at::Tensor& faults = {}) {
     const at::Tensor inverse = order.new_empty({rows}).scatter_(0, order, group_of_entry);
 
     const at::Tensor last = group_of_entry.select(0, -1);
-    const at::Tensor news = (faults.defined() ? at::stack({last, faults}) : last).cpu();
-    const std::int64_t* const numbers = news.const_data_ptr<std::int64_t>();
+    const at::Tensor host_values = (faults.defined() ? at::stack({last, faults}) : last).cpu();
+    const std::int64_t* const numbers = host_values.const_data_ptr<std::int64_t>();
     if (faults.defined() && numbers[1] != 0) {
         return {};
     }

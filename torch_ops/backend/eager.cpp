@@ -11,7 +11,7 @@ namespace keyreduce::detail {
 
 bool is_concrete(const at::Tensor& tensor) { return !at::isTensorSubclassLike(tensor); }
 
-bool may_keep(at::TensorList stored) {
+bool may_cache(at::TensorList stored) {
     using c10::impl::tls_is_dispatch_key_included;
     return is_concrete(stored.front()) &&
            !tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerFrontMode) &&
@@ -19,13 +19,13 @@ bool may_keep(at::TensorList stored) {
            !is_capturing(stored.front().device());
 }
 
-bool is_plain(at::TensorList stored, at::TensorList operands) {
+bool is_eager(at::TensorList stored, at::TensorList operands) {
     const auto is_ordinary = [](const at::Tensor& tensor) {
         return is_concrete(tensor) && !tensor.is_neg() && !tensor._is_zerotensor() &&
                !autograd::tangent_of(tensor).defined();
     };
     // A transform can wrap some of the stored tensors without wrapping the first.
-    return !autograd::requires_grad(operands) && may_keep(stored) &&
+    return !autograd::requires_grad(operands) && may_cache(stored) &&
            std::ranges::all_of(operands, is_ordinary) && !at::areAnyTensorSubclassLike(stored);
 }
 

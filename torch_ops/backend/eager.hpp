@@ -14,10 +14,10 @@ bool is_concrete(const at::Tensor& tensor);
 /// Returns whether tensors that are computed from `stored` now are real and complete, and so may
 /// outlive this call. They are not while a program is traced or transformed, or while a CUDA graph
 /// is captured.
-bool may_keep(at::TensorList stored);
+bool may_cache(at::TensorList stored);
 
 /// Returns whether all tensors are ordinary ones whose use nothing traces, transforms or
 /// differentiates. A kernel may then be called directly, without the dispatcher.
-bool is_plain(at::TensorList stored, at::TensorList operands);
+bool is_eager(at::TensorList stored, at::TensorList operands);
 
 } // namespace keyreduce::detail

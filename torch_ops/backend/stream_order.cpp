@@ -14,19 +14,19 @@ namespace keyreduce::detail {
 namespace {
 
 /// The latest derivation on one stream. Waiting for it covers the earlier ones on that stream.
-struct Derivation {
+struct ViewBuild {
     c10::Event done{c10::DeviceType::CUDA};
     std::unordered_set<c10::Stream> awaited_by;
 };
 
-struct Derivations {
+struct ViewBuilds {
     std::mutex mutex;
-    std::unordered_map<c10::Stream, Derivation> by_stream;
+    std::unordered_map<c10::Stream, ViewBuild> by_stream;
 };
 
-Derivations& derivations() {
+ViewBuilds& view_builds() {
     // It is never destroyed, since CUDA may have shut down by the time the process ends.
-    static auto* const all = new Derivations;
+    static auto* const all = new ViewBuilds;
     return *all;
 }
 
@@ -36,35 +36,35 @@ bool runs_on_a_stream(const at::Tensor& tensor) {
 
 } // namespace
 
-void publish_derived(at::TensorList stored) {
+void publish_views(at::TensorList stored) {
     if (!runs_on_a_stream(stored.front())) {
         return;
     }
     const c10::impl::VirtualGuardImpl device(c10::DeviceType::CUDA);
     const c10::Stream current = device.getStream(stored.front().device());
-    const std::scoped_lock lock(derivations().mutex);
-    Derivation& latest = derivations().by_stream[current];
+    const std::scoped_lock lock(view_builds().mutex);
+    ViewBuild& latest = view_builds().by_stream[current];
     latest.done.record(current);
     latest.awaited_by.clear();
 }
 
-void await_derived(at::TensorList stored) {
+void await_views(at::TensorList stored) {
     if (!runs_on_a_stream(stored.front())) {
         return;
     }
     const c10::impl::VirtualGuardImpl device(c10::DeviceType::CUDA);
     const c10::Stream current = device.getStream(stored.front().device());
-    bool others_derived = false;
-    const std::scoped_lock lock(derivations().mutex);
-    for (auto& [stream, latest] : derivations().by_stream) {
+    bool built_elsewhere = false;
+    const std::scoped_lock lock(view_builds().mutex);
+    for (auto& [stream, latest] : view_builds().by_stream) {
         if (stream != current && stream.device() == current.device()) {
-            others_derived = true;
+            built_elsewhere = true;
             if (latest.awaited_by.insert(current).second) {
                 latest.done.block(current);
             }
         }
     }
-    for (const at::Tensor& tensor : others_derived ? stored : at::TensorList()) {
+    for (const at::Tensor& tensor : built_elsewhere ? stored : at::TensorList()) {
         if (!at::isTensorSubclassLike(tensor)) {
             device.recordDataPtrOnStream(tensor.storage().data_ptr(), current);
         }

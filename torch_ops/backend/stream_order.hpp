@@ -11,10 +11,10 @@
 namespace keyreduce::detail {
 
 /// Records an event on the current stream, which has just derived some of the `stored` tensors.
-void publish_derived(at::TensorList stored);
+void publish_views(at::TensorList stored);
 
-/// Makes the current stream wait for each event of `publish_derived` that it has not waited for
+/// Makes the current stream wait for each event of `publish_views` that it has not waited for
 /// yet, and keeps the memory of `stored` from being reused under it. The host does not wait.
-void await_derived(at::TensorList stored);
+void await_views(at::TensorList stored);
 
 } // namespace keyreduce::detail

@@ -51,8 +51,8 @@ bool autocast_is_on(at::Device device) {
     return !c10::impl::tls_is_dispatch_key_excluded(key);
 }
 
-void check_memory(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
-                  double bytes_per_group, double (*find_limit)()) {
+void check_against_limit(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
+                         double bytes_per_group, double (*find_limit)()) {
     // Asking the system takes microseconds, which only a large call can afford.
     constexpr double worth_asking = 1 << 26;
     const double needed = static_cast<double>(groups.maybe_as_int().value_or(0)) * bytes_per_group;
@@ -90,13 +90,13 @@ void check_count(const c10::SymInt& count, const Argument& argument) {
                       " must be at most 2**48, got ", count);
 }
 
-void check_room(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
-                double bytes_per_group) {
-    check_memory(groups, argument, ids, bytes_per_group, cpu::available_bytes);
+void check_memory(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
+                  double bytes_per_group) {
+    check_against_limit(groups, argument, ids, bytes_per_group, cpu::available_bytes);
 }
 
 void check_stored_size(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids) {
-    check_memory(groups, argument, ids, bytes_to_sort, cpu::total_bytes);
+    check_against_limit(groups, argument, ids, bytes_to_sort, cpu::total_bytes);
 }
 
 void check_rows(const at::Tensor& tensor, const Argument& argument) {

@@ -15,13 +15,13 @@ inline at::Tensor as_type(const at::Tensor& tensor, at::ScalarType type) {
 }
 
 /// The type in which floats of `type` are computed with.
-inline at::ScalarType arithmetic_type(at::ScalarType type) {
+inline at::ScalarType compute_type(at::ScalarType type) {
     return type == at::kDouble ? type : at::kFloat;
 }
 
 /// What a mean of values of `type` divides by, given the rows of each group.
 inline at::Tensor divisors(const at::Tensor& counts, at::ScalarType type) {
-    return counts.clamp_min(1).to(arithmetic_type(type));
+    return counts.clamp_min(1).to(compute_type(type));
 }
 
 /// A type as Python spells it.

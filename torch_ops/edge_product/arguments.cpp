@@ -8,7 +8,8 @@ namespace keyreduce::detail {
 namespace {
 
 // In the order of the enumerators.
-constexpr std::array<std::string_view, 6> gather_names{"sum", "mean", "min", "max", "each", "dot"};
+constexpr std::array<std::string_view, 6> aggregation_names{"sum", "mean", "min",
+                                                            "max", "each", "dot"};
 
 constexpr std::string_view primitive = "_edge_product";
 
@@ -34,17 +35,18 @@ template <class Visit> void each_operand(const EdgeProduct& product, Visit visit
         }
     };
     visit_message(product.message, Role::operand, Role::scale);
-    if (const auto& contest = product.contest) {
-        visit_message(contest->entrant, Role::entrant_operand, Role::entrant_scale);
-        visit(contest->best, Role::best);
+    if (const auto& arg_mask = product.arg_mask) {
+        visit_message(arg_mask->forward_message, Role::forward_operand, Role::forward_scale);
+        visit(arg_mask->extremum, Role::extremum);
     }
 }
 
 } // namespace
 
-Gather gather_of(std::string_view op, std::string_view function) {
-    const auto per_group = std::span(gather_names).first(static_cast<std::size_t>(Gather::each));
-    return static_cast<Gather>(choice_of(op, per_group, {function, "op"}));
+Aggregation aggregation_of(std::string_view op, std::string_view function) {
+    const auto per_group =
+        std::span(aggregation_names).first(static_cast<std::size_t>(Aggregation::none));
+    return static_cast<Aggregation>(choice_of(op, per_group, {function, "op"}));
 }
 
 Formula formula_of(std::string_view name) {
@@ -61,21 +63,22 @@ std::vector<at::Tensor> operands_of(const EdgeProduct& product) {
 
 FlatProduct::FlatProduct(const EdgeProduct& product)
     : formula(spmm::rules_of(product.message.formula).name),
-      gather(gather_names.at(static_cast<std::size_t>(product.gather))) {
+      aggregation(aggregation_names.at(static_cast<std::size_t>(product.aggregation))) {
     each_operand(product, [&](const Operand& one, Role role) {
         operands.push_back(one.tensor);
         roles.push_back(role);
         axes.push_back(static_cast<std::int64_t>(one.axis));
     });
-    if (const auto& contest = product.contest) {
-        entrant_formula = spmm::rules_of(contest->entrant.formula).name;
+    if (const auto& arg_mask = product.arg_mask) {
+        forward_formula = spmm::rules_of(arg_mask->forward_message.formula).name;
     }
 }
 
 EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
-                          at::IntArrayRef axes, std::string_view formula, std::string_view gather,
-                          std::int64_t target, std::string_view entrant_formula,
-                          at::ScalarType type, double empty, bool shares_ties) {
+                          at::IntArrayRef axes, std::string_view formula,
+                          std::string_view aggregation, std::int64_t target,
+                          std::string_view forward_formula, at::ScalarType type, double empty,
+                          bool shares_ties) {
     EdgeProduct product{.graph = Graph::from_tensors(graph),
                         .type = type,
                         .empty = empty,
@@ -87,11 +90,12 @@ EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::Int
         return static_cast<Axis>(number);
     };
     product.message.formula = formula_of(formula);
-    product.gather = static_cast<Gather>(choice_of(gather, gather_names, {primitive, "gather"}));
+    product.aggregation =
+        static_cast<Aggregation>(choice_of(aggregation, aggregation_names, {primitive, "gather"}));
     product.target = axis_of(target);
-    TORCH_CHECK_VALUE((product.target == Axis::edge) ==
-                          (product.gather == Gather::each || product.gather == Gather::dot),
-                      Argument{primitive, "target"}, " must fit '", gather, "', got ", target);
+    TORCH_CHECK_VALUE((product.target == Axis::edge) == (product.aggregation == Aggregation::none ||
+                                                         product.aggregation == Aggregation::dot),
+                      Argument{primitive, "target"}, " must fit '", aggregation, "', got ", target);
     TORCH_CHECK_VALUE(!operands.empty() && roles.size() == operands.size() &&
                           axes.size() == operands.size(),
                       Argument{primitive, "operands"}, " must each have a role and an axis");
@@ -111,18 +115,19 @@ EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::Int
         message.scale = take(scale);
     };
     fill(product.message, FlatProduct::operand, FlatProduct::scale);
-    check_message(product.message, product.gather == Gather::dot);
-    if (!entrant_formula.empty()) {
-        Message entrant{formula_of(entrant_formula)};
-        fill(entrant, FlatProduct::entrant_operand, FlatProduct::entrant_scale);
-        check_message(entrant, false);
-        const std::optional<Operand> best = take(FlatProduct::best);
-        if (best && product.gather != Gather::min && product.gather != Gather::max) {
-            product.contest = {entrant, *best};
+    check_message(product.message, product.aggregation == Aggregation::dot);
+    if (!forward_formula.empty()) {
+        Message forward_message{formula_of(forward_formula)};
+        fill(forward_message, FlatProduct::forward_operand, FlatProduct::forward_scale);
+        check_message(forward_message, false);
+        const std::optional<Operand> extremum = take(FlatProduct::extremum);
+        if (extremum && product.aggregation != Aggregation::min &&
+            product.aggregation != Aggregation::max) {
+            product.arg_mask = {forward_message, *extremum};
         }
     }
     TORCH_CHECK_VALUE(
-        next == operands.size() && product.contest.has_value() != entrant_formula.empty(),
+        next == operands.size() && product.arg_mask.has_value() != forward_formula.empty(),
         Argument{primitive, "roles"}, " must describe a message and a contest, got ", roles);
     return product;
 }

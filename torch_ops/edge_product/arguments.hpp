@@ -14,23 +14,24 @@ namespace keyreduce::detail {
 /// The arguments of the operator `_edge_product` that are not simply those of an `EdgeProduct`.
 struct FlatProduct {
     /// Saved programs hold these numbers.
-    enum Role : std::uint8_t { operand, scale, entrant_operand, entrant_scale, best };
+    enum Role : std::uint8_t { operand, scale, forward_operand, forward_scale, extremum };
 
     /// Those of the message first, with its scale last among them.
     std::vector<at::Tensor> operands;
     std::vector<std::int64_t> roles;
     std::vector<std::int64_t> axes;
     std::string_view formula;
-    std::string_view gather;
-    std::string_view entrant_formula;
+    std::string_view aggregation;
+    std::string_view forward_formula;
 
     explicit FlatProduct(const EdgeProduct& product);
 };
 
 /// The way back from the operator's arguments. It checks all but the operands themselves.
 EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
-                          at::IntArrayRef axes, std::string_view formula, std::string_view gather,
-                          std::int64_t target, std::string_view entrant_formula,
-                          at::ScalarType type, double empty, bool shares_ties);
+                          at::IntArrayRef axes, std::string_view formula,
+                          std::string_view aggregation, std::int64_t target,
+                          std::string_view forward_formula, at::ScalarType type, double empty,
+                          bool shares_ties);
 
 } // namespace keyreduce::detail

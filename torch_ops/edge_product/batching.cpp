@@ -14,8 +14,8 @@ namespace keyreduce::detail {
 namespace {
 
 at::Tensor one_by_one(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
-                      at::IntArrayRef axes, std::string_view formula, std::string_view gather,
-                      std::int64_t target, std::string_view entrant_formula, at::ScalarType type,
+                      at::IntArrayRef axes, std::string_view formula, std::string_view aggregation,
+                      std::int64_t target, std::string_view forward_formula, at::ScalarType type,
                       double empty, bool shares_ties) {
     for (const at::Tensor& part : graph) {
         TORCH_CHECK_VALUE(!at::isBatchedTensor(part),
@@ -34,8 +34,8 @@ at::Tensor one_by_one(at::TensorList graph, at::TensorList operands, at::IntArra
             samples.push_back(batch[sample]);
         }
         results.push_back(
-            edge_product(parse_product(graph, samples, roles, axes, formula, gather, target,
-                                       entrant_formula, type, empty, shares_ties)));
+            edge_product(parse_product(graph, samples, roles, axes, formula, aggregation, target,
+                                       forward_formula, type, empty, shares_ties)));
     }
     return views.front().getPhysicalToLogicalMap().apply(
         at::stack(results).unflatten(0, views.front().tensor().sizes().slice(0, batch_dims)));

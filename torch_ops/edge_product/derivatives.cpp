@@ -19,16 +19,16 @@
 namespace keyreduce::detail::autograd {
 namespace {
 
-using spmm::Slope;
+using spmm::Partial;
 
-const Slope& slope_of(const Message& message, std::size_t operand) {
-    return spmm::rules_of(message.formula).slopes.at(operand);
+const Partial& partial_of(const Message& message, std::size_t operand) {
+    return spmm::rules_of(message.formula).partials.at(operand);
 }
 
-/// The positions of the operands of `message` that `slope` reads.
-std::vector<std::size_t> others_of(const Message& message, const Slope& slope) {
+/// The positions of the operands of `message` that `partial` reads.
+std::vector<std::size_t> operands_read_by(const Message& message, const Partial& partial) {
     std::vector<std::size_t> others;
-    for (const char letter : slope.others) {
+    for (const char letter : partial.reads) {
         if (std::cmp_less(letter - 'a', message.operands.size())) {
             others.push_back(letter - 'a');
         }
@@ -36,21 +36,21 @@ std::vector<std::size_t> others_of(const Message& message, const Slope& slope) {
     return others;
 }
 
-/// `rows`, which have the shape of the operand `x`, times the coefficient of `slope`.
-at::Tensor with_coefficient(const Slope& slope, const at::Tensor& rows, const at::Tensor& x) {
-    if (slope.coefficient == Slope::minus_inverse_square) {
+/// `rows`, which have the shape of the operand `x`, times the coefficient of `partial`.
+at::Tensor with_coefficient(const Partial& partial, const at::Tensor& rows, const at::Tensor& x) {
+    if (partial.coefficient == Partial::minus_inverse_square) {
         // A node without edges can hold anything.
         const at::Tensor divisor =
             x.masked_fill(rows.eq(0).logical_and(x.abs().gt(0).logical_not()), 1);
         return rows.div(divisor).div(divisor).neg();
     }
-    return slope.coefficient == Slope::minus_one ? rows.neg() : rows;
+    return partial.coefficient == Partial::minus_one ? rows.neg() : rows;
 }
 
-/// The message that `slope` makes of `change`.
-Message sloped(const Message& message, const Slope& slope, const Operand& change) {
-    Message result{slope.formula, {change}, message.scale};
-    for (const std::size_t other : others_of(message, slope)) {
+/// The message that `partial` makes of `change`.
+Message chain_rule(const Message& message, const Partial& partial, const Operand& change) {
+    Message result{partial.formula, {change}, message.scale};
+    for (const std::size_t other : operands_read_by(message, partial)) {
         result.operands.push_back(message.operands[other]);
     }
     return result;
@@ -67,34 +67,38 @@ template <class Change> Message mapped(Message message, Change change) {
     return message;
 }
 
-bool is_contest(Gather gather) { return gather == Gather::min || gather == Gather::max; }
+bool is_min_or_max(Aggregation aggregation) {
+    return aggregation == Aggregation::min || aggregation == Aggregation::max;
+}
 
 /// A product as a plain sum, each or dot, whose result is then divided by `divisor`, if defined.
 struct Linearised {
     EdgeProduct product;
     at::Tensor divisor;
 
-    /// `best` is the exact result of a min or max.
-    Linearised(EdgeProduct given, const at::Tensor& best) : product(std::move(given)) {
-        const Gather gather = product.gather;
-        const at::ScalarType wide = arithmetic_type(product.type);
+    /// `extremum` is the exact result of a min or max.
+    Linearised(EdgeProduct given, const at::Tensor& extremum) : product(std::move(given)) {
+        const Aggregation aggregation = product.aggregation;
+        const at::ScalarType compute_dtype = compute_type(product.type);
         product.empty = 0;
-        if (gather == Gather::mean) {
-            product.gather = Gather::sum;
-            product.graph.derive(derived(product.target));
-            divisor = with_trailing(divisors(product.graph.degrees(product.target), wide), {1, 1});
-        } else if (is_contest(gather)) {
-            product.gather = Gather::sum;
-            // Every sweep meets `best`, and would convert these to its type again.
+        if (aggregation == Aggregation::mean) {
+            product.aggregation = Aggregation::sum;
+            product.graph.build_views(view_set(product.target));
+            divisor = with_trailing(divisors(product.graph.degrees(product.target), compute_dtype),
+                                    {1, 1});
+        } else if (is_min_or_max(aggregation)) {
+            product.aggregation = Aggregation::sum;
+            // Every sweep meets `extremum`, and would convert these to its type again.
             for (Operand& operand : product.message.operands) {
-                operand.tensor =
-                    operand.axis == Axis::edge ? operand.tensor : as_type(operand.tensor, wide);
+                operand.tensor = operand.axis == Axis::edge
+                                     ? operand.tensor
+                                     : as_type(operand.tensor, compute_dtype);
             }
-            product.contest = {
+            product.arg_mask = {
                 mapped(product.message, [](const at::Tensor& x) { return x.detach(); }),
-                {best, product.target}};
+                {extremum, product.target}};
             if (product.shares_ties) {
-                divisor = run({}, Gather::sum, product.target, wide).clamp_min_(1);
+                divisor = run({}, Aggregation::sum, product.target, compute_dtype).clamp_min_(1);
             }
         }
     }
@@ -104,17 +108,19 @@ struct Linearised {
     }
 
     /// Another message over the same edges and winners.
-    EdgeProduct with(Message message, Gather gather, Axis target, at::ScalarType type) const {
+    EdgeProduct with(Message message, Aggregation aggregation, Axis target,
+                     at::ScalarType type) const {
         return {.graph = product.graph,
                 .message = std::move(message),
-                .gather = gather,
+                .aggregation = aggregation,
                 .target = target,
                 .type = type,
-                .contest = product.contest};
+                .arg_mask = product.arg_mask};
     }
 
-    at::Tensor run(Message message, Gather gather, Axis target, at::ScalarType type) const {
-        return edge_product(with(std::move(message), gather, target, type));
+    at::Tensor run(Message message, Aggregation aggregation, Axis target,
+                   at::ScalarType type) const {
+        return edge_product(with(std::move(message), aggregation, target, type));
     }
 };
 
@@ -130,27 +136,28 @@ public:
     Gradients(const Linearised& linear, const at::Tensor& grad)
         : linear_(linear), message_(linear.product.message),
           grad_{linear.divided(grad), linear.product.target},
-          wide_(arithmetic_type(linear.product.type)) {}
+          compute_dtype_(compute_type(linear.product.type)) {}
 
     at::Tensor of_operand(std::size_t index, const Metadata& input) const {
         const Operand& operand = message_.operands[index];
-        const Slope& slope = slope_of(message_, index);
-        Message message = sloped(message_, slope, grad_);
-        if (linear_.product.gather == Gather::dot) {
+        const Partial& partial = partial_of(message_, index);
+        Message message = chain_rule(message_, partial, grad_);
+        if (linear_.product.aggregation == Aggregation::dot) {
             message.operands.erase(message.operands.begin());
             message.scale = grad_;
         }
         const bool is_scalar = is_one(input.shape[2]) && !is_one(grad_.tensor.sym_size(2));
         // A gradient that is still to be summed or divided must not be rounded to 16 bits first.
-        const bool unfinished = is_scalar || slope.coefficient == Slope::minus_inverse_square ||
+        const bool unfinished = is_scalar || partial.coefficient == Partial::minus_inverse_square ||
                                 (is_one(input.shape[1]) && !is_one(grad_.tensor.sym_size(1)));
         const at::Tensor sums =
             is_scalar && message.formula == Formula::mul && !message.scale
                 ? per_row(operand.axis, dot(std::move(message.operands)))
                 : linear_.run(std::move(message),
-                              operand.axis == Axis::edge ? Gather::each : Gather::sum, operand.axis,
-                              unfinished ? wide_ : input.type);
-        return as_type(with_coefficient(slope, fitted(sums, input), operand.tensor), input.type);
+                              operand.axis == Axis::edge ? Aggregation::none : Aggregation::sum,
+                              operand.axis, unfinished ? compute_dtype_ : input.type);
+        return as_type(with_coefficient(partial, sum_to_size(sums, input), operand.tensor),
+                       input.type);
     }
 
     at::Tensor of_scale(Axis axis, const Metadata& input) const {
@@ -169,20 +176,21 @@ public:
                 ? dot_with(0, count)
                 : dot_with(0, count / 2)
                       .add(dot_with(count / 2, count), message_.formula == Formula::sub ? -1 : 1);
-        return as_type(fitted(per_row(axis, sums), input), input.type);
+        return as_type(sum_to_size(per_row(axis, sums), input), input.type);
     }
 
     /// Whether `of_first_and_scale` can be used. Nothing may be watching for its derivatives.
-    bool shares_a_sweep() const {
+    bool shares_a_traversal() const {
         // Beyond this, the dots would not be accurate.
         constexpr std::int64_t widest = 4096;
         if (message_.formula != Formula::mul || !message_.scale || message_.operands.empty() ||
-            message_.operands[0].axis == Axis::edge || linear_.product.gather != Gather::sum) {
+            message_.operands[0].axis == Axis::edge ||
+            linear_.product.aggregation != Aggregation::sum) {
             return false;
         }
         Tensors all = operands_of(linear_.product);
         all.push_back(grad_.tensor);
-        if (!is_plain(linear_.product.graph.tensors(), all)) {
+        if (!is_eager(linear_.product.graph.tensors(), all)) {
             return false;
         }
         const at::IntArrayRef shape = grad_.tensor.sizes().slice(1);
@@ -194,15 +202,17 @@ public:
     std::pair<at::Tensor, at::Tensor> of_first_and_scale(const Metadata& first, Axis scale_axis,
                                                          const Metadata& scale) const {
         const Operand& operand = message_.operands[0];
-        const Swept both = sweep_edges(linear_.with(sloped(message_, slope_of(message_, 0), grad_),
-                                                    Gather::sum, operand.axis, first.type),
-                                       operand);
-        return {both.out, as_type(fitted(per_row(scale_axis, both.dots), scale), scale.type)};
+        const SumAndDots both =
+            traverse_edges(linear_.with(chain_rule(message_, partial_of(message_, 0), grad_),
+                                        Aggregation::sum, operand.axis, first.type),
+                           operand);
+        return {both.out, as_type(sum_to_size(per_row(scale_axis, both.dots), scale), scale.type)};
     }
 
 private:
     at::Tensor dot(std::vector<Operand> factors) const {
-        return linear_.run({Formula::mul, std::move(factors)}, Gather::dot, Axis::edge, wide_);
+        return linear_.run({Formula::mul, std::move(factors)}, Aggregation::dot, Axis::edge,
+                           compute_dtype_);
     }
 
     at::Tensor per_row(Axis axis, const at::Tensor& per_edge) const {
@@ -212,11 +222,11 @@ private:
         return edge_product({.graph = linear_.product.graph,
                              .message = {Formula::mul, {{per_edge, Axis::edge}}},
                              .target = axis,
-                             .type = wide_});
+                             .type = compute_dtype_});
     }
 
     /// Undoes broadcasting.
-    static at::Tensor fitted(at::Tensor sums, const Metadata& input) {
+    static at::Tensor sum_to_size(at::Tensor sums, const Metadata& input) {
         for (const int dim : {1, 2}) {
             if (is_one(input.shape[dim]) && !is_one(sums.sym_size(dim))) {
                 sums = sums.sum(dim, /*keepdim=*/true);
@@ -228,25 +238,25 @@ private:
     const Linearised& linear_;
     const Message& message_;
     Operand grad_;
-    at::ScalarType wide_;
+    at::ScalarType compute_dtype_;
 };
 
 /// Whether a backward pass needs the values of each input.
 std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inputs) {
     const Message& message = product.message;
     const std::size_t count = message.operands.size();
-    std::vector<bool> needed(inputs.size(), is_contest(product.gather));
+    std::vector<bool> needed(inputs.size(), is_min_or_max(product.aggregation));
     for (std::size_t i = 0; i < count; ++i) {
         if (message.scale) {
             needed[i] = needed[i] || inputs[count].requires_grad();
             needed[count] = needed[count] || inputs[i].requires_grad();
         }
         if (inputs[i].requires_grad()) {
-            const Slope& slope = slope_of(message, i);
-            for (const std::size_t other : others_of(message, slope)) {
+            const Partial& partial = partial_of(message, i);
+            for (const std::size_t other : operands_read_by(message, partial)) {
                 needed[other] = true;
             }
-            needed[i] = needed[i] || slope.coefficient == Slope::minus_inverse_square;
+            needed[i] = needed[i] || partial.coefficient == Partial::minus_inverse_square;
         }
     }
     return needed;
@@ -255,7 +265,7 @@ std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inpu
 /// The context's words are the formula, the gather and the entrant's formula. Its numbers are the
 /// target, the type and whether ties are shared, then all roles, all axes and the type of each
 /// input. Its sizes are the shape of each input. The saved tensors are the operands and then
-/// `best`.
+/// `extremum`.
 Tensors edge_product_backward(const BackwardCall& call) {
     const Context& context = call.context;
     const std::size_t operands = call.saved.size() - 1;
@@ -275,7 +285,7 @@ Tensors edge_product_backward(const BackwardCall& call) {
     const Gradients gradients(linear, call.grad);
     Tensors result(types.size());
     const std::size_t last = result.size() - 1;
-    if (call.needed[0] && call.needed[last] && gradients.shares_a_sweep()) {
+    if (call.needed[0] && call.needed[last] && gradients.shares_a_traversal()) {
         std::tie(result[0], result[last]) = gradients.of_first_and_scale(
             metadata(0), static_cast<Axis>(axes[last]), metadata(last));
     }
@@ -290,11 +300,11 @@ Tensors edge_product_backward(const BackwardCall& call) {
 }
 
 void record_product(const EdgeProduct& product, at::TensorList inputs, const at::Tensor& out,
-                    const at::Tensor& best) {
+                    const at::Tensor& extremum) {
     FlatProduct flat(product);
     Context context{.stored = product.graph.tensors(),
-                    .words = {std::string(flat.formula), std::string(flat.gather),
-                              std::string(flat.entrant_formula)},
+                    .words = {std::string(flat.formula), std::string(flat.aggregation),
+                              std::string(flat.forward_formula)},
                     .numbers = {static_cast<std::int64_t>(product.target),
                                 static_cast<std::int64_t>(product.type),
                                 product.shares_ties ? 1 : 0}};
@@ -307,13 +317,14 @@ void record_product(const EdgeProduct& product, at::TensorList inputs, const at:
         std::ranges::copy(inputs[i].sym_sizes(), std::back_inserter(context.sizes));
         saved[i] = needed[i] ? saved[i] : at::Tensor();
     }
-    saved.push_back(best);
+    saved.push_back(extremum);
     record("EdgeProductBackward", out, inputs, saved, edge_product_backward, std::move(context));
 }
 
-at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs, const at::Tensor& best) {
+at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs,
+                              const at::Tensor& extremum) {
     product.message = mapped(product.message, primal_of);
-    const Linearised linear(std::move(product), best);
+    const Linearised linear(std::move(product), extremum);
     const Message& message = linear.product.message;
     at::Tensor total;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -324,14 +335,15 @@ at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs, const 
         Message changed = message;
         if (i < message.operands.size()) {
             const auto& [tensor, axis] = message.operands[i];
-            const Slope& slope = slope_of(message, i);
-            changed = sloped(message, slope, {with_coefficient(slope, tangent, tensor), axis});
+            const Partial& partial = partial_of(message, i);
+            changed =
+                chain_rule(message, partial, {with_coefficient(partial, tangent, tensor), axis});
         } else if (changed.scale) {
             changed.scale->tensor = tangent;
         }
         const at::Tensor term =
-            linear.run(std::move(changed), linear.product.gather, linear.product.target,
-                       arithmetic_type(linear.product.type));
+            linear.run(std::move(changed), linear.product.aggregation, linear.product.target,
+                       compute_type(linear.product.type));
         total = total.defined() ? total.add(term) : term;
     }
     return linear.divided(total);
@@ -348,24 +360,25 @@ at::Tensor with_derivatives(const EdgeProduct& product,
     const bool forward =
         std::ranges::any_of(inputs, [](const at::Tensor& x) { return tangent_of(x).defined(); });
 
-    at::Tensor best;
+    at::Tensor extremum;
     at::Tensor out = below_autograd([&] {
-        if (!is_contest(product.gather) || !(reverse || forward)) {
+        if (!is_min_or_max(product.aggregation) || !(reverse || forward)) {
             return compute(type);
         }
         // Only a result that was not rounded can tell the winners.
-        best = compute(arithmetic_type(type));
+        extremum = compute(compute_type(type));
         // The caller may edit the result in place, so the backward pass keeps a tensor of its own.
-        return reverse && best.scalar_type() == type ? best.clone() : as_type(best, type);
+        return reverse && extremum.scalar_type() == type ? extremum.clone()
+                                                         : as_type(extremum, type);
     });
-    best = best.defined() ? best.detach() : best;
+    extremum = extremum.defined() ? extremum.detach() : extremum;
     if (reverse) {
-        record_product(product, inputs, out, best);
+        record_product(product, inputs, out, extremum);
     }
     if (forward) {
-        set_tangent(
-            out,
-            as_type(tangent_of_product(product, inputs, best), type).expand_as(out).contiguous());
+        set_tangent(out, as_type(tangent_of_product(product, inputs, extremum), type)
+                             .expand_as(out)
+                             .contiguous());
     }
     return out;
 }
@@ -374,11 +387,11 @@ namespace {
 
 at::Tensor differentiable_edge_product(at::TensorList graph, at::TensorList operands,
                                        at::IntArrayRef roles, at::IntArrayRef axes,
-                                       std::string_view formula, std::string_view gather,
-                                       std::int64_t target, std::string_view entrant_formula,
+                                       std::string_view formula, std::string_view aggregation,
+                                       std::int64_t target, std::string_view forward_formula,
                                        at::ScalarType type, double empty, bool shares_ties) {
-    const EdgeProduct product = parse_product(graph, operands, roles, axes, formula, gather, target,
-                                              entrant_formula, type, empty, shares_ties);
+    const EdgeProduct product = parse_product(graph, operands, roles, axes, formula, aggregation,
+                                              target, forward_formula, type, empty, shares_ties);
     return with_derivatives(product, [&](at::ScalarType result_type) {
         EdgeProduct typed = product;
         typed.type = result_type;

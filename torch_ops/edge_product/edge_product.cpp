@@ -11,11 +11,11 @@ namespace {
 
 at::Tensor edge_product_kernel(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
                                at::IntArrayRef axes, std::string_view formula,
-                               std::string_view gather, std::int64_t target,
-                               std::string_view entrant_formula, at::ScalarType type, double empty,
+                               std::string_view aggregation, std::int64_t target,
+                               std::string_view forward_formula, at::ScalarType type, double empty,
                                bool shares_ties) {
-    return sweep_edges(parse_product(graph, operands, roles, axes, formula, gather, target,
-                                     entrant_formula, type, empty, shares_ties))
+    return traverse_edges(parse_product(graph, operands, roles, axes, formula, aggregation, target,
+                                        forward_formula, type, empty, shares_ties))
         .out;
 }
 
@@ -23,14 +23,14 @@ at::Tensor edge_product_kernel(at::TensorList graph, at::TensorList operands, at
 
 at::Tensor edge_product(const EdgeProduct& product) {
     // On a small graph, two trips through the dispatcher take half as long as the sweep.
-    if (is_plain(product.graph.tensors(), operands_of(product))) {
-        return sweep_edges(product).out;
+    if (is_eager(product.graph.tensors(), operands_of(product))) {
+        return traverse_edges(product).out;
     }
     const FlatProduct flat(product);
     return call_primitive<edge_product_kernel>(
         "reduce::_edge_product", product.graph.tensors(), flat.operands, flat.roles, flat.axes,
-        flat.formula, flat.gather, static_cast<std::int64_t>(product.target), flat.entrant_formula,
-        product.type, product.empty, product.shares_ties);
+        flat.formula, flat.aggregation, static_cast<std::int64_t>(product.target),
+        flat.forward_formula, product.type, product.empty, product.shares_ties);
 }
 
 TORCH_LIBRARY_FRAGMENT(reduce, library) {

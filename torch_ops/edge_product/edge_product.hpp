@@ -17,11 +17,11 @@
 
 namespace keyreduce::detail {
 
+using spmm::Aggregation;
 using spmm::Formula;
-using spmm::Gather;
 
 /// The gather that the `op` of a function over graphs names.
-Gather gather_of(std::string_view op, std::string_view function);
+Aggregation aggregation_of(std::string_view op, std::string_view function);
 
 /// The formula of that name.
 Formula formula_of(std::string_view name);
@@ -40,15 +40,15 @@ struct Message {
 };
 
 /// The min or max whose winners alone count.
-struct Contest {
-    Message entrant;
-    Operand best;
+struct ArgMask {
+    Message forward_message;
+    Operand extremum;
 };
 
 struct EdgeProduct {
     Graph graph;
     Message message{};
-    Gather gather = Gather::sum;
+    Aggregation aggregation = Aggregation::sum;
     /// What the rows of the result stand for: `Axis::edge` exactly for each and dot.
     Axis target = Axis::dst;
     /// Of the result. Operands may have any type with the same arithmetic type.
@@ -56,7 +56,7 @@ struct EdgeProduct {
     double empty = 0;
     /// Whether tied winners of a min or max share its derivative, or each get all of it.
     bool shares_ties = true;
-    std::optional<Contest> contest{};
+    std::optional<ArgMask> arg_mask{};
 };
 
 /// `[rows of the target, heads, width]`, with a width of 1 for dot. Goes through the dispatcher,
@@ -72,14 +72,15 @@ at::Tensor with_derivatives(const EdgeProduct& product,
 /// The tensors of its message, and then of its contest.
 std::vector<at::Tensor> operands_of(const EdgeProduct& product);
 
-struct Swept {
+struct SumAndDots {
     at::Tensor out;
     /// `[edges, heads, 1]`, of the arithmetic type.
     at::Tensor dots;
 };
 
 /// Computes a plain product. For a sum of products, the same sweep can also give the dot of each
-/// unscaled message with a `partner`.
-Swept sweep_edges(const EdgeProduct& product, const std::optional<Operand>& partner = {});
+/// unscaled message with a `dot_operand`.
+SumAndDots traverse_edges(const EdgeProduct& product,
+                          const std::optional<Operand>& dot_operand = {});
 
 } // namespace keyreduce::detail

@@ -24,7 +24,7 @@ Shape shape_of(at::TensorList operands, at::ScalarType type, at::Device device) 
         const Argument argument = Argument{"_edge_product", "operands"}[i];
         const at::Tensor& operand = operands[i];
         check_floats(operand, argument);
-        TORCH_CHECK_TYPE(arithmetic_type(operand.scalar_type()) == arithmetic_type(type), argument,
+        TORCH_CHECK_TYPE(compute_type(operand.scalar_type()) == compute_type(type), argument,
                          " must go with ", type_name(type), ", got ",
                          type_name(operand.scalar_type()));
         TORCH_CHECK_VALUE(operand.device() == device, argument, " must be on ", device,
@@ -42,7 +42,7 @@ Shape shape_of(at::TensorList operands, at::ScalarType type, at::Device device) 
 
 /// What the sweep of `product` in the order of `view` gathers.
 Gathered gathered_by(const EdgeProduct& product, Axis view, Shape shape) {
-    Gathered result{.dot = product.gather == Gather::dot};
+    Gathered result{.dot = product.aggregation == Aggregation::dot};
     const auto note = [&](const Message& message) {
         for (const auto& [tensor, axis] : message.operands) {
             const bool full = tensor.size(2) == shape.width;
@@ -54,10 +54,10 @@ Gathered gathered_by(const EdgeProduct& product, Axis view, Shape shape) {
         }
     };
     note(product.message);
-    if (product.contest) {
-        note(product.contest->entrant);
+    if (product.arg_mask) {
+        note(product.arg_mask->forward_message);
         result.element_bytes =
-            std::max(result.element_bytes, product.contest->best.tensor.element_size());
+            std::max(result.element_bytes, product.arg_mask->extremum.tensor.element_size());
     }
     return result;
 }
@@ -77,7 +77,7 @@ public:
                           " that is a scale must have a width of 1, got ", tensor.size(2));
         const bool scalar = is_scale || tensor.size(2) != width_;
         const at::ScalarType type = scalar || (widens_ && given.axis != Axis::edge)
-                                        ? arithmetic_type(tensor.scalar_type())
+                                        ? compute_type(tensor.scalar_type())
                                         : tensor.scalar_type();
         const Input input = matrix(tensor, type);
         return {.data = input.data,
@@ -141,29 +141,29 @@ bool mixes_types(at::TensorList operands, std::int64_t width) {
 
 } // namespace
 
-Swept sweep_edges(const EdgeProduct& product, const std::optional<Operand>& partner) {
+SumAndDots traverse_edges(const EdgeProduct& product, const std::optional<Operand>& dot_operand) {
     const at::AutoDispatchBelowADInplaceOrView no_history;
     std::vector<at::Tensor> operands = operands_of(product);
-    if (partner) {
-        operands.push_back(partner->tensor);
+    if (dot_operand) {
+        operands.push_back(dot_operand->tensor);
     }
     const at::Device device = product.graph.device();
     const Shape shape = shape_of(operands, product.type, device);
-    const bool dot = product.gather == Gather::dot;
+    const bool dot = product.aggregation == Aggregation::dot;
     // A dot goes by destination, so that the row of each stays in the nearest cache.
     const Axis view = dot ? Axis::dst : product.target;
     const spmm::Schedule schedule =
         schedule_of(product.graph, view, gathered_by(product, view, shape));
-    const at::ScalarType wide = arithmetic_type(product.type);
+    const at::ScalarType compute_dtype = compute_type(product.type);
 
     const OnDevice backend(device);
     const auto allocate = [&](Axis axis, std::int64_t width, at::ScalarType type) {
         return backend->allocate({product.graph.size(axis).expect_int(), shape.heads, width},
                                  operands[0].options().dtype(type));
     };
-    Swept result;
+    SumAndDots result;
     result.out = allocate(product.target, dot ? 1 : shape.width,
-                          dot && schedule.tile != 0 ? wide : product.type);
+                          dot && schedule.tile != 0 ? compute_dtype : product.type);
     check_floats(result.out, {"_edge_product", "the result"});
     if (shape.size() == 0) {
         result.out.zero_();
@@ -176,22 +176,22 @@ Swept sweep_edges(const EdgeProduct& product, const std::optional<Operand>& part
     spmm::EdgeJob job;
     job.mapping = traversal.mapping();
     job.shape = shape;
-    job.arithmetic = engine_type(wide);
-    job.gather = product.gather;
+    job.arithmetic = engine_type(compute_dtype);
+    job.aggregation = product.aggregation;
     job.message = to_job.message(product.message);
-    if (product.contest) {
-        job.contested = true;
-        job.entrant = to_job.message(product.contest->entrant);
-        job.best = to_job.operand(product.contest->best);
+    if (product.arg_mask) {
+        job.masked = true;
+        job.forward_message = to_job.message(product.arg_mask->forward_message);
+        job.extremum = to_job.operand(product.arg_mask->extremum);
     }
-    if (partner) {
-        result.dots = allocate(Axis::edge, 1, wide);
-        job.tap = {to_job.operand(*partner), result.dots.mutable_data_ptr()};
+    if (dot_operand) {
+        result.dots = allocate(Axis::edge, 1, compute_dtype);
+        job.fused_dot = {to_job.operand(*dot_operand), result.dots.mutable_data_ptr()};
     }
     job.out = result.out.mutable_data_ptr();
     job.out_stride = shape.heads * result.out.size(2);
     job.out_type = engine_type(result.out.scalar_type());
-    job.out_ids = dot || partner ? traversal.ids(Axis::edge) : spmm::RowIds{};
+    job.out_ids = dot || dot_operand ? traversal.ids(Axis::edge) : spmm::RowIds{};
     job.empty = product.empty;
     job.schedule = schedule;
     job.partitioned = schedule.partitions > 1 ? traversal.ids(other_end(view)) : spmm::RowIds{};

@@ -13,9 +13,9 @@ namespace keyreduce::detail {
 struct GraphAccess {
     static SparseGraph wrap(Graph graph);
 
-    /// The graph with at least `wanted`. The `SparseGraph` keeps those, if `may_keep` says so, and
+    /// The graph with at least `wanted`. The `SparseGraph` keeps those, if `may_cache` says so, and
     /// then also the partitions of those views that suit rows of `row_bytes`.
-    static Graph get(const SparseGraph& graph, Derived wanted = 0, std::int64_t row_bytes = 0);
+    static Graph get(const SparseGraph& graph, ViewSet wanted = 0, std::int64_t row_bytes = 0);
 };
 
 /// A square graph that shares the memory of `edge_index`, whose row `src_row` holds the sources.

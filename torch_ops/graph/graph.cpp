@@ -94,7 +94,7 @@ Graph Graph::from_tensors(at::TensorList tensors) {
     for (const Axis axis : id_axes) {
         check_stored_size(graph.size(axis), {"SparseGraph", "a stored size"}, tensors.front());
     }
-    await_derived(tensors);
+    await_views(tensors);
     return graph;
 }
 
@@ -192,45 +192,45 @@ bool Graph::has_view(Axis axis) const {
            });
 }
 
-Derived Graph::present() const {
-    Derived result = derived(Axis::edge);
+ViewSet Graph::cached_views() const {
+    ViewSet result = view_set(Axis::edge);
     for (const Axis axis : id_axes) {
-        result |= !has(axis) || has_view(axis) ? derived(axis) : 0;
+        result |= !has(axis) || has_view(axis) ? view_set(axis) : 0;
         if (has(axis) && !is_present(slot(axis, Slot::ids))) {
-            result &= ~derived(Axis::edge);
+            result &= ~view_set(Axis::edge);
         }
     }
     return result;
 }
 
-void Graph::derive(Derived wanted) {
-    const Derived missing = wanted & ~present();
+void Graph::build_views(ViewSet wanted) {
+    const ViewSet missing = wanted & ~cached_views();
     for (const Axis axis : id_axes) {
-        if ((missing & derived(Axis::edge)) != 0) {
-            derive_ids(axis);
+        if ((missing & view_set(Axis::edge)) != 0) {
+            build_ids(axis);
         }
-        if ((missing & derived(axis)) != 0) {
-            derive_view(axis);
+        if ((missing & view_set(axis)) != 0) {
+            build_view(axis);
         }
     }
 }
 
-void Graph::derive_ids(Axis axis) {
+void Graph::build_ids(Axis axis) {
     if (has(axis) && !is_present(slot(axis, Slot::ids))) {
-        const at::Tensor wide = as_type(offsets(axis), at::kLong);
-        const at::Tensor each = at::arange(size(axis), wide.options());
+        const at::Tensor int64_offsets = as_type(offsets(axis), at::kLong);
+        const at::Tensor each = at::arange(size(axis), int64_offsets.options());
         set_ids(axis, broadcast(narrowed(each, size(axis)),
-                                MappingTensors::from_offsets(wide, size(Axis::edge))));
+                                MappingTensors::from_offsets(int64_offsets, size(Axis::edge))));
     }
 }
 
-void Graph::derive_view(Axis axis) {
+void Graph::build_view(Axis axis) {
     if (!is_present(slot(axis, Slot::order))) {
         set_view(axis, group_index(ids(axis), size(axis), may_be_compact(ids(axis)), stored_ids));
     }
     for (const Axis other : id_axes) {
         if (other != axis) {
-            derive_ids(other);
+            build_ids(other);
         }
     }
     gather_ids(axis);
@@ -280,11 +280,11 @@ std::int64_t Graph::partitions(Axis axis) const {
 void Graph::partition(Axis axis, std::int64_t count) {
     // The ids in the caller's order are not worth keeping for this.
     Graph listed = *this;
-    listed.derive(derived(Axis::edge));
+    listed.build_views(view_set(Axis::edge));
     const Axis other = other_end(axis);
     const std::int64_t nodes = size(axis).expect_int();
-    check_room(count * nodes, {"SparseGraph", "partitions times nodes"}, listed.ids(axis));
-    const std::int64_t length = divide_up(size(other).expect_int(), count);
+    check_memory(count * nodes, {"SparseGraph", "partitions times nodes"}, listed.ids(axis));
+    const std::int64_t length = ceil_div(size(other).expect_int(), count);
     const at::Tensor keys = as_type(listed.ids(other).div(length, "trunc"), at::kLong);
     keys.mul_(nodes).add_(listed.ids(axis));
     const View view(axis, true);

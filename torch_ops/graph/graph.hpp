@@ -30,14 +30,14 @@ namespace keyreduce::detail {
 enum class Axis : std::uint8_t { src = 0, dst = 1, type = 2, edge = 3 };
 
 /// A set of the things that a graph can derive. Saved programs hold these numbers.
-using Derived = std::int64_t;
+using ViewSet = std::int64_t;
 
 /// The view of an axis. For `Axis::edge`: the ids of all axes, in the caller's order.
-constexpr Derived derived(Axis axis) { return Derived{1} << static_cast<int>(axis); }
+constexpr ViewSet view_set(Axis axis) { return ViewSet{1} << static_cast<int>(axis); }
 
 /// The partitioned views of the sources and destinations among `views`.
-constexpr Derived partitioned(Derived views) {
-    return (views & (derived(Axis::src) | derived(Axis::dst))) << 4;
+constexpr ViewSet partitioned(ViewSet views) {
+    return (views & (view_set(Axis::src) | view_set(Axis::dst))) << 4;
 }
 
 /// Of a source or destination.
@@ -77,11 +77,11 @@ public:
     void set_offsets(Axis axis, const at::Tensor& offsets);
 
     /// What need not be derived any more. Partitions are left to graph_schedule.hpp.
-    Derived present() const;
+    ViewSet cached_views() const;
     /// Derives those of `wanted` that are missing, in linear time.
-    void derive(Derived wanted);
+    void build_views(ViewSet wanted);
 
-    /// In the caller's order. Requires `derived(Axis::edge)`.
+    /// In the caller's order. Requires `view_set(Axis::edge)`.
     const at::Tensor& ids(Axis axis) const { return tensors()[slot(axis, Slot::ids)]; }
 
     /// Gives offsets that came as int32 the type in which kernels read them.
@@ -124,8 +124,8 @@ private:
     bool is_present(std::size_t position) const { return tensors()[position].dim() != 3; }
     bool fits_together() const;
     bool has_view(Axis axis) const;
-    void derive_ids(Axis axis);
-    void derive_view(Axis axis);
+    void build_ids(Axis axis);
+    void build_view(Axis axis);
     void set_view(View view, const MappingTensors& mapping);
     void gather_ids(View view);
 

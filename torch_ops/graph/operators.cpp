@@ -47,13 +47,13 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
     // Gives the graph with those of `wanted` that it may keep, and all that it then needs no more.
     define_composite(
         library, "_graph_keep(Tensor[] graph, int wanted, int row_bytes) -> (Tensor[], int)",
-        [](at::TensorList tensors, Derived wanted, std::int64_t row_bytes) {
+        [](at::TensorList tensors, ViewSet wanted, std::int64_t row_bytes) {
             Graph graph = Graph::from_tensors(tensors);
-            if (!may_keep(tensors)) {
-                return std::tuple(graph.tensors(), graph.present());
+            if (!may_cache(tensors)) {
+                return std::tuple(graph.tensors(), graph.cached_views());
             }
             graph = GraphAccess::get(GraphAccess::wrap(graph), wanted, row_bytes);
-            return std::tuple(graph.tensors(), graph.present() | settled_partitions(graph));
+            return std::tuple(graph.tensors(), graph.cached_views() | ready_partitions(graph));
         });
     define_composite(
         library,

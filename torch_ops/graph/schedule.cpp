@@ -10,7 +10,7 @@ namespace {
 /// 0 where the device takes no schedule.
 std::int64_t budget_for(const Graph& graph) { return backend_for(graph.device()).cache_budget(); }
 
-spmm::SweepSizes sizes_of(const Graph& graph, Axis view) {
+spmm::TraversalSizes sizes_of(const Graph& graph, Axis view) {
     const auto size = [&](Axis axis) { return graph.size(axis).expect_int(); };
     return {size(Axis::edge), size(view),
             view == Axis::type ? size(Axis::src) + size(Axis::dst) : size(other_end(view))};
@@ -18,7 +18,7 @@ spmm::SweepSizes sizes_of(const Graph& graph, Axis view) {
 
 /// How many partitions the view of `axis` has, or would get.
 std::int64_t partitions_of(const Graph& graph, Axis axis, std::int64_t budget) {
-    const spmm::SweepSizes sizes = sizes_of(graph, axis);
+    const spmm::TraversalSizes sizes = sizes_of(graph, axis);
     if (budget == 0 || axis == Axis::type || sizes.groups == 0 || sizes.rows == 0) {
         return 1;
     }
@@ -35,7 +35,7 @@ spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gather
     if (budget == 0 || view == Axis::edge || gathered.columns == 0) {
         return {};
     }
-    spmm::SweepSizes sizes = sizes_of(graph, view);
+    spmm::TraversalSizes sizes = sizes_of(graph, view);
     sizes.columns = gathered.columns;
     sizes.element_bytes = gathered.element_bytes;
     sizes.dot = gathered.dot;
@@ -46,23 +46,23 @@ spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gather
     return spmm::best_schedule(sizes, available, fixed, budget);
 }
 
-Derived settled_partitions(const Graph& graph) {
-    Derived result = 0;
+ViewSet ready_partitions(const Graph& graph) {
+    ViewSet result = 0;
     for (const Axis axis : {Axis::src, Axis::dst}) {
         if (graph.partitions(axis) != 0 || partitions_of(graph, axis, budget_for(graph)) == 1) {
-            result |= partitioned(derived(axis));
+            result |= partitioned(view_set(axis));
         }
     }
     return result;
 }
 
-void keep_partitions(Graph& graph, Derived views, std::int64_t row_bytes) {
+void cache_partitions(Graph& graph, ViewSet views, std::int64_t row_bytes) {
     for (const Axis axis : {Axis::src, Axis::dst}) {
         // Whatever the type and the sweep: a kernel that misses them derives them on every call.
         for (const bool dot : {false, true}) {
             for (const auto& [stored, computed] : {std::pair{2, 2}, {2, 4}, {4, 4}, {8, 8}}) {
-                if ((views & derived(axis)) != 0 && graph.partitions(axis) == 0) {
-                    const Gathered gathered{divide_up<std::int64_t>(row_bytes, stored), computed,
+                if ((views & view_set(axis)) != 0 && graph.partitions(axis) == 0) {
+                    const Gathered gathered{ceil_div<std::int64_t>(row_bytes, stored), computed,
                                             dot};
                     if (const std::int64_t count = schedule_of(graph, axis, gathered).partitions;
                         count > 1) {

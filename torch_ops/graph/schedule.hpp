@@ -23,12 +23,12 @@ struct Gathered {
 spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gathered);
 
 /// The partitioned views that are there, or that no sweep would use.
-Derived settled_partitions(const Graph& graph);
+ViewSet ready_partitions(const Graph& graph);
 
 /// Derives those partitioned views among `views` that sweeps over rows of this many bytes can use.
-void keep_partitions(Graph& graph, Derived views, std::int64_t row_bytes);
+void cache_partitions(Graph& graph, ViewSet views, std::int64_t row_bytes);
 
-/// For `keep_partitions`: as wide as any rows that partitions help with.
+/// For `cache_partitions`: as wide as any rows that partitions help with.
 inline constexpr std::int64_t wide_row_bytes = 4096;
 
 } // namespace keyreduce::detail

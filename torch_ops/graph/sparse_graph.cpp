@@ -90,7 +90,7 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
             const at::Tensor checked = checked_offsets(tensor, edges, argument.label());
             tensor = is_concrete(tensor) ? tensor : checked;
         } else {
-            check_room(end->size, end->size_argument, tensor);
+            check_memory(end->size, end->size_argument, tensor);
         }
         sizes[static_cast<int>(axis)] = end->compressed
                                             ? tensor.new_empty_symint({end->size, 0})
@@ -148,7 +148,7 @@ Graph graph_of_arguments(const std::pair<c10::SymInt, c10::SymInt>& size,
 at::ScalarType id_type(const Graph& graph) { return graph.tensors().front().scalar_type(); }
 
 Compressed compressed(const SparseGraph& sparse, Axis view, Axis other) {
-    const Graph graph = GraphAccess::get(sparse, derived(view));
+    const Graph graph = GraphAccess::get(sparse, view_set(view));
     const at::Tensor& offsets = graph.offsets(view);
     const at::Tensor edge_ids =
         graph.compact(view) ? at::arange(graph.size(Axis::edge), offsets.options().dtype(at::kLong))
@@ -178,36 +178,37 @@ SparseGraph GraphAccess::wrap(Graph graph) {
     return SparseGraph(std::make_shared<GraphState>(std::move(graph)));
 }
 
-Graph GraphAccess::get(const SparseGraph& graph, Derived wanted, std::int64_t row_bytes) {
+Graph GraphAccess::get(const SparseGraph& graph, ViewSet wanted, std::int64_t row_bytes) {
     GraphState& state = *graph.state_;
     std::unique_lock lock(state.mutex);
-    await_derived(state.graph.tensors());
+    await_views(state.graph.tensors());
     if (wanted == 0) {
         return state.graph;
     }
     const auto misses = [&](const Graph& held) {
-        return ((wanted | partitioned(wanted)) & ~(held.present() | settled_partitions(held))) != 0;
+        return ((wanted | partitioned(wanted)) & ~(held.cached_views() | ready_partitions(held))) !=
+               0;
     };
-    if (may_keep(state.graph.tensors()) && misses(state.graph)) {
+    if (may_cache(state.graph.tensors()) && misses(state.graph)) {
         // What is derived during inference may serve training later.
         const c10::InferenceMode normal_tensors(false);
         Graph fuller = state.graph;
-        fuller.derive(wanted);
-        keep_partitions(fuller, wanted, row_bytes);
-        publish_derived(fuller.tensors());
+        fuller.build_views(wanted);
+        cache_partitions(fuller, wanted, row_bytes);
+        publish_views(fuller.tensors());
         state.graph = std::move(fuller);
     }
     Graph result = state.graph;
     lock.unlock();
-    result.derive(wanted);
+    result.build_views(wanted);
     return result;
 }
 
 } // namespace detail
 
 using detail::Axis;
-using detail::derived;
 using detail::GraphAccess;
+using detail::view_set;
 
 SparseGraph::SparseGraph(const std::pair<c10::SymInt, c10::SymInt>& size,
                          const OptionalIds& src_ids, const OptionalIds& dst_ids,
@@ -244,12 +245,12 @@ SparseGraph SparseGraph::to(at::Device device, bool non_blocking) const {
 }
 
 const SparseGraph& SparseGraph::prepare(bool backward) const {
-    const detail::Derived forward = derived(Axis::dst) | derived(Axis::edge);
-    detail::Graph graph =
-        GraphAccess::get(*this, forward | (backward ? derived(Axis::src) | derived(Axis::type) : 0),
-                         detail::wide_row_bytes);
+    const detail::ViewSet forward = view_set(Axis::dst) | view_set(Axis::edge);
+    detail::Graph graph = GraphAccess::get(
+        *this, forward | (backward ? view_set(Axis::src) | view_set(Axis::type) : 0),
+        detail::wide_row_bytes);
     graph.widen_offsets();
-    detail::publish_derived(graph.tensors());
+    detail::publish_views(graph.tensors());
     // Kept even inside a trace, where the caller has asked for just that.
     const std::scoped_lock lock(state_->mutex);
     state_->graph = std::move(graph);
@@ -293,12 +294,12 @@ SparseGraph SparseGraph::select_edges(const at::Tensor& mask) const {
                       mask.sym_sizes());
     detail::check_row_count(mask, argument, num_edges(), "the edges");
     const detail::Graph graph =
-        GraphAccess::get(*this, derived(Axis::src) | derived(Axis::dst) | derived(Axis::type));
+        GraphAccess::get(*this, view_set(Axis::src) | view_set(Axis::dst) | view_set(Axis::type));
     return GraphAccess::wrap(graph.select(mask.to(graph.device())));
 }
 
 Coo SparseGraph::coo() const {
-    const detail::Graph graph = GraphAccess::get(*this, derived(Axis::edge));
+    const detail::Graph graph = GraphAccess::get(*this, view_set(Axis::edge));
     const at::ScalarType type = detail::id_type(graph);
     return {detail::handed_out(graph.ids(Axis::src), type),
             detail::handed_out(graph.ids(Axis::dst), type)};

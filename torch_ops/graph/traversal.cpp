@@ -11,7 +11,7 @@ Traversal::Traversal(Graph graph, Axis view, std::int64_t partitions, const Back
     : graph_(std::move(graph)), view_(view, partitions > 1),
       mapping_{graph_.size(Axis::edge).expect_int(), 1} {
     if (!view_.partitioned) {
-        graph_.derive(derived(view));
+        graph_.build_views(view_set(view));
     } else if (graph_.partitions(view) == 0) {
         graph_.partition(view, partitions);
     }

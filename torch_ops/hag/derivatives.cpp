@@ -29,7 +29,7 @@ at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& value
     if (op == "min" || op == "max") {
         // An extra node cannot tell how many edges tie behind it, so the graph finds the winners.
         EdgeProduct product{.graph = load_hag(hag).graph,
-                            .gather = gather_of(op, "_hag_reduce"),
+                            .aggregation = aggregation_of(op, "_hag_reduce"),
                             .target = transposed ? Axis::src : Axis::dst,
                             .type = type};
         product.message.operands.push_back({values.unsqueeze(1), other_end(product.target)});

@@ -35,7 +35,7 @@ void append(std::vector<at::Tensor>& tensors, const spmm::Levels& levels, const 
 std::vector<at::Tensor> store_hag(const spmm::Hag& hag, const Graph& graph) {
     const at::Tensor& like = graph.tensors().front();
     std::vector<at::Tensor> tensors{marker_of(hag_format, like)};
-    for (const std::int64_t number : {hag.additions, hag.plain_additions, hag.used_additions,
+    for (const std::int64_t number : {hag.additions, hag.original_additions, hag.used_additions,
                                       static_cast<std::int64_t>(hag.pays)}) {
         tensors.push_back(like.new_empty({number, 0}));
     }

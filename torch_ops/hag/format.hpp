@@ -31,7 +31,7 @@ struct StoredLevels {
 struct StoredHag {
     Graph graph;
     c10::SymInt additions;
-    c10::SymInt plain_additions;
+    c10::SymInt original_additions;
     c10::SymInt used_additions;
     c10::SymInt pays;
     StoredLevels forward;

@@ -59,7 +59,7 @@ spmm::Poll signal_poll() {
 
 at::Tensor aggregate_stored(at::TensorList tensors, const at::Tensor& input, std::string_view op) {
     constexpr Argument argument{"hag.aggregate", "input"};
-    const Gather gather = gather_of(op, argument.function);
+    const Aggregation aggregation = aggregation_of(op, argument.function);
     const StoredHag stored = load_hag(tensors);
     check_floats(input, argument);
     check_row_count(input, argument, stored.graph.size(Axis::src), "the sources");
@@ -73,12 +73,12 @@ at::Tensor aggregate_stored(at::TensorList tensors, const at::Tensor& input, std
     }
     const at::Tensor rows = with_trailing(input, {product_of(trailing)});
     const at::ScalarType type = input.scalar_type();
-    if (gather != Gather::mean) {
+    if (aggregation != Aggregation::mean) {
         return with_trailing(hag_reduce(tensors, rows, op, false, type), trailing);
     }
-    const at::Tensor sums = hag_reduce(tensors, rows, "sum", false, arithmetic_type(type));
+    const at::Tensor sums = hag_reduce(tensors, rows, "sum", false, compute_type(type));
     Graph graph = stored.graph;
-    graph.derive(derived(Axis::dst));
+    graph.build_views(view_set(Axis::dst));
     return with_trailing(
         as_type(sums.div(as_column_for(divisors(graph.degrees(Axis::dst), type), sums)), type),
         trailing);
@@ -97,7 +97,7 @@ Hag Hag::to(at::Device device, bool non_blocking) const {
 
 c10::SymInt Hag::additions() const { return load_hag(tensors_).additions; }
 
-c10::SymInt Hag::plain_additions() const { return load_hag(tensors_).plain_additions; }
+c10::SymInt Hag::plain_additions() const { return load_hag(tensors_).original_additions; }
 
 c10::SymInt Hag::used_additions() const { return load_hag(tensors_).used_additions; }
 
@@ -107,7 +107,7 @@ Hag build(const SparseGraph& graph, std::optional<std::int64_t> capacity, bool a
     constexpr std::string_view self = "hag.build";
     TORCH_CHECK_VALUE(capacity.value_or(0) >= 0, Argument{self, "capacity"},
                       " must not be negative, got ", capacity.value_or(0));
-    TORCH_CHECK_VALUE(may_keep(graph.tensors()), Argument{self, "graph"},
+    TORCH_CHECK_VALUE(may_cache(graph.tensors()), Argument{self, "graph"},
                       " must hold real ids, got traced ones. Build the HAG beforehand");
     const std::int64_t sources = graph.num_src_nodes().expect_int();
     const std::int64_t size = sources + (graph.num_dst_nodes() + graph.num_edges()).expect_int();
@@ -133,16 +133,16 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                              build(SparseGraph::from_tensors(graph), capacity, always).tensors());
                      });
     // The tensors of its graph, and `[n, 0]` for each of its three counts of additions.
-    define_composite(library, "_hag_load(Tensor[] hag) -> (Tensor[], Tensor[])",
-                     [](at::TensorList tensors) {
-                         const StoredHag stored = load_hag(tensors);
-                         std::vector<at::Tensor> numbers;
-                         for (const c10::SymInt& number :
-                              {stored.additions, stored.plain_additions, stored.used_additions}) {
-                             numbers.push_back(tensors[0].new_empty_symint({number, 0}));
-                         }
-                         return std::tuple(stored.graph.tensors(), numbers);
-                     });
+    define_composite(
+        library, "_hag_load(Tensor[] hag) -> (Tensor[], Tensor[])", [](at::TensorList tensors) {
+            const StoredHag stored = load_hag(tensors);
+            std::vector<at::Tensor> numbers;
+            for (const c10::SymInt& number :
+                 {stored.additions, stored.original_additions, stored.used_additions}) {
+                numbers.push_back(tensors[0].new_empty_symint({number, 0}));
+            }
+            return std::tuple(stored.graph.tensors(), numbers);
+        });
     define_composite(library, "hag_aggregate(Tensor[] hag, Tensor input, str op=\"sum\") -> Tensor",
                      aggregate_stored);
 }

@@ -70,23 +70,23 @@ private:
 /// them.
 std::int64_t tile_for(std::int64_t width, std::int64_t element_bytes) {
     const std::int64_t line = 64 / element_bytes;
-    const std::int64_t tiles = 2 * divide_up(width * element_bytes, 2 * cpu::register_tile_bytes);
-    return std::min(width, line * divide_up(width, line * tiles));
+    const std::int64_t tiles = 2 * ceil_div(width * element_bytes, 2 * cpu::register_tile_bytes);
+    return std::min(width, line * ceil_div(width, line * tiles));
 }
 
 at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::string_view op,
                              bool transposed, at::ScalarType type) {
     constexpr Argument argument{"_hag_reduce", "values"};
-    const Gather gather = gather_of(op, argument.function);
-    TORCH_CHECK_VALUE(gather != Gather::mean, Argument{argument.function, "op"},
+    const Aggregation aggregation = aggregation_of(op, argument.function);
+    TORCH_CHECK_VALUE(aggregation != Aggregation::mean, Argument{argument.function, "op"},
                       " must be one that can be taken level by level, got 'mean'");
     const StoredHag stored = load_hag(hag);
     const Axis from = transposed ? Axis::dst : Axis::src;
-    const at::ScalarType wide = arithmetic_type(type);
+    const at::ScalarType compute_dtype = compute_type(type);
     check_floats(values, argument);
     check_row_count(values, argument, stored.graph.size(from), "the HAG");
     TORCH_CHECK_VALUE(values.dim() == 2 && values.device() == stored.graph.device() &&
-                          arithmetic_type(values.scalar_type()) == wide,
+                          compute_type(values.scalar_type()) == compute_dtype,
                       argument, " must be a matrix that goes with ", type_name(type), " on ",
                       stored.graph.device());
 
@@ -103,11 +103,11 @@ at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::
     }
 
     // On the CPU, one core takes a tile of columns through all levels, while its rows are cached.
-    const auto element = static_cast<std::int64_t>(c10::elementSize(wide));
+    const auto element = static_cast<std::int64_t>(c10::elementSize(compute_dtype));
     const std::int64_t tile = backend->cache_budget() == 0 ? width : tile_for(width, element);
-    const std::int64_t workers = backend->workers_for(divide_up(width, tile));
-    const at::Tensor rows =
-        backend->allocate({workers, levels.back().ids.rows, tile}, values.options().dtype(wide));
+    const std::int64_t workers = backend->workers_for(ceil_div(width, tile));
+    const at::Tensor rows = backend->allocate({workers, levels.back().ids.rows, tile},
+                                              values.options().dtype(compute_dtype));
     const Matrix matrix(values);
     const Input input = matrix.input();
     void* const result = out.mutable_data_ptr();
@@ -116,8 +116,8 @@ at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::
         spmm::EdgeJob job;
         job.mapping = {values.size(0), 1};
         job.shape = {1, std::min(tile, width - column)};
-        job.arithmetic = job.out_type = engine_type(wide);
-        job.gather = Gather::each;
+        job.arithmetic = job.out_type = engine_type(compute_dtype);
+        job.aggregation = Aggregation::none;
         job.message.operands[job.message.count++] = {
             cpu::advanced(input.data, column * values.element_size()),
             input.stride,
@@ -129,7 +129,7 @@ at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::
         job.out_stride = tile;
         backend->run(job, values.device());
 
-        job.gather = gather;
+        job.aggregation = aggregation;
         for (const auto& level : levels) {
             job.mapping = level.mapping;
             job.message.operands[0] = {start, tile, 0, job.arithmetic, false, level.ids};

@@ -12,18 +12,18 @@ namespace {
 /// That is a product over the edges from the rows of the values to the reduced gradient rows, with
 /// the directions as heads.
 at::Tensor weighted_sum(const at::Tensor& gradient, std::int64_t value_dims,
-                        const at::Tensor& weights, bool gates, const Graph& graph) {
+                        const at::Tensor& weights, bool zero_weight_masks, const Graph& graph) {
     const auto shape = gradient.sym_sizes();
     const std::size_t first_property = shape.size() - (value_dims - 1);
     const c10::SymInt heads = product_of(shape.slice(1, first_property - 1));
     const c10::SymInt width = product_of(shape.slice(first_property));
     EdgeProduct product{.graph = graph, .type = gradient.scalar_type()};
-    if (!gates && is_one(weights.sym_size(2))) {
+    if (!zero_weight_masks && is_one(weights.sym_size(2))) {
         product.message.operands = {
             {gradient.reshape_symint({shape[0], 1, heads * width}), Axis::edge}};
         product.message.scale = {weights, Axis::src};
     } else {
-        product.message.formula = gates ? Formula::gate : Formula::mul;
+        product.message.formula = zero_weight_masks ? Formula::masked_mul : Formula::mul;
         product.message.operands = {{gradient.reshape_symint({shape[0], heads, width}), Axis::edge},
                                     {weights, Axis::src}};
     }
@@ -113,10 +113,11 @@ PlanResult BlockValues::reduce(const BlockGrouping& grouping) const {
         if (by_row.defined()) {
             const Graph graph =
                 Graph::from_mapping(merged, grouping.value_rows[i].to(device), values_.sym_size(0));
-            result.gradients.push_back(
-                weighted_sum(gradients_[i], values_.dim(), by_row, reduction_->gates, graph));
+            result.gradients.push_back(weighted_sum(gradients_[i], values_.dim(), by_row,
+                                                    reduction_->zero_weight_masks, graph));
         } else {
-            result.gradients.push_back(reduce_as(plain_sum(), gradients_[i], merged, 0, dtype_));
+            result.gradients.push_back(
+                reduce_as(unweighted_sum(), gradients_[i], merged, 0, dtype_));
         }
     }
     return result;

@@ -52,10 +52,11 @@ public:
     /// means that var and std hold meanwhile. A size that a trace does not know counts as 0.
     double bytes_per_group(bool scratch) const {
         const auto width = detail::product_of(values_.sym_sizes().slice(1)).maybe_as_int();
-        const bool spreads = scratch && (reduction_->name == "var" || reduction_->name == "std");
+        const bool is_variance =
+            scratch && (reduction_->name == "var" || reduction_->name == "std");
         return values_.is_cpu()
                    ? static_cast<double>(width.value_or(0)) *
-                         static_cast<double>(c10::elementSize(type_) + (spreads ? 8 : 0))
+                         static_cast<double>(c10::elementSize(type_) + (is_variance ? 8 : 0))
                    : 0;
     }
 
@@ -102,13 +103,13 @@ at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymI
     const Argument count{"by_index", "num_groups"};
     detail::check_count(num_groups, count);
     if (is_mostly_empty(vector, num_groups)) {
-        detail::check_room(num_groups, count, vector, reduction.bytes_per_group(false));
+        detail::check_memory(num_groups, count, vector, reduction.bytes_per_group(false));
         detail::checked_size(vector, num_groups, argument.label());
         return reduction.over_occupied(vector, num_groups.expect_int());
     }
     // Beside its offset, a group first has a counter, and then a result.
-    detail::check_room(num_groups, count, vector,
-                       std::max(detail::bytes_to_sort, 8 + reduction.bytes_per_group(true)));
+    detail::check_memory(num_groups, count, vector,
+                         std::max(detail::bytes_to_sort, 8 + reduction.bytes_per_group(true)));
     return reduction.over(detail::group_index(vector, std::move(num_groups),
                                               detail::may_be_compact(vector), argument.label()));
 }
@@ -119,8 +120,8 @@ at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::
     const Argument argument{"by_offsets", "offsets"};
     const at::Tensor vector = detail::as_index(offsets, argument);
     detail::check_key_device(vector, argument, values, "values");
-    detail::check_room(vector.sym_size(0) - 1, {"by_offsets", "len(offsets) - 1"}, vector,
-                       8 + reduction.bytes_per_group(true));
+    detail::check_memory(vector.sym_size(0) - 1, {"by_offsets", "len(offsets) - 1"}, vector,
+                         8 + reduction.bytes_per_group(true));
     const c10::SymInt rows = values.sym_size(0);
     const at::Tensor checked = detail::checked_offsets(vector, rows, argument.label());
     return reduction.over(detail::MappingTensors::from_offsets(checked.to(values.device()), rows));

@@ -9,17 +9,17 @@ namespace keyreduce {
 using namespace detail;
 
 at::Tensor edge_softmax(const SparseGraph& graph, const at::Tensor& scores) {
-    const Features features(graph, derived(Axis::dst) | derived(Axis::edge),
+    const Features features(graph, view_set(Axis::dst) | view_set(Axis::edge),
                             {{{scores, {"edge_softmax", "scores"}}, Axis::edge}});
     const Graph& edges = features.graph();
     const at::Tensor order = as_type(edges.order(Axis::dst), at::kLong);
     const MappingTensors mapping{
         as_type(edges.offsets(Axis::dst), at::kLong), order,
         edges.compact(Axis::dst) ? order : as_type(edges.ids(Axis::dst), at::kLong)};
-    const at::Tensor wide = as_type(scores, arithmetic_type(scores.scalar_type()));
-    const at::Tensor greatest = segment_reduce(wide.detach(), mapping, "max");
+    const at::Tensor widened = as_type(scores, compute_type(scores.scalar_type()));
+    const at::Tensor greatest = segment_reduce(widened.detach(), mapping, "max");
     const at::Tensor powers =
-        wide.sub(broadcast(greatest.masked_fill(greatest.isneginf(), 0), mapping)).exp_();
+        widened.sub(broadcast(greatest.masked_fill(greatest.isneginf(), 0), mapping)).exp_();
     const at::Tensor totals = segment_reduce(powers, mapping);
     return as_type(powers.div(broadcast(totals.masked_fill(totals.eq(0), 1), mapping)),
                    scores.scalar_type());

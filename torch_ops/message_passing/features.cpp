@@ -22,7 +22,7 @@ std::int64_t gathered_bytes(const Operand& operand) {
 
 } // namespace
 
-Features::Features(const SparseGraph& sparse, Derived views, const std::vector<Feature>& features)
+Features::Features(const SparseGraph& sparse, ViewSet views, const std::vector<Feature>& features)
     : graph_(GraphAccess::get(sparse)) {
     constexpr std::array owners{"the sources", "the destinations", "the types", "the edges"};
     std::vector<Named> all;
@@ -37,7 +37,7 @@ Features::Features(const SparseGraph& sparse, Derived views, const std::vector<F
         check_key_device(graph_.tensors().front(), {argument.function, "the graph"}, tensor,
                          argument.name);
         all.push_back(named);
-        views |= c10::GradMode::is_enabled() && tensor.requires_grad() ? derived(axis) : 0;
+        views |= c10::GradMode::is_enabled() && tensor.requires_grad() ? view_set(axis) : 0;
     }
     const std::vector<at::Tensor> tensors = of_one_type(all);
     for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -69,11 +69,11 @@ Sizes Features::trailing() const {
     return result;
 }
 
-EdgeProduct Features::product(Message message, Gather gather) const {
-    const bool per_edge = gather == Gather::each || gather == Gather::dot;
+EdgeProduct Features::product(Message message, Aggregation aggregation) const {
+    const bool per_edge = aggregation == Aggregation::none || aggregation == Aggregation::dot;
     return {.graph = graph_,
             .message = std::move(message),
-            .gather = gather,
+            .aggregation = aggregation,
             .target = per_edge ? Axis::edge : Axis::dst,
             .type = operands_[0].tensor.scalar_type()};
 }
@@ -89,7 +89,7 @@ at::Tensor for_repeated_use(const at::Tensor& tensor) {
     // A batch under vmap does not tell whether it requires a gradient.
     const bool trained =
         c10::GradMode::is_enabled() && (tensor.requires_grad() || at::isTensorSubclassLike(tensor));
-    return trained ? as_type(tensor, arithmetic_type(tensor.scalar_type())) : tensor;
+    return trained ? as_type(tensor, compute_type(tensor.scalar_type())) : tensor;
 }
 
 at::Tensor expanded(const at::Tensor& tensor, Sizes trailing) {

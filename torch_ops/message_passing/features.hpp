@@ -33,7 +33,7 @@ class Features {
 public:
     /// `views` are those that the forward pass needs. The graph also gets the view of each feature
     /// that requires a gradient, because that gradient is summed along the feature's axis.
-    Features(const SparseGraph& sparse, Derived views, const std::vector<Feature>& features);
+    Features(const SparseGraph& sparse, ViewSet views, const std::vector<Feature>& features);
 
     const Operand& operator[](std::size_t i) const { return operands_[i]; }
     const Graph& graph() const { return graph_; }
@@ -42,7 +42,7 @@ public:
     Sizes trailing() const;
 
     /// Returns the product that aggregates `message` by destination, or that keeps a row per edge.
-    EdgeProduct product(Message message, Gather gather) const;
+    EdgeProduct product(Message message, Aggregation aggregation) const;
 
 private:
     Graph graph_;

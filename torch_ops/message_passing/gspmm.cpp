@@ -14,7 +14,7 @@ namespace {
 
 /// `gspmm` with edge data that broadcasts, and so must not be expanded. The dimensions that it has
 /// become the heads, and it is one number for each.
-at::Tensor gspmm_by_heads(Formula formula, Gather gather, const Features& features,
+at::Tensor gspmm_by_heads(Formula formula, Aggregation aggregation, const Features& features,
                           const Sizes& trailing, const at::Tensor& edge_data) {
     std::vector<std::int64_t> dims(trailing.size() + 1);
     std::iota(dims.begin(), dims.end(), 0);
@@ -34,7 +34,7 @@ at::Tensor gspmm_by_heads(Formula formula, Gather gather, const Features& featur
     } else {
         message.operands.push_back(per_head);
     }
-    at::Tensor out = with_trailing(edge_product(features.product(std::move(message), gather)),
+    at::Tensor out = with_trailing(edge_product(features.product(std::move(message), aggregation)),
                                    nodes.sym_sizes().slice(1));
     if (in_order) {
         return out;
@@ -56,21 +56,22 @@ at::Tensor gspmm(const SparseGraph& graph, std::string_view message, std::string
                  const std::optional<at::Tensor>& edge_data) {
     constexpr std::string_view self = "gspmm";
     choice_of(message, binary_messages().first(binary_messages().size() - 1), {self, "message"});
-    const Gather gather = gather_of(op, self);
+    const Aggregation aggregation = aggregation_of(op, self);
     const at::Tensor none;
     const Features features(
-        graph, derived(Axis::dst),
+        graph, view_set(Axis::dst),
         sides_of(message, {{node_data.value_or(none), {self, "node_data"}}, Axis::src},
                  {{edge_data.value_or(none), {self, "edge_data"}}, Axis::edge}));
     const Sizes trailing = features.trailing();
     if (!message.starts_with("copy")) {
         const at::Tensor padded = with_dims(features[1].tensor, trailing.size());
         if (padded.sym_sizes().slice(1) != c10::SymIntArrayRef(trailing)) {
-            return gspmm_by_heads(formula_of(message), gather, features, trailing, padded);
+            return gspmm_by_heads(formula_of(message), aggregation, features, trailing, padded);
         }
     }
     return with_trailing(
-        edge_product(features.product(elementwise(message, features, trailing), gather)), trailing);
+        edge_product(features.product(elementwise(message, features, trailing), aggregation)),
+        trailing);
 }
 
 } // namespace keyreduce

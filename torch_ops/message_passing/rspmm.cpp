@@ -30,9 +30,9 @@ Message rotation(const Features& features, const Sizes& trailing) {
     }
     const c10::SymInt half = trailing.back() / 2;
     // Each side is used twice, and the two shares of its gradient must not be added in 16 bits.
-    const at::ScalarType wide = arithmetic_type(features[0].tensor.scalar_type());
-    const at::Tensor input = as_type(features[0].tensor, wide);
-    const at::Tensor relation = as_type(features[1].tensor, wide);
+    const at::ScalarType compute_dtype = compute_type(features[0].tensor.scalar_type());
+    const at::Tensor input = as_type(features[0].tensor, compute_dtype);
+    const at::Tensor relation = as_type(features[1].tensor, compute_dtype);
     const auto real = [&](const at::Tensor& x) { return x.narrow_symint(-1, 0, half); };
     const auto imaginary = [&](const at::Tensor& x) { return x.narrow_symint(-1, half, half); };
     const auto joined = [&](const at::Tensor& first, const at::Tensor& second, Axis axis) {
@@ -49,7 +49,7 @@ Message rotation(const Features& features, const Sizes& trailing) {
 std::pair<EdgeProduct, Sizes> relational(std::string_view function, const SparseGraph& graph,
                                          const at::Tensor& relation, const at::Tensor& input,
                                          const at::Tensor& edge_weight, std::string_view message,
-                                         Gather gather) {
+                                         Aggregation aggregation) {
     std::vector<Feature> given{{{input, {function, "input"}}, Axis::src},
                                {{relation, {function, "relation"}}, Axis::type}};
     if (edge_weight.defined()) {
@@ -60,14 +60,14 @@ std::pair<EdgeProduct, Sizes> relational(std::string_view function, const Sparse
                           edge_weight.sym_sizes());
         given.push_back({{edge_weight, argument}, Axis::edge});
     }
-    const Features features(graph, derived(Axis::dst), given);
+    const Features features(graph, view_set(Axis::dst), given);
     Sizes trailing = features.trailing();
     Message built = message == "rotate" ? rotation(features, trailing)
                                         : elementwise(message, features, trailing);
     if (edge_weight.defined()) {
         built.scale = {with_trailing(features[2].tensor, {1, 1}), Axis::edge};
     }
-    return {features.product(std::move(built), gather), std::move(trailing)};
+    return {features.product(std::move(built), aggregation), std::move(trailing)};
 }
 
 } // namespace
@@ -84,7 +84,7 @@ at::Tensor rspmm(const SparseGraph& graph, const at::Tensor& relation, const at:
                       " must have an edge_type, got one without. gspmm needs none");
     const auto [product, trailing] =
         relational(self, graph, relation, input, edge_weight.value_or(at::Tensor()), message,
-                   gather_of(op, self));
+                   aggregation_of(op, self));
     return with_trailing(edge_product(product), trailing);
 }
 
@@ -92,8 +92,9 @@ at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edg
                              const at::Tensor& edge_weight, const at::Tensor& relation,
                              const at::Tensor& input, std::string_view sum, std::string_view mul) {
     constexpr std::string_view self = "generalized_rspmm";
-    constexpr std::array gathers{Gather::sum, Gather::min, Gather::max};
-    const Gather gather = gathers.at(choice_of(sum, Words{"add", "min", "max"}, {self, "sum"}));
+    constexpr std::array aggregations{Aggregation::sum, Aggregation::min, Aggregation::max};
+    const Aggregation aggregation =
+        aggregations.at(choice_of(sum, Words{"add", "min", "max"}, {self, "sum"}));
     choice_of(mul, Words{"mul", "add"}, {self, "mul"});
     check_floats(input, {self, "input"});
     check_floats(relation, {self, "relation"});
@@ -102,9 +103,10 @@ at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edg
     // Partitions would not repay their cost in one call.
     edges.fix_schedule({.partitions = 1});
     const SparseGraph graph = GraphAccess::wrap(std::move(edges));
-    auto [product, trailing] = relational(self, graph, relation, input, edge_weight, mul, gather);
-    if (gather != Gather::sum) {
-        product.empty = (gather == Gather::min ? 1 : -1) * largest_finite(product.type);
+    auto [product, trailing] =
+        relational(self, graph, relation, input, edge_weight, mul, aggregation);
+    if (aggregation != Aggregation::sum) {
+        product.empty = (aggregation == Aggregation::min ? 1 : -1) * largest_finite(product.type);
     }
     product.shares_ties = false;
     return with_trailing(edge_product(product), trailing);

@@ -29,15 +29,15 @@ at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
 at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const MappingTensors& mapping,
                     std::string_view op) {
     const at::Tensor weights = row_weights(values, mapping, op);
-    const bool gates = op == "min" || op == "max";
+    const bool zero_weight_masks = op == "min" || op == "max";
     // Under vmap, `rows` alone may be a batch.
     if (weights.requires_grad() || at::areAnyTensorSubclassLike({weights, rows})) {
-        return weights.mul(gates ? rows.masked_fill(weights.eq(0), 0) : rows);
+        return weights.mul(zero_weight_masks ? rows.masked_fill(weights.eq(0), 0) : rows);
     }
     // Fresh memory would cost more than the product.
-    const at::Tensor losers = gates ? weights.eq(0) : at::Tensor();
+    const at::Tensor losers = zero_weight_masks ? weights.eq(0) : at::Tensor();
     weights.mul_(rows);
-    return gates ? weights.masked_fill_(losers, 0) : weights;
+    return zero_weight_masks ? weights.masked_fill_(losers, 0) : weights;
 }
 
 bool is_linear(std::string_view op) { return op == "sum" || op == "mean"; }
@@ -47,9 +47,10 @@ Tensors segment_reduce_backward(const BackwardCall& call) {
     const std::string& op = call.context.words[0];
     const auto type = static_cast<at::ScalarType>(call.context.numbers[0]);
     const MappingTensors mapping = saved_mapping(call);
-    const at::Tensor spread =
+    const at::Tensor grad_rows =
         broadcast(as_type(op == "mean" ? per_row(call.grad, mapping) : call.grad, type), mapping);
-    return {is_linear(op) ? spread : as_type(weighted(spread, call.saved[3], mapping, op), type)};
+    return {is_linear(op) ? grad_rows
+                          : as_type(weighted(grad_rows, call.saved[3], mapping, op), type)};
 }
 
 void record_reduction(const at::Tensor& out, const at::Tensor& values,
@@ -102,14 +103,14 @@ at::Tensor hessian_times(const at::Tensor& direction, const at::Tensor& values,
     if (op == "var") {
         return of_var;
     }
-    const at::Tensor wide = as_type(values, of_var.scalar_type());
-    const at::Tensor weights = row_weights(wide, mapping, op);
+    const at::Tensor widened = as_type(values, of_var.scalar_type());
+    const at::Tensor weights = row_weights(widened, mapping, op);
     const at::Tensor along = broadcast(segment_reduce(weights.mul(direction), mapping), mapping);
-    const at::Tensor spread = broadcast(segment_reduce(wide, mapping, op), mapping);
-    const at::Tensor flat = spread.eq(0);
+    const at::Tensor sigma = broadcast(segment_reduce(widened, mapping, op), mapping);
+    const at::Tensor flat = sigma.eq(0);
     return of_var.div(2)
         .sub(weights.mul(along))
-        .div(spread.masked_fill(flat, 1))
+        .div(sigma.masked_fill(flat, 1))
         .masked_fill(flat, 0);
 }
 

@@ -18,8 +18,8 @@ constexpr auto reductions = std::to_array<Reduction>({
     {.name = "mean", .weights = equal_shares},
     {.name = "var"},
     {.name = "std"},
-    {.name = "min", .takes_integers = true, .gates = true},
-    {.name = "max", .takes_integers = true, .gates = true},
+    {.name = "min", .takes_integers = true, .zero_weight_masks = true},
+    {.name = "max", .takes_integers = true, .zero_weight_masks = true},
 });
 constexpr auto reduction_names = names_of(reductions);
 
@@ -72,6 +72,6 @@ at::Tensor reduce_as(const Reduction& reduction, const at::Tensor& values,
     return dtype ? as_type(out, *dtype) : out;
 }
 
-const Reduction& plain_sum() { return reductions.front(); }
+const Reduction& unweighted_sum() { return reductions.front(); }
 
 } // namespace keyreduce::detail

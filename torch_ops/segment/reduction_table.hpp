@@ -23,7 +23,7 @@ struct Reduction {
     decltype(&row_weights) weights = row_weights;
     bool takes_integers = false;
     /// Whether a weight of 0 cancels even an infinite gradient, as that of a loser must.
-    bool gates = false;
+    bool zero_weight_masks = false;
 };
 
 /// The row of that name, which must be one that takes the type of `values`.
@@ -51,6 +51,6 @@ at::Tensor reduce_as(const Reduction& reduction, const at::Tensor& values,
                      const MappingTensors& mapping, const at::Scalar& empty, ResultType dtype);
 
 /// The row of "sum", by which gradient blocks without weights are reduced.
-const Reduction& plain_sum();
+const Reduction& unweighted_sum();
 
 } // namespace keyreduce::detail

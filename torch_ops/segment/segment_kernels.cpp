@@ -29,9 +29,10 @@ at::Tensor run_reduction(const Named& input, const MappingTensors& tensors, Op p
     at::Tensor out =
         backend->allocate(with_rows(values, mapping.view().groups), values.options().dtype(type));
     const Matrix matrix(values);
-    const bool spreads = parsed == Op::var || parsed == Op::std;
+    const bool is_variance = parsed == Op::var || parsed == Op::std;
     const at::Tensor scratch =
-        spreads ? scratch_for(*backend, 1, mapping.view(), matrix.width(), values) : at::Tensor();
+        is_variance ? scratch_for(*backend, 1, mapping.view(), matrix.width(), values)
+                    : at::Tensor();
     backend->run(
         ReduceJob{.mapping = mapping.view(),
                   .width = matrix.width(),
@@ -40,7 +41,7 @@ at::Tensor run_reduction(const Named& input, const MappingTensors& tensors, Op p
                   .values = matrix.input(),
                   .out = out.mutable_data_ptr(),
                   .empty = {empty.toDouble(), values.is_floating_point() ? 0 : empty.toLong()},
-                  .scratch = spreads ? scratch.mutable_data_ptr<double>() : nullptr,
+                  .scratch = is_variance ? scratch.mutable_data_ptr<double>() : nullptr,
                   .in_float64 = values.scalar_type() == at::kFloat && type == at::kDouble},
         out.device());
     return out;
@@ -83,8 +84,8 @@ at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, cons
     const CheckedMapping mapping({offsets, order, inverse}, values, *backend);
     check_row_count(values, argument, mapping.view().rows, "the mapping");
 
-    at::Tensor out = backend->allocate(
-        values.sizes(), values.options().dtype(arithmetic_type(values.scalar_type())));
+    at::Tensor out = backend->allocate(values.sizes(),
+                                       values.options().dtype(compute_type(values.scalar_type())));
     const Matrix matrix(values);
     const at::Tensor scratch = scratch_for(*backend, 2, mapping.view(), matrix.width(), values);
     backend->run(WeightsJob{.mapping = mapping.view(),

@@ -40,14 +40,14 @@ class _Local:
         self.dtype = _reductions.by_key(none[0][0], none[0][1], columns, op, none[1], none[2])[
             0
         ].dtype
-        wide = self.dtype
-        if wide.is_floating_point:
-            wide = torch.promote_types(wide, METHODS[op].precision)
+        compute_type = self.dtype
+        if compute_type.is_floating_point:
+            compute_type = torch.promote_types(compute_type, METHODS[op].precision)
 
         self.plan = Plan(keys, columns, tables)
         self.tables = [self.plan.keys, *self.plan.gradient_keys]
         self.partial = METHODS[op].split(
-            self.plan, op, values.to(wide), [one.to(wide) for one in blocks]
+            self.plan, op, values.to(compute_type), [one.to(compute_type) for one in blocks]
         )
         data, width = [values, *blocks], keys.shape[1] if keys.dim() > 1 else 1
         terms = {

@@ -57,7 +57,7 @@ def _merge_sum(merger: Merger, op: str, partial: Partial) -> Reduced:
     return totals / merger.plan.reduce(counts)[0], gradients
 
 
-def _split_spread(plan: Plan, op: str, values: Tensor, gradients: list[Tensor]) -> Partial:
+def _split_variance(plan: Plan, op: str, values: Tensor, gradients: list[Tensor]) -> Partial:
     # A mean travels in two parts, so that its rounding cannot swamp a small variance.
     pivots = plan.reduce(values.detach(), "mean")[0]
     rests, sums = plan.reduce(values - plan.broadcast(pivots), "mean", gradients)
@@ -67,7 +67,7 @@ def _split_spread(plan: Plan, op: str, values: Tensor, gradients: list[Tensor]) 
     )
 
 
-def _merge_spread(merger: Merger, op: str, partial: Partial) -> Reduced:
+def _merge_variance(merger: Merger, op: str, partial: Partial) -> Reduced:
     """By the law of total variance."""
     plan, (pivots, rests, variances) = merger.plan, partial.values
     pivots, counts = pivots.detach(), merger.counts(pivots)
@@ -156,6 +156,6 @@ class Method(NamedTuple):
 METHODS = {
     **dict.fromkeys(["sum", "mean"], Method(_split_sum, _merge_sum, torch.float32)),
     # The square of a float32 can lie outside its range.
-    **dict.fromkeys(["var", "std"], Method(_split_spread, _merge_spread, torch.float64)),
+    **dict.fromkeys(["var", "std"], Method(_split_variance, _merge_variance, torch.float64)),
     **dict.fromkeys(["min", "max"], Method(_split_extreme, _merge_extreme, torch.float32)),
 }
