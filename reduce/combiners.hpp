@@ -1,10 +1,12 @@
 #pragma once
 
-// A combiner tells an engine how to merge two partial results. It has
+// A combiner tells an engine how to merge two partial results. An engine first combines blocks of
+// at most `max_block_rows` rows, and then merges the results of the blocks in a *carry*. Every
+// combiner provides:
 //
-//   Carry<Value>      the type in which blocks of at most `max_block_rows` rows are merged
-//   identity<Value>() the result of no rows
-//   combine(a, b)     on packs of either type
+//   Carry<Value>       The type of the carry, which can be wider than `Value`.
+//   identity<Value>()  The result of no rows.
+//   combine(a, b)      Merges two packs of `Value`, or two packs of the carry's type.
 
 #include <cstdint>
 #include <limits>
@@ -15,8 +17,8 @@
 
 namespace keyreduce::detail {
 
-/// The most rows that one accumulator of type `Value` takes. In float32, that many roundings stay
-/// within 1e-5 relative.
+/// The greatest number of rows that one accumulator of type `Value` takes. In float32, the relative
+/// error of that many roundings stays within 1e-5.
 inline constexpr std::int64_t max_block_rows = 128;
 
 struct Sum {
@@ -44,10 +46,11 @@ struct Max {
     }
 };
 
-/// Reverses the order of values, or leaves it, exactly. A min is a max between two mirrors, so the
-/// two share their kernels.
+/// Reverses the order of values without rounding, or leaves them as they are. Since min(x) =
+/// reverse(max(reverse(x))), min and max can share their kernels.
 template <class Value> struct ReverseOrder {
-    /// A factor of -1 or 1. For integers, the bits to flip.
+    /// Floats are multiplied by this, which is -1 or 1. Integers are XORed with it, which is -1 or
+    /// 0, because negating the least integer would overflow.
     Value sign;
 
     KEYREDUCE_INLINE explicit ReverseOrder(bool reverses)

@@ -1,7 +1,8 @@
 #pragma once
 
-// The loader and the finish behind var and std, and behind the row weights of those, min and max.
-// They compute in float64, where no square of a narrower type overflows or vanishes.
+// The loader and the finishing step that compute var and std. They also compute the row weights,
+// which are the derivatives of var, std, min and max by each row. They work in float64, where the
+// square of a narrower type neither overflows nor underflows.
 
 #include <cstdint>
 
@@ -14,10 +15,11 @@ namespace keyreduce::detail {
 using AnyFloats = AnyRows<float, double, Float16, BFloat16>;
 using AnyConstFloats = AnyRows<const float, const double, const Float16, const BFloat16>;
 
-/// How a row stands to its group.
+/// Loads a quantity that compares a row with its group.
 ///
-/// A deviation is `(row - shift) - centre`. The shift is the first row of the group, and the centre
-/// is the mean of those differences. Nothing then cancels, and a constant group gives exactly 0.
+/// A deviation from the mean is computed as `(row - shift) - centre`. The shift is the first row of
+/// the group, and the centre is the group's mean of `row - shift`. That avoids cancellation when
+/// the mean is large, and a constant group gives exactly 0.
 template <class Guard> struct Deviation {
     using Value = double;
     using Element = float;
@@ -26,25 +28,28 @@ template <class Guard> struct Deviation {
     static constexpr int slots = 0;
 
     enum class Kind : std::uint8_t {
-        /// The row less the shift.
+        /// `row - shift`.
         shifted,
+        /// `(row - shift) - centre`.
         deviation,
+        /// The square of the deviation.
         squared,
-        /// 1 where the row equals `extremum`, else 0.
-        wins,
+        /// 1 where the row equals the min or max of its group, and 0 elsewhere.
+        is_extremum,
     };
 
     Mapping mapping;
     AnyConstFloats values;
     Kind kind;
-    /// Per group. For `deviation` and `squared`.
+    /// The centre of each group. The kinds `deviation` and `squared` read it.
     Rows<const double> centre{};
-    /// Per group, in the type of the values. For `wins`.
+    /// The min or max of each group, in the type of the values and with the stride of `centre`.
     const void* extremum = nullptr;
-    /// Per group, or null: a last factor.
+    /// If this is not null, the result is multiplied by its group's row of this matrix.
     Rows<const double> factor{};
-    /// Whether to multiply by two over the rows of the group.
-    bool twice_the_share = false;
+    /// Whether the result is multiplied by 2 / n instead, where n is the number of rows in the
+    /// group.
+    bool times_two_over_count = false;
 
     struct Cursor {
         std::int64_t row;
@@ -59,11 +64,12 @@ template <class Guard> struct Deviation {
     KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t /*head*/, const At& at) const {
         const auto [row, group] = cursor;
         Pack result = load_pack<Pack>(values, row, 0, at);
-        if (kind == Kind::wins) {
+        if (kind == Kind::is_extremum) {
             const AnyConstFloats extremes{extremum, centre.stride, values.type};
             result = if_winner(result, load_pack<Pack>(extremes, group, 0, at), Pack::all(1));
         } else {
-            // In float64, sums of this many narrower numbers are exact enough without a shift.
+            // Narrower types need no shift below 2^28 rows, because float64 has enough spare bits
+            // for their sum.
             if (values.type == Type::float64 || mapping.rows >= 1 << 28) {
                 result = result - load_pack<Pack>(values, first_row(group), 0, at);
             }
@@ -76,7 +82,7 @@ template <class Guard> struct Deviation {
         }
         if (factor.data != nullptr) {
             result = result * Pack::load(factor[group], at);
-        } else if (twice_the_share) {
+        } else if (times_two_over_count) {
             const std::int64_t count = greater<std::int64_t>(mapping.count(group), 1);
             result = result * Pack::all(2 / static_cast<double>(count));
         }
@@ -90,20 +96,22 @@ template <class Guard> struct Deviation {
 
 private:
     KEYREDUCE_INLINE std::int64_t first_row(std::int64_t group) const {
-        // An edited inverse can name a last group that has no rows.
+        // If a user has edited a plan's inverse, it can name a last group that has no rows.
         const std::int64_t entry = lesser(mapping.offsets[group], mapping.rows - 1);
         return Guard::checked(mapping.row(entry), mapping.rows);
     }
 };
 
-/// Finishes a sum of deviations.
+/// Turns the `total` of a group of n rows into a statistic.
 struct Statistic {
     enum class Kind : std::uint8_t {
+        /// total / n.
         mean,
-        root_mean,
-        /// One over the sum.
+        /// sqrt(total / n), which is σ if the total is a sum of squared deviations.
+        sigma,
+        /// 1 / total.
         inverse,
-        /// One over the count and the root of the mean, but 0 for a sum of 0.
+        /// 1 / (n σ) with σ = sqrt(total / n), or 0 if σ is 0.
         inverse_sigma,
     };
 
@@ -120,7 +128,7 @@ struct Statistic {
             return mean;
         }
         Pack sigma = mean.sqrt();
-        return kind == Kind::root_mean ? sigma : unless_zero(sigma, Pack::all(1) / (rows * sigma));
+        return kind == Kind::sigma ? sigma : unless_zero(sigma, Pack::all(1) / (rows * sigma));
     }
 };
 

@@ -6,7 +6,7 @@ namespace keyreduce::detail {
 
 template <class Signature> class FunctionRef;
 
-/// A borrowed callable, for parameters only: it must not outlive what it was made from.
+/// A reference to a callable. Use it only for parameters, since it must not outlive the callable.
 template <class Result, class... Args> class FunctionRef<Result(Args...)> {
 public:
     template <class Callable>

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a back end can be asked to do, with the types erased. Outputs are dense.
+// The jobs that a back end can run, with their element types erased. All outputs are contiguous.
 
 #include <cstdint>
 #include <variant>
@@ -20,14 +20,15 @@ enum class Op : std::uint8_t { sum, mean, var, std, min, max };
 
 constexpr bool is_extreme(Op op) { return op == Op::min || op == Op::max; }
 
-/// A number in both of the forms that a result can have.
+/// A number, given both for floating-point results and for integer results.
 struct Number {
     double real = 0;
     std::int64_t integer = 0;
 };
 
-/// `out[group] = op of values[row]` over the rows of each group, in the type of the values.
-/// Integers have only min, max and sum, which gives int64 and wraps around.
+/// Reduces the rows of each group with `op`, into `out[group]`. The result has the type of the
+/// values. Integers support only min, max and sum, and their sum is an int64 that wraps around on
+/// overflow.
 struct ReduceJob {
     Mapping mapping;
     std::int64_t width = 0;
@@ -35,16 +36,18 @@ struct ReduceJob {
     Op op = Op::sum;
     Input values;
     void* out = nullptr;
-    /// The result of a group without rows.
+    /// The value that fills the output row of a group without rows.
     Number empty;
-    /// For var and std: `groups * width` elements.
+    /// Var and std need `groups * width` elements of scratch memory.
     double* scratch = nullptr;
-    /// Whether float32 values are added in float64, and `out` is float64. For sum and mean only.
+    /// Whether float32 values are added in float64, with `out` in float64 too. Only sum and mean
+    /// support this.
     bool in_float64 = false;
 };
 
-/// `out[row]` = the derivative of var, std, min or max of its group by `values[row]`. It is
-/// float64 for float64 values, and float32 for the other floats.
+/// Computes the *row weights*: `out[row]` is the derivative of its group's var, std, min or max by
+/// `values[row]`. The output is float64 for float64 values, and float32 for the other
+/// floating-point types.
 struct WeightsJob {
     Mapping mapping;
     std::int64_t width = 0;
@@ -52,15 +55,15 @@ struct WeightsJob {
     Op op = Op::var;
     Input values;
     void* out = nullptr;
-    /// `2 * groups * width` elements.
+    /// The job needs `2 * groups * width` elements of scratch memory.
     double* scratch = nullptr;
 };
 
-/// `out[row] = reduced[group of row]`, bit for bit.
+/// Copies `out[row] = reduced[group of row]`, bit for bit. That is the gradient of a sum.
 struct BroadcastJob {
     Mapping mapping;
     std::int64_t width = 0;
-    /// 1, 2, 4 or 8.
+    /// The size of an element, which must be 1, 2, 4 or 8.
     int element_bytes = 0;
     Input reduced;
     void* out = nullptr;

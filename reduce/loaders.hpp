@@ -1,22 +1,30 @@
 #pragma once
 
-// A loader tells an engine what one row contributes to its group. It has
+// A loader tells an engine what one row contributes to its group. Every loader provides:
 //
-//   Value                      the type of the lanes that it produces
-//   Element                    the type that it mostly reads, which sets the lanes of a GPU thread
-//   branches                   whether `load` branches. The CPU then loads a whole tile at once
-//   least_width                a promise that spares the CPU the code for narrower heads
-//   aligned(lanes)             whether all its rows are aligned for that many lanes
-//   at(row, group)             a cursor for that row
-//   load<Pack>(cursor, head, at)   the lanes at some columns of a head
-//   prefetch(cursor, head, fetch)  calls `fetch(start)` for each row that is worth fetching ahead
-//   slots                      0, or how many pointers it keeps per row when it is *staged*
-//   stage(mapping, rows, table)    for a staged loader: fills `table[slot][row - rows.begin]`. The
-//                              CPU then passes it a `Staged` cursor, and its loops read no index
-//   add_to(total, cursor, head, tile)   optional, for sums on the CPU: stands in for `load`
+//   Value           The type of the lanes that it produces.
+//   Element         The type that it mostly reads. This sets the lanes of a GPU thread.
+//   branches        Whether `load` branches at run time. If so, the CPU loads a whole tile per
+//                   call, so that it takes each branch once per tile.
+//   least_width     The narrowest head that it is used for. The CPU compiles no narrower tiles.
+//   slots           The number of row addresses that it stages per row, or 0 if it is not staged.
+//   aligned(lanes)  Returns whether all its rows are aligned for accesses of that many lanes.
+//   at(row, group)  Returns a *cursor*, which identifies that row in the next two calls.
+//   load<Pack>(cursor, head, at)
+//                   Returns the lanes at some columns of one head.
+//   prefetch(cursor, head, fetch)
+//                   Calls `fetch(start)` for each row in memory that is worth prefetching.
 //
-// `Pack` is the back end's short vector, so one loader serves every instruction set and device.
-// A loader that reads indices passes them through the `Guard::checked` of its engine.
+// A *staged* loader looks up the addresses of many rows before the CPU's vector loop runs. The loop
+// then passes it a `Staged` cursor, and reads no index itself. Such a loader also provides:
+//
+//   stage(mapping, rows, table)
+//                   Stores the addresses in `table[slot][row - rows.begin]`.
+//   add_to(total, cursor, head, tile)
+//                   Optional. Adds a row to the accumulators of a sum, in place of `load`.
+//
+// `Pack` is the back end's short vector, so one loader serves every instruction set and device. A
+// loader that reads indices passes them through the `Guard::checked` of its engine.
 
 #include <cstdint>
 
@@ -26,16 +34,17 @@
 
 namespace keyreduce::detail {
 
-/// The length of a slot. A loader is asked for fewer rows, and may write up to 8 past them.
+/// The number of addresses in a slot. A loader is always asked for fewer rows, and may write up to
+/// 8 addresses past the last one.
 inline constexpr int staged_rows = 384;
 using StagedSlot = const void* [staged_rows];
 
-/// A column of the table that a staged loader filled.
+/// The cursor of a staged loader. `cursor[slot]` is the address that was staged for `row`.
 struct Staged {
     const void* const* first;
     std::int64_t row;
 
-    /// The cursor for a part of the loader, whose slots begin at `slot`.
+    /// Returns the cursor for a nested loader, whose own slots begin at `slot`.
     KEYREDUCE_INLINE Staged from(int slot) const {
         return {first + (std::int64_t{slot} * staged_rows), row};
     }
@@ -50,7 +59,8 @@ struct Staged {
 /// Whether a matrix has one row per input row or one per group.
 enum class Per : std::uint8_t { row, group };
 
-/// Loads the rows of a matrix of `Stored`, converted to `Lane`, as one head.
+/// Loads the rows of a matrix as a single head, and converts them from `Stored` to `Lane`. `per`
+/// says whether an input row reads its own row of the matrix, or that of its group.
 template <class Stored, class Lane, Per per> struct Load {
     using Value = Lane;
     using Element = Stored;
@@ -78,7 +88,7 @@ template <class Stored, class Lane, Per per> struct Load {
     }
 };
 
-/// Loads rows through a mirror.
+/// Loads rows for a max, and reverses their order if the max stands in for a min.
 template <class Stored> struct LoadReversed : Load<Stored, Arithmetic<Stored>, Per::row> {
     ReverseOrder<Arithmetic<Stored>> reverse_order;
 

@@ -14,19 +14,21 @@ struct Range {
     KEYREDUCE_INLINE std::int64_t size() const { return end - begin; }
 };
 
-/// Which rows form which group, in CSR form. A view: it owns nothing.
+/// Says which rows form which group, in CSR form. It does not own its arrays.
 ///
-/// Group `g` consists of the *entries* `offsets[g]` to `offsets[g + 1]`, and entry `e` stands for
-/// row `order[e]`. Within a group, rows ascend.
+/// Group `g` consists of the *entries* from `offsets[g]` up to `offsets[g + 1]`, and entry `e`
+/// stands for row `order[e]`. The rows of a group are in ascending order. A mapping is *compact* if
+/// its rows are already sorted by group, so that it needs no `order`.
 struct Mapping {
     std::int64_t rows = 0;
     std::int64_t groups = 0;
-    /// `groups + 1` values that ascend from 0 to `rows`. A map over one group does not read them.
-    /// On the CPU, a run of them stands for those groups alone.
+    /// The `groups + 1` offsets ascend from 0 to `rows`. An engine's `map` does not read them if
+    /// there is only one group. The CPU also accepts a slice of longer offsets, and then visits
+    /// only the entries of the groups in that slice.
     const std::int64_t* offsets = nullptr;
-    /// The row of each entry, or null if the rows already stand in group order.
+    /// The row of each entry, or null if the mapping is compact.
     const std::int64_t* order = nullptr;
-    /// The group of each row. Null exactly when `order` is.
+    /// The group of each row. This is null exactly when `order` is null.
     const std::int64_t* inverse = nullptr;
 
     KEYREDUCE_INLINE std::int64_t row(std::int64_t entry) const {
@@ -41,7 +43,7 @@ struct Mapping {
         return offsets != nullptr ? Range{offsets[0], offsets[groups]} : Range{0, rows};
     }
 
-    /// The group that holds `entry`, by counting up from an earlier `group`.
+    /// Returns the group that holds `entry`, by a linear search that starts at `group`.
     KEYREDUCE_INLINE std::int64_t group_from(std::int64_t group, std::int64_t entry) const {
         while (group + 1 < groups && offsets[group + 1] <= entry) {
             ++group;
@@ -49,7 +51,7 @@ struct Mapping {
         return group;
     }
 
-    /// The group that holds `entry`, by bisection. Requires `0 <= entry < rows`.
+    /// Returns the group that holds `entry`, by bisection. Requires `0 <= entry < rows`.
     KEYREDUCE_INLINE std::int64_t group_of_entry(std::int64_t entry) const {
         std::int64_t low = 0;
         std::int64_t high = groups;

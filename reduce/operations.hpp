@@ -1,12 +1,18 @@
 #pragma once
 
-// Each job as loaders and combiners, written once for all back ends. An engine has
+// Expresses each job through loaders and combiners, once for all back ends. Every engine provides:
 //
-//   reduce<Combiner>(mapping, shape, loader, output)   one output row per group
-//   map(mapping, shape, loader, matrix)                one output row per input row
-//   sum_rows(mapping, shape, loader, sink)             one number per input row and head
-//   Guard                                              what checks the indices that loaders read
-//   specialises                                        whether speed is worth more kernels
+//   reduce<Combiner>(mapping, shape, loader, output)
+//                Combines the rows of each group into one output row.
+//   map(mapping, shape, loader, matrix)
+//                Stores one output row for each input row.
+//   sum_rows(mapping, shape, loader, sink)
+//                Sums over the columns, which gives one number for each input row and head.
+//   Guard        Checks the indices that loaders read.
+//   specialises  Whether specialised loaders are compiled, at the price of a longer build.
+//
+// A new reduction gets an `Op` in jobs.hpp and a branch in the `run_one` of `ReduceJob`. If its
+// derivative depends on the values, it also gets a branch in the `run_one` of `WeightsJob`.
 
 #include <cstdint>
 #include <type_traits>
@@ -32,6 +38,7 @@ KEYREDUCE_INLINE Output<Rows<Stored>, Finish, Lane> output_of(const ReduceJob& j
     return {{static_cast<Stored*>(job.out), job.width}, finish, empty};
 }
 
+/// Runs a sum or mean that reads `Stored`, adds in `Lane`, and writes `Result`.
 template <class Stored, class Lane, class Result, class Engine>
 void run_sum_as(const Engine& engine, const ReduceJob& job) {
     engine.template reduce<Sum>(job.mapping, {1, job.width},
@@ -45,7 +52,7 @@ template <class Engine> void run_sum(const Engine& engine, const ReduceJob& job)
         return;
     }
     with_type(job.type, [&]<class T>() {
-        // Unsigned lanes wrap around where signed ones would be undefined.
+        // Integers are added as unsigned numbers, because signed overflow would be undefined.
         using Lane = std::conditional_t<std::is_integral_v<T>, std::uint64_t, Arithmetic<T>>;
         using Result = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
         run_sum_as<T, Lane, Result>(engine, job);
@@ -62,7 +69,7 @@ template <class Engine> void run_extreme(const Engine& engine, const ReduceJob& 
     });
 }
 
-/// The passes over the deviations of one matrix of values.
+/// Runs successive sums over one matrix of values, with a `Deviation` loader that they share.
 template <class Engine> struct DeviationPasses {
     using Loader = Deviation<typename Engine::Guard>;
 
@@ -77,6 +84,7 @@ template <class Engine> struct DeviationPasses {
                                                    Loader::Kind::shifted,
                                                    {job.scratch, job.width}} {}
 
+    /// Sums the quantity `kind` over each group, applies `finish`, and stores the result in `out`.
     void reduce(typename Loader::Kind kind, Statistic::Kind finish, void* out,
                 Type type = Type::float64, double empty = 0) {
         loader.kind = kind;
@@ -86,13 +94,13 @@ template <class Engine> struct DeviationPasses {
     }
 };
 
+/// Computes `var = Σ (x - mean)² / n` or `std = sqrt(var)`. The first pass finds the means.
 template <class Engine> void run_variance(const Engine& engine, const ReduceJob& job) {
     DeviationPasses<Engine> passes(engine, job);
     using Kind = typename DeviationPasses<Engine>::Loader::Kind;
     passes.reduce(Kind::shifted, Statistic::Kind::mean, job.scratch);
-    passes.reduce(Kind::squared,
-                  job.op == Op::std ? Statistic::Kind::root_mean : Statistic::Kind::mean, job.out,
-                  job.type, job.empty.real);
+    passes.reduce(Kind::squared, job.op == Op::std ? Statistic::Kind::sigma : Statistic::Kind::mean,
+                  job.out, job.type, job.empty.real);
 }
 
 template <class Engine> void run_one(const Engine& engine, const ReduceJob& job) {
@@ -105,6 +113,14 @@ template <class Engine> void run_one(const Engine& engine, const ReduceJob& job)
     }
 }
 
+/// Computes the derivative of a group's result by each of its n rows x:
+///
+///   var:       2 (x - mean) / n
+///   std:       (x - mean) / (n σ), or 0 if σ is 0
+///   min, max:  1 / k for each of the k rows that equal the result, and 0 for the others
+///
+/// The first half of the scratch memory holds each group's centre or extremum. The second half
+/// holds its factor, which is 1 / (n σ) or 1 / k.
 template <class Engine> void run_one(const Engine& engine, const WeightsJob& job) {
     DeviationPasses<Engine> passes(engine, job);
     using Kind = typename DeviationPasses<Engine>::Loader::Kind;
@@ -114,7 +130,7 @@ template <class Engine> void run_one(const Engine& engine, const WeightsJob& job
         run_extreme(engine,
                     {job.mapping, job.width, job.type, job.op, job.values, job.scratch, {}});
         loader.extremum = job.scratch;
-        passes.reduce(Kind::wins, Statistic::Kind::inverse, factors);
+        passes.reduce(Kind::is_extremum, Statistic::Kind::inverse, factors);
     } else {
         passes.reduce(Kind::shifted, Statistic::Kind::mean, job.scratch);
         if (job.op == Op::std) {
@@ -122,7 +138,7 @@ template <class Engine> void run_one(const Engine& engine, const WeightsJob& job
         }
         loader.kind = Kind::deviation;
     }
-    loader.twice_the_share = job.op == Op::var;
+    loader.times_two_over_count = job.op == Op::var;
     loader.factor = {job.op == Op::var ? nullptr : factors, job.width};
     const Type type = job.type == Type::float64 ? Type::float64 : Type::float32;
     engine.map(job.mapping, {1, job.width}, loader,

@@ -9,15 +9,15 @@
 
 namespace keyreduce::detail {
 
-/// Where an engine leaves the result of each group. `finish(total, count)` makes that result from
-/// the combined lanes of `count > 0` rows.
+/// Says where and how an engine stores the result of each group. `finish(total, count)` computes
+/// that result from the combined lanes of the group's `count > 0` rows.
 template <class Matrix, class Finish, class Value> struct Output {
     Matrix matrix;
     Finish finish;
-    /// What a group without rows gets.
+    /// The value that fills the output row of a group without rows.
     Value empty;
 
-    /// Whether a group without rows keeps what it has instead. Only the CPU asks.
+    /// Returns whether the output row of an empty group is left untouched. Only the CPU asks.
     KEYREDUCE_INLINE bool keeps_empty() const { return false; }
 
     template <class Pack, class At>
@@ -27,7 +27,7 @@ template <class Matrix, class Finish, class Value> struct Output {
     }
 };
 
-/// Finishes a sum, or a mean.
+/// Finishes a sum by leaving it as it is, or a mean by dividing by the count.
 struct Average {
     bool divides;
 

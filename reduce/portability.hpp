@@ -12,8 +12,8 @@
 /// Marks a CPU kernel, into which everything that it calls is inlined. That compiles in half the
 /// time that forcing each callee inline takes.
 ///
-/// It is also a matter of safety. CPU kernels are compiled once per instruction set, and the linker
-/// could hand an out-of-line AVX-512 copy of a shared function to every caller.
+/// The inlining is also a matter of safety. CPU kernels are compiled once per instruction set. If a
+/// shared function stayed out of line, the linker could hand its AVX-512 copy to every caller.
 #define KEYREDUCE_LOOP [[gnu::noinline, gnu::flatten]]
 
 #define KEYREDUCE_PRAGMA(text) _Pragma(#text)
@@ -25,7 +25,8 @@
 #define KEYREDUCE_UNROLL(count)
 #endif
 
-/// Vectorises the next loop in a CPU kernel. Its iterations must be independent but for `clauses`.
+/// Vectorises the next loop in a CPU kernel. Its iterations must be independent, except as the
+/// OpenMP `clauses` declare.
 #ifdef KEYREDUCE_ISA_NAME
 #define KEYREDUCE_VECTORISE(clauses) KEYREDUCE_PRAGMA(omp simd clauses)
 #else
@@ -40,8 +41,8 @@ KEYREDUCE_INLINE void visit_each([[maybe_unused]] Visit visit,
     (visit(std::integral_constant<int, i>()), ...);
 }
 
-/// Calls `visit(i)` for each `i` below `count`. Unlike in a loop, `i` is a constant from the start,
-/// which is what lets the compiler keep an array in registers.
+/// Calls `visit(i)` for each `i` below `count`. Each `i` is a compile-time constant, which lets the
+/// compiler keep an array that `i` indexes in registers.
 template <int count, class Visit> KEYREDUCE_INLINE void unrolled(Visit visit) {
     visit_each(visit, std::make_integer_sequence<int, count>());
 }
@@ -50,7 +51,7 @@ template <class T> KEYREDUCE_INLINE constexpr T lesser(T a, T b) { return b < a 
 
 template <class T> KEYREDUCE_INLINE constexpr T greater(T a, T b) { return a < b ? b : a; }
 
-/// The quotient rounded up, for `a >= 0` and `b > 0`.
+/// Returns `a / b` rounded up. Requires `a >= 0` and `b > 0`.
 template <class T> KEYREDUCE_INLINE constexpr T ceil_div(T a, T b) {
     return (a / b) + (a % b != 0 ? 1 : 0);
 }

@@ -1,9 +1,9 @@
 #pragma once
 
-// Matrices as kernels see them. Each has
+// The matrices that kernels read and write. Each matrix type provides:
 //
-//   aligned(lanes)            whether every row is aligned for accesses of that many elements
-//   with_row(row, offset, f)  calls `f` with a pointer to that element
+//   aligned(lanes)            Returns whether every row is aligned for that many elements.
+//   with_row(row, offset, f)  Calls `f` with a typed pointer to element `offset` of that row.
 
 #include <cstdint>
 #include <type_traits>
@@ -13,7 +13,7 @@
 
 namespace keyreduce::detail {
 
-/// A row consists of `heads` runs of `width` columns. No vector ever spans two of them.
+/// A row consists of `heads` runs of `width` columns each. No vector ever spans two heads.
 struct Shape {
     std::int64_t heads;
     std::int64_t width;
@@ -39,7 +39,8 @@ template <class T> struct Rows {
     }
 };
 
-/// The same, of any one of several types. A branch per access spares a kernel per type.
+/// A matrix like `Rows`, whose element type is one of those listed and is chosen at run time. It
+/// costs a branch per access, and saves compiling a kernel per type.
 template <class First, class... Rest> struct AnyRows {
     std::conditional_t<std::is_const_v<First>, const void, void>* data;
     std::int64_t stride;

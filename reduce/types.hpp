@@ -8,7 +8,7 @@ namespace keyreduce::detail {
 /// The value types of the engine.
 enum class Type : std::uint8_t { float16, bfloat16, float32, float64, int32, int64 };
 
-/// Storage only: arithmetic on the two 16-bit formats happens in float.
+/// The two 16-bit formats are only for storage. Arithmetic on them happens in float.
 struct Float16 {
     std::uint16_t bits;
 };
@@ -19,7 +19,7 @@ struct BFloat16 {
 template <class T>
 inline constexpr bool is_16_bit_float = std::is_same_v<T, Float16> || std::is_same_v<T, BFloat16>;
 
-/// The type in which stored elements of type `T` are computed with.
+/// The type in which kernels compute with stored elements of type `T`.
 template <class T> using Arithmetic = std::conditional_t<is_16_bit_float<T>, float, T>;
 
 template <class T>

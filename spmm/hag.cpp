@@ -10,22 +10,26 @@ namespace {
 
 using Node = std::int32_t;
 
-// Costs, as multiples of the time for one edge.
+// The unit of these costs is the time for one edge.
 constexpr std::int64_t per_stored_row = 3;
-/// It is read again, and by then has often left the core's own cache.
+/// An extra node costs about as much as eight edges. The original graph's rows stay in a core's own
+/// cache, but the extra rows (15,000 on ego-Facebook) do not. Each must be stored to a slower level
+/// of the cache, and fetched from there again.
 constexpr std::int64_t per_extra_row = 8;
 constexpr std::int64_t per_level = 300;
 
-/// Lays merged pairs out in levels. A node that is not kept becomes a part of each of its users.
+/// Arranges the merged pairs in levels. If an extra node is not kept, each of its users reads the
+/// node's parts directly.
 class Layout {
 public:
-    /// Keeps the nodes that save at least `least` reads. With 0 that is all with several users, and
-    /// no addition is lost.
+    /// Keeps the extra nodes that save at least `least` reads. With 0 it keeps every node that has
+    /// several users, so that no saved addition is lost.
     Layout(const MergedGraph& merged, Node sources, std::int64_t least)
         : merged_(merged), sources_(sources), kept_(sources + merged.pairs.size(), true),
           rows_(kept_.size()) {
         std::iota(rows_.begin(), rows_.begin() + sources, 0);
-        // Dropping a node makes its parts and its users save more, so the bar rises slowly.
+        // Dropping a node makes its parts and its users save more, so the threshold rises one step
+        // at a time.
         for (std::int64_t bar = 0; bar <= least; ++bar) {
             keep_those_that_save(bar);
         }
@@ -64,6 +68,8 @@ public:
 private:
     const std::array<Node, 2>& pair_of(Node node) const { return merged_.pairs[node - sources_]; }
 
+    /// Keeps the nodes that save at least `bar` reads. A node with p parts and u users costs p + u
+    /// reads, and replaces p * u reads.
     void keep_those_that_save(std::int64_t bar) {
         const auto nodes = static_cast<Node>(kept_.size());
         std::vector<std::int64_t> parts(nodes);
@@ -100,7 +106,7 @@ private:
     std::vector<Node> rows_;
 };
 
-/// The levels in reverse, in which each row combines its users.
+/// Returns the levels of the backward pass. They run in reverse, and each row sums its users.
 Levels transposed(const Levels& levels, Node inputs) {
     std::vector<Node> first_rows{0, inputs};
     for (const Lists& level : levels) {
@@ -124,8 +130,8 @@ Levels transposed(const Levels& levels, Node inputs) {
     return result;
 }
 
-/// Orders the extra rows of each level by their length, so that the processor can foresee where
-/// each loop ends.
+/// Sorts the extra rows of each level by their number of parts, so that the processor can predict
+/// where each loop ends.
 Levels by_length(const Levels& levels, Node inputs) {
     std::vector<Node> moved(inputs);
     std::iota(moved.begin(), moved.end(), 0);
@@ -166,18 +172,20 @@ std::int64_t additions_of(const Levels& levels) {
     return additions;
 }
 
+/// Compares the estimated time of the levels with that of the original graph. The levels always pay
+/// below a third of its time, and pay for wide rows below four fifths.
 Pays expected_gain(const Levels& levels, const Lists& graph, Node sources) {
-    const std::int64_t plain = std::ssize(graph.ids) + (per_stored_row * graph.size());
-    // The inputs are copied to stand beside the extra rows.
+    const std::int64_t original = std::ssize(graph.ids) + (per_stored_row * graph.size());
+    // The input rows are copied, so that they and the extra rows form one matrix.
     std::int64_t cost = per_stored_row * sources;
     for (const Lists& level : levels) {
         const std::int64_t per_row = &level == &levels.back() ? per_stored_row : per_extra_row;
         cost += std::ssize(level.ids) + (per_row * level.size()) + per_level;
     }
-    if (3 * cost < plain) {
+    if (3 * cost < original) {
         return Pays::always;
     }
-    return 5 * cost < 4 * plain ? Pays::for_wide_rows : Pays::never;
+    return 5 * cost < 4 * original ? Pays::for_wide_rows : Pays::never;
 }
 
 } // namespace

@@ -10,7 +10,8 @@
 
 namespace keyreduce::detail::spmm {
 
-/// The most levels of extra nodes. Each is a sweep of its own, and more would save almost nothing.
+/// The greatest number of levels of extra nodes. Each level is a traversal of its own, and further
+/// levels would save almost nothing.
 inline constexpr int max_hag_depth = 8;
 
 /// Lists of ids, in CSR form.
@@ -24,36 +25,44 @@ struct Lists {
         return {ids.data() + offsets[list], ids.data() + offsets[list + 1]};
     }
 
-    /// Ends the list that the last ids belong to.
+    /// Ends the current list, which consists of the ids that were appended since the last call.
     void close() { offsets.push_back(std::ssize(ids)); }
 };
 
-/// Rows are numbered from the inputs on, through each level in turn. A level lists what each of its
-/// rows combines, and the last level is the result.
+/// A HAG as a sequence of levels. The input rows are numbered first, and then the rows of each
+/// level in turn. A level lists, for each of its rows, the earlier rows that it combines. The last
+/// level is the result.
 using Levels = std::vector<Lists>;
 
-/// When the levels are expected to be faster than the graph. Stored HAGs hold these numbers.
+/// Says when the levels are expected to be faster than the original graph. Stored HAGs hold these
+/// numbers, so they must never change.
 enum class Pays : std::uint8_t { never = 0, for_wide_rows = 1, always = 2 };
 
-/// Narrower rows give threads no tiles of their own, and extra rows then travel between cores.
+/// The least width that counts as wide. With narrower rows the threads get no column tiles of their
+/// own, and the extra rows then travel between the caches of the cores.
 inline constexpr std::int64_t wide_hag_columns = 64;
 
 struct Hag {
-    /// From sources to destinations, and back. Empty if they never pay.
+    /// The levels from sources to destinations, and their transpose for the backward pass. Both are
+    /// empty if `pays` is `never`.
     Levels forward;
     Levels backward;
-    /// With all the extra nodes that were found, with none, and with those in the levels.
+    /// The additions per column with all extra nodes that the search found, with the original
+    /// graph, and with only the extra nodes that the levels keep.
     std::int64_t additions = 0;
     std::int64_t original_additions = 0;
     std::int64_t used_additions = 0;
     Pays pays = Pays::never;
 };
 
-/// A function that long work calls often. It stops that work by throwing.
+/// A function that the search calls often. It can interrupt the search by throwing.
 using Poll = std::function<void()>;
 
-/// `graph` lists the sources of each destination. All nodes and edges together must fit in int32.
-/// The levels hold only the extra nodes that are expected to save time, or with `always` all.
+/// Builds a HAG from at most `capacity` merged pairs. `graph` lists the sources of each
+/// destination. The number of sources, destinations and edges together must fit in int32.
+///
+/// The levels keep only the extra nodes that are expected to save time. With `always`, they keep
+/// every node that saves an addition.
 Hag build_hag(
     const Lists& graph, std::int32_t sources, std::int64_t capacity, bool always,
     const Poll& poll = [] {});

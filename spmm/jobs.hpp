@@ -1,9 +1,13 @@
 #pragma once
 
-// The one job behind every graph operator and its derivatives, and behind weighted gradient blocks.
+// The edge job, which computes every graph operator, its derivatives, and weighted gradient blocks.
 //
-// It sweeps the edges of a graph as the entries of a compact mapping. At each entry it computes a
-// *message* of `shape` from one row of each of a few operands.
+// The edges are the entries of a compact `Mapping`, and its groups are the nodes or types that
+// receive the results. For each edge the job reads one row of each operand, and computes a
+// *message* from those rows. It then aggregates the messages of each group. For example, relational
+// SpMM is
+//
+//   out[v] = Σ relation[type[e]] * x[source[e]] * weight[e]   over the edges e into node v.
 
 #include <cstdint>
 
@@ -15,76 +19,91 @@
 
 namespace keyreduce::detail::spmm {
 
-/// Which row of a matrix belongs to each entry.
+/// Says which row of a matrix each entry reads or writes.
 struct RowIds {
+    /// The row's number is that of the entry, that of the entry's group, or an id from `data`.
     enum class Kind : std::uint8_t { entry, group, int32, int64 };
 
     Kind kind = Kind::entry;
-    /// For int32 and int64: an id per entry. The kernels check it against `rows`.
+    /// For the kinds int32 and int64, this holds one id per entry. The kernels check each id
+    /// against `rows`.
     const void* data = nullptr;
     std::int64_t rows = 0;
-    /// The id of row 0. Only the CPU takes another than 0.
+    /// The id that stands for row 0 of the matrix. Only the CPU supports a value other than 0,
+    /// which it uses for the copy of one partition's rows.
     std::int64_t first = 0;
 
     bool operator==(const RowIds&) const = default;
 };
 
-/// An array `[ids.rows, heads, width]` of floats, with dense columns.
+/// A floating-point array of shape `[ids.rows, heads, width]`, whose columns are contiguous. The
+/// strides count elements.
 struct Operand {
     const void* data = nullptr;
     std::int64_t row_stride = 0;
-    /// 0 if all heads are the same.
+    /// This is 0 if all heads share the same columns.
     std::int64_t head_stride = 0;
     Type type = Type::float32;
-    /// Whether a head is one number for all columns. Its type is then the job's `arithmetic`.
+    /// Whether each head holds one number, which is broadcast over the columns. Such an operand
+    /// must have the job's `arithmetic` type.
     bool scalar = false;
     RowIds ids;
 
     bool operator==(const Operand&) const = default;
 };
 
-/// `formula(operands) * scale`.
+/// The value that is computed for each edge: `formula(operands...) * scale`.
 struct Message {
     Formula formula = Formula::mul;
+    /// The number of operands in use.
     int count = 0;
     Operand operands[4];
-    /// Scalar. It is absent, and counts as 1, if `scaled` is false.
+    /// A scalar operand, such as the edge weights. If `scaled` is false, the scale is 1 and is not
+    /// read.
     Operand scale;
     bool scaled = false;
 };
 
-/// What becomes of the messages.
+/// How the messages of the edges become the rows of the result.
 enum class Aggregation : std::uint8_t {
-    // One output row per group.
+    // These four reduce the messages of each group to one output row.
     sum,
     mean,
     min,
     max,
-    /// One output row per entry. The mapping may then be one group without offsets.
+    /// Each message is stored as the output row of its entry. The mapping may then be a single
+    /// group without offsets.
     none,
-    /// One output row per entry, placed by `out_ids`, with the sum of each head's columns.
+    /// The columns of each head of a message are summed. The sums are stored in the output row that
+    /// `out_ids` names for the entry.
     dot,
 };
 
-/// A second result of a sum: the dot of each entry's message, without its scale, with a row of
-/// `dot_operand`. That makes the gradients of a factor and of the scale from one sweep.
+/// A dot per edge that is computed during a sum, which is a fused SDDMM. The backward pass of
+/// `out[v] = Σ w[e] x[u]` needs both `dx[u] = Σ w[e] g[v]` and `dw[e] = dot(g[v], x[u])`. Fusing
+/// the two reads each `g[v]` only once.
 struct FusedDot {
+    /// Each edge's message, without its scale, is multiplied with a row of this operand.
     Operand dot_operand;
-    /// `[entries, heads]` of the job's `arithmetic`, placed by `out_ids`. Null for no tap.
+    /// The dots, as `[entries, heads]` of the job's `arithmetic` type. The job's `out_ids` name
+    /// their rows. Null means that the job computes no fused dot.
     void* out = nullptr;
 };
 
+/// One traversal of the edges, with the types erased.
 struct EdgeJob {
     Mapping mapping;
+    /// The heads and the columns per head of one message.
     Shape shape{1, 0};
-    /// float64 if all arrays are; else float32, and each array has that or a 16-bit type.
+    /// The type in which the job computes. With float64, every array must be float64. With float32,
+    /// each array may be float32, float16 or bfloat16.
     Type arithmetic = Type::float32;
     Aggregation aggregation = Aggregation::sum;
     Message message;
 
-    /// With this, a message counts only in the columns in which `forward_message` equals
-    /// `extremum`. That is how derivatives find the winners of a min or max again, without an array
-    /// of them.
+    /// Whether a message counts only in the columns where `forward_message` equals `extremum`, and
+    /// is 0 in the others. The derivatives of min and max need this mask. No argmax is stored, so
+    /// they compute the forward message again to find the edges that attained the result.
     bool masked = false;
     Message forward_message;
     Operand extremum;
@@ -93,26 +112,29 @@ struct EdgeJob {
     std::int64_t out_stride = 0;
     Type out_type = Type::float32;
     RowIds out_ids;
-    /// The result of a group without entries.
+    /// The value that fills the output row of a group without entries.
     double empty = 0;
 
-    /// Needs a sum of the product of at most two operands.
+    /// A fused dot requires a sum whose message is a product of at most two operands.
     FusedDot fused_dot;
 
-    /// Only for the CPU. Its rules for `out` and `mapping` are in spmm/schedule.hpp.
+    /// Only the CPU follows a schedule. spmm/schedule.hpp says what one requires of `out` and
+    /// `mapping`.
     Schedule schedule;
-    /// With partitions: the ids that they divide.
+    /// If the schedule has partitions, these are the ids whose range the partitions divide.
     RowIds partitioned;
-    /// Only the CPU reads it: whether `out` already holds the result of other entries or columns.
+    /// Whether `out` already holds the result of other entries or columns, with which this job's
+    /// result must be combined. Only the CPU supports this.
     bool accumulate = false;
 };
 
-// A number for each operand that a job can have. Those of a message come first.
+// Each operand that a job can have has a number, its *slot*. Slots 0 to 3 are the operands of the
+// message, and slot 4 is its scale. Slots 5 to 9 are the same for the forward message.
 inline constexpr int scale_slot = 4;
 inline constexpr int forward_slot = 5;
 inline constexpr int extremum_slot = 10;
 inline constexpr int operand_slots = 11;
-/// No loader of a general message reads this one.
+/// `AnyMessage` computes no fused dot, so this slot lies beyond `operand_slots`.
 inline constexpr int dot_operand_slot = 11;
 
 /// Calls `visit(operand, slot)` for each operand that `job` reads.
@@ -134,7 +156,7 @@ template <class Job, class Visit> void each_operand(Job& job, Visit visit) {
     }
 }
 
-/// The job that computes the tap of `job` by itself.
+/// Returns a job that computes only the fused dot of `job`, for a back end that cannot fuse it.
 inline EdgeJob unfused_dot(EdgeJob job) {
     job.aggregation = Aggregation::dot;
     job.message.operands[job.message.count++] = job.fused_dot.dot_operand;

@@ -1,7 +1,10 @@
 #pragma once
 
-// Messages as loaders for the engine: see reduce/loaders.hpp. `AnyMessage` computes them all, and
-// `Product` the common ones faster. The two give the same bits, or a derivative would miss winners.
+// The loaders that compute messages for an engine. reduce/loaders.hpp describes their interface.
+//
+// `AnyMessage` computes every message, and `Product` computes the common ones faster. The two must
+// give the same bits, because the derivative of min or max compares a message from one loader with
+// a result from another.
 
 #include <cstdint>
 #include <type_traits>
@@ -14,8 +17,9 @@
 
 namespace keyreduce::detail::spmm {
 
-/// The product of `factors` operands of type `T` that are not scalar. With `zero_weight_masks`, it
-/// is 0 where the last of them is.
+/// Loads the product of `factors` operands, which all have the element type `T` and are not scalar.
+/// `Guard` checks their ids. With `zero_weight_masks`, the formula is `masked_mul`: the
+/// result is 0 wherever the last factor is 0.
 template <class T, int factors, class Guard, bool zero_weight_masks = false> struct Product {
     using Value = Arithmetic<T>;
     using Element = T;
@@ -23,7 +27,7 @@ template <class T, int factors, class Guard, bool zero_weight_masks = false> str
     static constexpr int least_width = std::is_same_v<T, float> && !zero_weight_masks ? 1 : 16;
     static constexpr int slots = factors;
 
-    /// Whether it computes the formula of `message`.
+    /// Returns whether this loader can compute the formula of `message`.
     static bool fits(const Message& message) {
         bool result = message.count == factors &&
                       message.formula == (zero_weight_masks ? Formula::masked_mul : Formula::mul);
@@ -81,7 +85,8 @@ private:
     bool aligned_;
 };
 
-/// A product times the scale of its message, if that has one, and with `signs` also times a sign.
+/// Loads the product `Factors`, times the scale of the message if it has one. With `signs`, the
+/// scale is also multiplied by a sign. A sign of -1 lets a min run as a max: min(x) = -max(-x).
 template <class Factors, class Guard, bool signs = false> struct Scaled : Factors {
     using Value = typename Factors::Value;
     static constexpr int slots = Factors::slots + 1;
@@ -92,9 +97,10 @@ template <class Factors, class Guard, bool signs = false> struct Scaled : Factor
 
     void stage(const Mapping& mapping, Range entries, StagedSlot* table) const {
         Factors::stage(mapping, entries, table);
-        // A row of ones spares the loop a branch.
+        // A message without a scale reads the constant 1 instead, so that the vector loop needs no
+        // branch.
         static constexpr Value one = 1;
-        const Operand ones{&one, 0, 0, type_of<Value>, true, {}};
+        const Operand ones{.data = &one, .type = type_of<Value>, .scalar = true, .ids = {}};
         stage_rows<Guard>(scaled_ ? scale_ : ones, mapping, entries, table[Factors::slots]);
     }
 
@@ -116,7 +122,8 @@ private:
     bool scaled_;
 };
 
-/// Any message, of operands of any types that go with `Lane`, times `sign`.
+/// Loads any message, multiplied by `sign` and masked if the job says so. It computes in `Lane`,
+/// and branches at run time on the formula and on the type of each operand.
 template <class Lane, class Guard> struct AnyMessage {
     using Value = Lane;
     using Element = Lane;
@@ -125,6 +132,7 @@ template <class Lane, class Guard> struct AnyMessage {
     static constexpr int slots = operand_slots;
 
     AnyMessage(const EdgeJob& job, Value sign) : job_(job), sign_(sign) {
+        // An array that stands in several slots is prefetched only once.
         each_operand(job, [&](const Operand& operand, int slot) {
             bool known = false;
             for (int i = 0; i < prefetched_count_; ++i) {
@@ -182,6 +190,7 @@ template <class Lane, class Guard> struct AnyMessage {
     }
 
 private:
+    /// Calls `function` with a pointer to the start of a head, typed as the operand's elements.
     template <class Cursor, class Function>
     KEYREDUCE_INLINE static auto with_start(const Operand& operand, int slot, Cursor cursor,
                                             std::int64_t head, Function function) {
@@ -202,11 +211,12 @@ private:
     int prefetched_count_ = 0;
 };
 
-/// Stores the sums of a dot, in the row of each entry.
+/// Receives the dots from the engine's `sum_rows`, and stores each in the output row of its entry.
 template <class Value, class Guard> struct DotSink {
     Outputs<Value> matrix;
     RowIds ids;
-    /// Whether to add to the matrix, which then holds `Value` in the order of the entries.
+    /// Whether the dots are added to what the matrix holds. The matrix must then have the type
+    /// `Value`, and one row per entry in the order of the entries.
     bool adds;
 
     template <class Lane>
@@ -214,7 +224,8 @@ template <class Value, class Guard> struct DotSink {
         store_pack(matrix, row_at<Guard>(ids, entry, 0), 0, head, sum);
     }
 
-    /// The CPU's form, for several entries. `Lane` is its pack of one lane.
+    /// Stores the dots of several entries at once, which is how the CPU calls. `Lane` is the CPU's
+    /// pack of one lane.
     template <class Lane> void store(Range entries, std::int64_t head, const Lane* sums) const {
         const std::int64_t stride = matrix.stride;
         const auto each = [&](auto put) {

@@ -1,7 +1,13 @@
 #pragma once
 
-// How a loader finds the row of an operand for an entry: on a GPU when it needs it, and on the CPU
-// for many entries at a time.
+// How a loader finds the row of an operand that belongs to an entry. A GPU thread looks up each id
+// when it needs the row. The CPU *stages* the rows: it looks up and checks a few hundred ids at a
+// time, before the vector loop.
+//
+// Reading the ids inside the CPU's vector loop is no faster, because that loop has no registers to
+// spare. On narrow rows staging takes a tenth to a sixth of the time on Zen 3, and a bare loop
+// without checks is 1.2 to 1.6 times as fast. The checks stay, because users can edit a graph's
+// tensors.
 
 #include <cstddef>
 #include <cstdint>
@@ -13,7 +19,7 @@
 
 namespace keyreduce::detail::spmm {
 
-/// The matrices that go with arithmetic in `Value`.
+/// `Outputs` and `Inputs` are the matrices that a job computing in `Value` can write and read.
 template <class Value>
 using Outputs = std::conditional_t<std::is_same_v<Value, float>, AnyRows<float, Float16, BFloat16>,
                                    AnyRows<double>>;
@@ -22,7 +28,7 @@ using Inputs =
     std::conditional_t<std::is_same_v<Value, float>,
                        AnyRows<const float, const Float16, const BFloat16>, AnyRows<const double>>;
 
-/// The cursor of a GPU, which looks up each row when it needs it.
+/// The cursor of a GPU thread. It names an entry, whose rows are looked up when they are needed.
 struct Place {
     std::int64_t entry;
     std::int64_t group;
@@ -30,6 +36,7 @@ struct Place {
     KEYREDUCE_INLINE Place from(int /*slot*/) const { return *this; }
 };
 
+/// Returns the row that `ids` assigns to an entry of `group`.
 template <class Guard>
 KEYREDUCE_INLINE std::int64_t row_at(const RowIds& ids, std::int64_t entry, std::int64_t group) {
     if (ids.kind == RowIds::Kind::int64) {
@@ -41,7 +48,8 @@ KEYREDUCE_INLINE std::int64_t row_at(const RowIds& ids, std::int64_t entry, std:
     return ids.kind == RowIds::Kind::entry ? entry : group;
 }
 
-/// Where a head of `operand` starts, which is of the type `T` and has this `slot` when staged.
+/// Returns a pointer to the start of one head in the row of `operand` at `cursor`. `T` is the
+/// operand's element type, and `slot` is where a staged cursor holds the address of the row.
 template <class T, class Guard, class Cursor>
 KEYREDUCE_INLINE const T* start_at(const Operand& operand, int slot, Cursor cursor,
                                    std::int64_t head) {
@@ -53,11 +61,14 @@ KEYREDUCE_INLINE const T* start_at(const Operand& operand, int slot, Cursor curs
     }
 }
 
-/// Fills `slot` with the rows, `stride` bytes apart, that the `count` ids of `list` name.
+/// Fills `slot` with the addresses of the rows that the `count` ids in `list` name. The rows lie
+/// `stride` bytes apart.
 template <class Guard, class Id>
 void stage_listed(const std::byte* data, std::int64_t stride, const RowIds& ids, const Id* list,
                   std::int64_t count, StagedSlot& slot) {
-    // Vector instructions multiply 32 bits at a time, and cannot throw.
+    // The first loop is vectorised, so it needs byte offsets that fit in 32 bits and it cannot
+    // throw. It sets the top bit of `signs` if an id is out of range. The second loop runs only in
+    // that case or for a larger array, and throws at the first bad id.
     using Unsigned = std::make_unsigned_t<Id>;
     Unsigned signs = ~Unsigned{0};
     if (ids.first + ids.rows <= INT32_MAX && stride <= UINT32_MAX &&
@@ -82,7 +93,7 @@ void stage_listed(const std::byte* data, std::int64_t stride, const RowIds& ids,
     }
 }
 
-/// Fills `slot` with the row of `operand` for each of `entries`.
+/// Fills `slot` with the address of the row of `operand` for each of `entries`.
 template <class Guard>
 KEYREDUCE_LOOP void stage_rows(const Operand& operand, const Mapping& mapping, Range entries,
                                StagedSlot& slot) {
@@ -92,8 +103,9 @@ KEYREDUCE_LOOP void stage_rows(const Operand& operand, const Mapping& mapping, R
     const std::int64_t count = entries.size();
     const auto fill_from = [&](const auto* list) {
         stage_listed<Guard>(data, stride, ids, list + entries.begin, count, slot);
-        // Scattered scalars are read here, many at a time, so that the vector loop finds them
-        // cached. So many prefetches in a row would mostly be dropped.
+        // Scattered scalars are read here, many at a time, so that the vector loop finds them in
+        // the cache. These are real loads, because the processor would drop most of so many
+        // consecutive prefetches.
         for (std::int64_t i = 0; operand.scalar && i < count; ++i) {
             static_cast<void>(*static_cast<const volatile char*>(slot[i]));
         }
@@ -110,8 +122,8 @@ KEYREDUCE_LOOP void stage_rows(const Operand& operand, const Mapping& mapping, R
             row += stride;
         }
     } else {
-        // A group writes whole runs, which the next one overwrites, so that few branches depend on
-        // its length.
+        // Each group writes its address in whole runs of 8, and the next group overwrites the
+        // excess. Few branches then depend on the length of a group.
         constexpr std::int64_t run = 8;
         std::int64_t group = mapping.group_of_entry(entries.begin);
         for (std::int64_t i = 0; i < count; ++group) {
@@ -129,13 +141,14 @@ KEYREDUCE_LOOP void stage_rows(const Operand& operand, const Mapping& mapping, R
     }
 }
 
-/// Whether the rows of `operand` are likely to be outside the caches until they are fetched.
+/// Returns whether the rows of `operand` are unlikely to be cached, and so are worth prefetching.
 KEYREDUCE_INLINE bool should_prefetch(const Operand& operand) {
     constexpr std::int64_t cached_elements = 1 << 16;
     return operand.ids.kind != RowIds::Kind::group && !operand.scalar &&
            operand.ids.rows * operand.row_stride > cached_elements;
 }
 
+/// Returns whether every head of every operand is aligned for accesses of `lanes` elements.
 template <class Value> bool is_aligned(const EdgeJob& job, int lanes) {
     bool aligned = true;
     each_operand(job, [&](const Operand& operand, int /*slot*/) {

@@ -1,6 +1,7 @@
 #pragma once
 
-// The edge job on an engine of reduce/, written once for all back ends.
+// Runs an edge job on an engine from reduce/, by choosing a loader, a combiner and an output. This
+// choice is written once for all back ends.
 
 #include <type_traits>
 
@@ -11,8 +12,11 @@
 
 namespace keyreduce::detail::spmm {
 
-/// Calls `body.operator()<Factors>()` with the `Product` that computes the formula of the job's
-/// message, if there is one, and says whether it did.
+/// Looks for a `Product` of `factors` operands that computes the formula of the job's message. If
+/// one fits, this calls `body.operator()<Factors>()` with that type and returns true.
+///
+/// `zero_weight_masks` asks for the formula `masked_mul` instead of `mul`. `narrow_types` says
+/// whether kernels for 16-bit operands are compiled too.
 template <class Value, class Engine, int factors, bool zero_weight_masks = false,
           bool narrow_types = true, class Body>
 bool try_product(const EdgeJob& job, const Body& body) {
@@ -31,15 +35,17 @@ bool try_product(const EdgeJob& job, const Body& body) {
     return done;
 }
 
-/// The same for the products of SpMM and relational SpMM.
+/// Does what `try_product` does, for the messages of SpMM (one factor) and of relational SpMM
+/// (two).
 template <class Value, class Engine, class Body>
 bool try_spmm(const EdgeJob& job, const Body& body) {
     return try_product<Value, Engine, 1>(job, body) || try_product<Value, Engine, 2>(job, body);
 }
 
-/// What a back end may do in its own way.
+/// The steps of `run` that a back end can override. CUDA uses these defaults, and the CPU has
+/// `CpuPolicy` in spmm/cpu/sums.hpp.
 struct DefaultPolicy {
-    /// Calls `sum` with a fast loader for the job, if there is one, and says whether it did.
+    /// Calls `sum` with a specialised loader if one fits the job, and returns whether one did.
     template <class Value, class Engine, class Body>
     static bool try_sum(const EdgeJob& job, const Body& sum) {
         return try_spmm<Value, Engine>(job, [&]<class Factors>() {
@@ -47,15 +53,18 @@ struct DefaultPolicy {
         });
     }
 
-    /// Whether that loader also computes the job's tap.
+    /// Returns whether the loader that `try_sum` chooses also computes the job's fused dot.
     static bool can_fuse_dot(const EdgeJob& /*job*/) { return false; }
 
+    /// Returns the output through which the engine stores the job's results.
     template <class Combiner, class Output>
     static Output output_for(const EdgeJob& /*job*/, const Output& output) {
         return output;
     }
 };
 
+/// Runs a job whose arithmetic type is `Value`. Each aggregation tries its specialised loaders
+/// first, and falls back on `AnyMessage`.
 template <class Value, class Policy, class Engine>
 void run_in(const Engine& engine, const EdgeJob& job) {
     using Guard = typename Engine::Guard;
@@ -82,15 +91,21 @@ void run_in(const Engine& engine, const EdgeJob& job) {
         const auto sum = [&](const auto& loader) {
             engine.template reduce<Sum>(job.mapping, job.shape, loader, output);
         };
-        // These two are for gradient blocks, whose row weights are never of a 16-bit type.
+        // The two unscaled products serve gradient blocks, whose row weights never have a 16-bit
+        // type.
         const auto unscaled = [&]<class Factors>() { sum(Factors(job, job.message.operands)); };
-        const bool done = !job.message.scaled && job.fused_dot.out == nullptr &&
-                          (try_product<Value, Engine, 2, false, false>(job, unscaled) ||
-                           try_product<Value, Engine, 2, true, false>(job, unscaled));
+        const bool done =
+            !job.message.scaled && job.fused_dot.out == nullptr &&
+            (try_product<Value, Engine, 2, /*zero_weight_masks=*/false, /*narrow_types=*/false>(
+                 job, unscaled) ||
+             try_product<Value, Engine, 2, /*zero_weight_masks=*/true, /*narrow_types=*/false>(
+                 job, unscaled));
         if (!done && !Policy::template try_sum<Value, Engine>(job, sum)) {
             sum(Any(job, 1));
         }
     } else {
+        // A min runs as a max, since min(x) = -max(-x). The loader and the output both apply the
+        // sign.
         const ReverseOrder<Value> reverse_order(job.aggregation == Aggregation::min);
         const auto output = Policy::template output_for<Max>(
             job, Output<Outputs<Value>, ReverseOrder<Value>, Value>{out, reverse_order, empty});
@@ -98,7 +113,7 @@ void run_in(const Engine& engine, const EdgeJob& job) {
             engine.template reduce<Max>(job.mapping, job.shape, loader, output);
         };
         const auto scaled = [&]<class Factors>() {
-            max(Scaled<Factors, Guard, true>(job, job.message, reverse_order.sign));
+            max(Scaled<Factors, Guard, /*signs=*/true>(job, job.message, reverse_order.sign));
         };
         if (!try_spmm<Value, Engine>(job, scaled)) {
             max(Any(job, reverse_order.sign));
@@ -106,16 +121,18 @@ void run_in(const Engine& engine, const EdgeJob& job) {
     }
 }
 
+/// Runs `job`. If the back end cannot fuse the job's dot with its sum, the dot gets a second
+/// traversal of its own.
 template <class Policy = DefaultPolicy, class Engine>
 void run(const Engine& engine, const EdgeJob& job) {
-    const bool apart = job.fused_dot.out != nullptr && !Policy::can_fuse_dot(job);
+    const bool needs_second_traversal = job.fused_dot.out != nullptr && !Policy::can_fuse_dot(job);
     EdgeJob part = job;
-    part.fused_dot = apart ? FusedDot{} : job.fused_dot;
-    // A loop, so that the kernels are inlined once.
-    for (int turn = 0; turn <= (apart ? 1 : 0); ++turn) {
+    part.fused_dot = needs_second_traversal ? FusedDot{} : job.fused_dot;
+    // The two traversals share one call in a loop, so that the kernels are inlined only once.
+    for (int turn = 0; turn <= (needs_second_traversal ? 1 : 0); ++turn) {
         if (turn == 1) {
             part = unfused_dot(job);
-            // A tap adds to the dots of earlier tiles.
+            // A fused dot adds to the dots that earlier column tiles left.
             part.accumulate = true;
         }
         if (job.arithmetic == Type::float64) {

@@ -10,8 +10,9 @@ namespace {
 using Node = std::int32_t;
 using Nodes = std::vector<Node>;
 
-/// Pairs are counted only within *windows* of a destination's sources. This is the greatest length
-/// for them that keeps the number of pairs, and so time and memory, linear in the edges.
+/// The sorted sources of each destination are cut into *windows*, and pairs are counted only within
+/// a window. Returns the greatest window length that keeps the number of pairs linear in the number
+/// of edges, which bounds both time and memory.
 std::int64_t window_length(const Lists& graph) {
     const std::int64_t budget = std::max(std::int64_t{1} << 24, 16 * std::ssize(graph.ids));
     for (std::int64_t length = 1024;; length /= 2) {
@@ -26,6 +27,8 @@ std::int64_t window_length(const Lists& graph) {
     }
 }
 
+/// The greedy search. Pairs wait in one queue per count, and the queues are emptied from the
+/// highest count down.
 class Search {
 public:
     Search(const Lists& graph, Node sources, const Poll& poll)
@@ -67,7 +70,7 @@ private:
     struct Pair {
         Node earlier;
         Node later;
-        /// Of the windows that hold both.
+        /// The number of windows that hold both nodes.
         std::int32_t count;
     };
 
@@ -93,7 +96,7 @@ private:
         }
     }
 
-    /// Tallies the earlier nodes in the windows of `node`.
+    /// Counts in `tally_` how many windows each earlier node shares with `node`.
     void count_partners(Node node) {
         poll_();
         for (const std::int32_t window : holders_[node]) {
@@ -108,7 +111,8 @@ private:
         }
     }
 
-    /// Turns the tally into the pairs of `node`. Counts only fall, so one of 1 will never matter.
+    /// Turns the tally into the pairs of `node`, and queues them. A pair that only one window holds
+    /// is left out, because counts never rise.
     void list_partners(Node node) {
         const std::int64_t first = std::ssize(pairs_);
         for (const Node other : tallied_) {
@@ -133,6 +137,7 @@ private:
         }
     }
 
+    /// Subtracts `by` from the count of the pair of `a` and `b`, if that pair is listed.
     void lower(Node a, Node b, std::int32_t by) {
         const auto [earlier, later] = std::minmax(a, b);
         const auto end = pairs_.begin() + first_pair_[later + 1];
@@ -143,10 +148,12 @@ private:
         }
     }
 
+    /// Replaces `a` and `b` by a new node, in every window that holds both.
     void merge(Node a, Node b) {
         const auto node = static_cast<Node>(holders_.size());
         Nodes shared;
-        // The list of a hub is too long to go through, so it keeps the windows that it has left.
+        // Only the shorter list of windows is searched, since a hub's list is too long. The other
+        // list keeps its stale entries, so each entry is checked against its window.
         const Node rarer = holders_[a].size() < holders_[b].size() ? a : b;
         std::erase_if(holders_[rarer], [&](std::int32_t index) {
             Nodes& window = windows_[index];
@@ -174,19 +181,21 @@ private:
 
     const Lists& graph_;
     const Poll& poll_;
-    /// Each is sorted. A destination has a run of them, and beside them its repeated edges.
+    /// Each window is sorted. The windows of destination d start at `first_window_[d]`. The second
+    /// and later copies of a repeated edge are kept apart, in `repeats_`.
     std::vector<Nodes> windows_;
     std::vector<std::size_t> first_window_{0};
     Lists repeats_;
 
-    // For each node.
+    // For each node, these hold its windows, its depth, its current tally, and where its pairs
+    // start in `pairs_`.
     std::vector<std::vector<std::int32_t>> holders_;
     std::vector<int> depths_;
     std::vector<std::int32_t> tally_;
     std::vector<std::int64_t> first_pair_{0};
 
     Nodes tallied_;
-    /// Sorted by the later node, and then by the earlier.
+    /// The pairs are sorted by their later node, and then by their earlier node.
     std::vector<Pair> pairs_;
     std::vector<std::vector<std::int64_t>> queues_;
     MergedGraph result_;

@@ -9,15 +9,15 @@
 namespace keyreduce::detail::spmm {
 
 struct MergedGraph {
-    /// What the node `sources + i` combines.
+    /// The two nodes that the extra node `sources + i` combines.
     std::vector<std::array<std::int32_t, 2>> pairs;
-    /// What is left for each destination to combine.
+    /// The nodes that each destination still has to combine.
     Lists destinations;
 };
 
-/// Replaces the pair of nodes that most destinations share by a new node, until none is shared or
-/// there are `capacity` of them. No node gets deeper than `max_hag_depth`. Ties go to the pair that
-/// has waited longest.
+/// Repeatedly replaces the pair of nodes that the most destinations share by a new node. It stops
+/// when no pair is shared, or when there are `capacity` new nodes. No node gets deeper than
+/// `max_hag_depth`. Among pairs with equal counts, the one that was queued first is merged first.
 MergedGraph merge_pairs(
     const Lists& graph, std::int32_t sources, std::int64_t capacity, const Poll& poll = [] {});
 

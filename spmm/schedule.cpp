@@ -13,43 +13,55 @@ namespace {
 
 constexpr double line_bytes = 64;
 
-// Costs, as multiples of the time that a gather takes for one cached line. The `schedules` suite
-// of the benchmarks shows how well they choose.
+// The unit of these costs is the time that a gather takes for one cached line. The `schedules`
+// suite of the benchmarks shows how well the model chooses.
 constexpr double per_edge = 1.5;
 constexpr double per_dot = 4.0;
 constexpr double per_group = 4.0;
 constexpr double per_missed_line = 2.2;
-/// Of rows that take several times the budget, and so come from main memory.
+/// The cost of a missed line when the rows take several times the budget, and so come from main
+/// memory.
 constexpr double per_distant_line = 4.0;
-/// Of rows that are not short, whose partial sums go through memory every few edges.
+/// The cost of a line of a wide row, whose partial sums go through memory every few edges.
 constexpr double per_carried_line = 0.4;
+/// The cost of copying a line into a tile. A copy pays only if its rows are reused often. On Pubmed
+/// each row is read 4.5 times, and the copy costs more than it saves.
 constexpr double per_copied_line = 15.0;
-/// Partitions take the weights, or leave the dots, out of the caller's order. That is paid once.
+/// With partitions, the edges are not in the caller's order, so weights and dots must be permuted.
+/// That cost is paid once per traversal, and not once per tile.
 constexpr double per_reordered_edge = 2.5;
-/// Of the row of a group, which each partition visits again.
+/// The cost of a line of an output row, which each further partition reads and writes again. This
+/// is why only a few partitions help, and only on large graphs. On Zen 3, sixteen are slower than
+/// none, and so is any number on graphs of the size of Pubmed or FB15k-237.
 constexpr double per_revisited_line = 4.5;
 
 std::int64_t arithmetic_bytes(const TraversalSizes& sizes) {
     return std::max<std::int64_t>(sizes.element_bytes, 4);
 }
 
+/// Estimates the time of a traversal as
+///
+///   tiles * (edges * cost of an edge + groups * cost of a group + rows * cost of a copy).
+///
+/// If one pass gathers from `footprint` bytes, the share `1 - budget / footprint` of its reads
+/// misses the cache.
 double cost_of(const TraversalSizes& sizes, Schedule schedule, std::int64_t budget) {
     const auto real = [](std::int64_t count) { return static_cast<double>(count); };
     const std::int64_t tiles = schedule.tile == 0 ? 1 : ceil_div(sizes.columns, schedule.tile);
     const std::int64_t columns = ceil_div(sizes.columns, tiles);
     const double passes = real(tiles);
     const double lines = real(columns) * real(sizes.element_bytes) / line_bytes;
-    const double wide_lines = real(columns) * real(arithmetic_bytes(sizes)) / line_bytes;
+    const double arithmetic_lines = real(columns) * real(arithmetic_bytes(sizes)) / line_bytes;
     const double footprint = real(sizes.rows) * lines * line_bytes / real(schedule.partitions);
     const double misses = footprint > real(budget) ? 1 - (real(budget) / footprint) : 0;
     const double per_miss = footprint > 4 * real(budget) ? per_distant_line : per_missed_line;
     const bool carries = columns > cpu::short_row_columns && !sizes.dot;
 
-    const double edge = (sizes.dot ? per_dot : per_edge) + wide_lines +
+    const double edge = (sizes.dot ? per_dot : per_edge) + arithmetic_lines +
                         (std::max(lines, 1.0) * misses * per_miss) +
-                        (carries ? wide_lines * per_carried_line : 0);
+                        (carries ? arithmetic_lines * per_carried_line : 0);
     const double group = (real(schedule.partitions) * per_group) +
-                         (real(schedule.partitions - 1) * wide_lines * per_revisited_line);
+                         (real(schedule.partitions - 1) * arithmetic_lines * per_revisited_line);
     const double copy = passes > 1 ? lines * per_copied_line : 0;
     return passes *
            ((real(sizes.edges) * edge) + (real(sizes.groups) * group) + (real(sizes.rows) * copy));
@@ -58,13 +70,13 @@ double cost_of(const TraversalSizes& sizes, Schedule schedule, std::int64_t budg
 } // namespace
 
 std::int64_t cache_budget() {
-    // Beyond this, the rows outrun the address translations that a core caches.
+    // Beyond this size, the rows span more pages than a core's TLB holds.
     constexpr std::int64_t most = std::int64_t{8} << 20;
 #ifdef _SC_LEVEL3_CACHE_SIZE
     static const std::int64_t last_level =
         std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE));
     if (last_level > 0) {
-        // The other half is for the ids and the results that stream through.
+        // The other half of the cache is left to the ids and the results that stream through it.
         return std::min(last_level / 2, most);
     }
 #endif
@@ -74,7 +86,8 @@ std::int64_t cache_budget() {
 std::int64_t best_partitions(TraversalSizes sizes, std::int64_t budget) {
     sizes = {sizes.edges, sizes.groups, sizes.rows, cpu::register_tile_bytes / 4};
     const double single_pass = cost_of(sizes, {}, budget);
-    // A small gain would not repay building and keeping them.
+    // Partitions must save at least a tenth, or they would not repay the work of building them and
+    // the memory for keeping them.
     double least = 0.9 * single_pass;
     std::int64_t best = 1;
     const std::int64_t enough = ceil_div(sizes.rows, budget / (4 * sizes.columns));

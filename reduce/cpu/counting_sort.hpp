@@ -12,7 +12,8 @@ namespace keyreduce::detail::cpu {
 /// One stable, parallel counting sort of the items `[0, size)` by `bucket_of(item) < buckets`.
 template <class BucketOf> class CountingSort {
 public:
-    /// Counts. A chunk gets no fewer items than half its counters, which bounds their memory.
+    /// Counts the items of each bucket. A chunk gets at least half as many items as there are
+    /// buckets, which bounds the memory for the counters.
     CountingSort(std::int64_t size, std::int64_t buckets, int threads, BucketOf bucket_of)
         : chunks_(size, threads, std::max(Chunks::default_grain, buckets / 2)), size_(size),
           buckets_(buckets), bucket_of_(bucket_of), next_(chunks_.count()) {
@@ -39,13 +40,13 @@ public:
         }
     }
 
-    /// Sets the position of each item in `out` to `value_of(item, bucket)`, in parallel.
+    /// Stores `value_of(item, bucket)` at each item's sorted position in `out`, in parallel.
     template <class T, class ValueOf> void scatter(T* out, ValueOf value_of) {
         chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
             std::int64_t* const next = next_[chunk].data();
             const BucketOf bucket_of = bucket_of_;
             const ValueOf value = value_of;
-            // A store that misses the cache holds up those behind it, where a prefetch does not.
+            // A store that misses the cache holds up the later stores, but a prefetch does not.
             const std::int64_t ahead = 16;
             const std::int64_t prefetched = size_ < Chunks::default_grain ? 0 : end - ahead;
             for (std::int64_t item = begin; item < end; ++item) {
@@ -63,7 +64,8 @@ private:
     std::int64_t size_;
     std::int64_t buckets_;
     BucketOf bucket_of_;
-    /// Per chunk and bucket: first a count, then the position of the next item.
+    /// For each chunk and bucket, this holds the count of items. `place` turns that count into the
+    /// position of the next item.
     std::vector<std::vector<std::int64_t>> next_;
 };
 

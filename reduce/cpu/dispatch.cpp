@@ -14,7 +14,8 @@ namespace {
 std::vector<Kernels> detect() {
     std::vector<Kernels> result{baseline::table};
 #ifdef KEYREDUCE_X86_KERNELS
-    // F16C is older than both, and Clang cannot ask for it by name.
+    // The AVX2 kernels also use F16C, which Clang cannot test for by name. F16C is older than both
+    // AVX2 and FMA, so these two imply it.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
         result.push_back(avx2::table);
     }

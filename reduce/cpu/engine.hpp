@@ -1,6 +1,8 @@
 #pragma once
 
-// The CPU engine. Only for files that are compiled once per instruction set.
+// The CPU engine, whose interface reduce/operations.hpp describes. It has a job cut into tasks,
+// chooses a register tile for the width of each task, and runs the vector loop. Include this header
+// only in files that are compiled once per instruction set.
 
 #include <cstdint>
 
@@ -19,7 +21,8 @@ struct Engine {
     };
 
 #if defined(__x86_64__) && !defined(__AVX2__)
-    // Processors that lack AVX2 are too rare to lengthen every build for.
+    // Processors without AVX2 are rare, so the baseline gets no specialised loaders, which would
+    // lengthen every build.
     static constexpr bool specialises = false;
 #else
     static constexpr bool specialises = true;
@@ -35,11 +38,11 @@ struct Engine {
             with_tile<Loader>(task.part.columns.size(), [&]<class Tile>() {
                 if constexpr (Loader::slots > 0 && !Loader::branches) {
                     if (shape.heads == 1 && shape.width <= Tile::columns) {
-                        return reduce_with<Tile, true, Combiner>(mapping, shape, loader, output,
-                                                                 task);
+                        return reduce_with<Tile, /*single=*/true, Combiner>(mapping, shape, loader,
+                                                                            output, task);
                     }
                 }
-                reduce_with<Tile, false, Combiner>(mapping, shape, loader, output, task);
+                reduce_with<Tile, /*single=*/false, Combiner>(mapping, shape, loader, output, task);
             });
         };
         const auto merge_task = [&](const MergeTask& task) {
@@ -70,6 +73,7 @@ struct Engine {
     }
 
 private:
+    /// Runs one task. `single` says that a whole row fits in one tile, as in `ReduceLoop`.
     template <class Tile, bool single, class Combiner, class Loader, class Output>
     KEYREDUCE_LOOP static void reduce_with(const Mapping& mapping, Shape shape,
                                            const Loader& loader, const Output& output,

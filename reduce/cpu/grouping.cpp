@@ -17,11 +17,12 @@
 namespace keyreduce::detail::cpu {
 namespace {
 
-/// The most bits that one pass of the radix sort takes: its counters and the cache lines that it
-/// is filling then stay close to the core.
+/// The greatest number of bits in one pass of the radix sort. With this many, the counters and the
+/// cache lines that are being filled stay in the core's own caches.
 constexpr int max_digit_bits = 11;
 
-/// `order` and `inverse` while they are being written. They double as the sorts' work space.
+/// The `order` and `inverse` of a mapping under construction. The sorts also use them as work
+/// space.
 struct Links {
     std::int64_t* order;
     std::int64_t* inverse;
@@ -51,7 +52,7 @@ Step step_between(std::span<const Column<Key>> columns, std::int64_t before, std
     return {};
 }
 
-/// Has a bit set unless the `Runs::stretch` keys from `row` on all equal the one before them.
+/// Returns 0 exactly if the `Runs::stretch` keys from `row` on all equal the key before them.
 template <class Key> Key changes_from(Column<Key> column, std::int64_t row, std::int64_t rows) {
     constexpr std::int64_t ahead = 512;
     const Key* const later =
@@ -112,7 +113,8 @@ Mapping in_order(const Mapping& mapping, const Runs& runs, const GroupingOptions
     return linked(mapping, links);
 }
 
-/// For codes of few bits: one counting sort, whose occupied buckets are the groups.
+/// Groups keys whose codes have few bits, with one counting sort. The occupied buckets become the
+/// groups.
 template <class Key>
 Mapping group_by_counting(const KeyCodes<Key>& codes, std::int64_t rows,
                           const GroupingOptions& options) {
@@ -124,7 +126,7 @@ Mapping group_by_counting(const KeyCodes<Key>& codes, std::int64_t rows,
     CountingSort sort(rows, buckets, options.threads,
                       [code = links.inverse](std::int64_t row) { return code[row]; });
 
-    // Until the rows move in, `order` holds where each group starts.
+    // Until the rows are scattered into it, `order` holds the start of each group.
     const auto group_of = std::make_unique_for_overwrite<std::int64_t[]>(buckets);
     std::int64_t groups = 0;
     sort.place([&](std::int64_t bucket, std::int64_t begin, std::int64_t end) {
@@ -160,8 +162,9 @@ void radix_sort(std::uint64_t*& items, std::uint64_t*& spare, std::int64_t size,
     }
 }
 
-/// For any codes. An item is a row number below as much of its code as fits beside it, and longer
-/// codes take several rounds, from the least significant word up.
+/// Groups keys whose codes have any length, with a radix sort. Each 64-bit item holds a row number
+/// in its low bits, and as much of the row's code as fits in its high bits. A longer code takes
+/// several rounds, starting with its least significant bits.
 template <class Key>
 Mapping group_by_radix(const KeyTable<Key>& table, const KeyCodes<Key>& codes,
                        const GroupingOptions& options) {
@@ -198,7 +201,8 @@ Mapping group_by_radix(const KeyTable<Key>& table, const KeyCodes<Key>& codes,
                        ? top
                        : step_between(columns, row_of(items[i - 1]), row_of(items[i]));
         });
-    // Two passes, because the items may lie where the inverse goes.
+    // The order is extracted before the inverse is written, because the items may lie in the memory
+    // of the inverse.
     chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
         std::transform(items + begin, items + end, links.order + begin, row_of);
     });
@@ -220,8 +224,8 @@ Mapping group_keys(const KeyTable<Key>& table, const GroupingOptions& options) {
     if (codes.bits() <= bits_of(table.rows)) {
         return group_by_counting(codes, table.rows, options);
     }
-    // Gradient keys are mostly sorted by all but their last column, and those few runs need far
-    // fewer bits than the columns do.
+    // Gradient keys are usually sorted by all columns but the last. The number of a row's run can
+    // then replace those columns, and needs far fewer bits.
     if (const std::size_t count = table.columns.size();
         count > 2 && std::in_range<Key>(table.rows)) {
         const Runs runs =
@@ -248,8 +252,9 @@ std::optional<Mapping> group_index(Column<Key> index, std::int64_t rows, std::in
         if (rows > 0 && (index[0] < 0 || index[rows - 1] >= groups)) {
             return std::nullopt;
         }
-        // Spread the starts of the runs over the groups, from the back and in place: run `r`
-        // belongs to no group below `r`.
+        // Turn the starts of the runs into the offsets of all groups, including the empty ones.
+        // Working from the back makes that safe in place, because the group of run `r` is at least
+        // `r`.
         runs.write_offsets(offsets);
         std::int64_t end = groups + 1;
         for (std::int64_t run = runs.count(); run >= 0 && end > run + 1; --run) {
@@ -288,7 +293,7 @@ std::optional<Mapping> group_index(Column<Key> index, std::int64_t rows, std::in
 
 template <class Key>
 void gather_keys(const KeyTable<Key>& table, const Mapping& mapping, Key* out, int threads) {
-    // Each group is likely to miss the cache, so few are enough for a thread.
+    // Reading a group's keys is likely to miss the cache, so even a small chunk is worth a thread.
     const Chunks chunks(mapping.groups, threads, /*grain=*/2048);
     chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
         Key* next = out + (begin * std::ssize(table.columns));

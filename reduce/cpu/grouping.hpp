@@ -1,6 +1,7 @@
 #pragma once
 
-// From keys to a mapping, in linear time. `Key` is int32 or int64. No result depends on `threads`.
+// Builds a mapping from keys, in linear time. `Key` is int32 or int64. No result depends on the
+// number of threads.
 
 #include <cstdint>
 #include <optional>
@@ -15,18 +16,20 @@ namespace keyreduce::detail::cpu {
 enum class MappingPart : std::uint8_t { offsets, order, inverse };
 
 struct GroupingOptions {
-    /// Provides the memory of one part, of the given length. It is asked once per part at most,
-    /// on the calling thread, and the memory must outlive the mapping.
+    /// Allocates one array of the mapping, with the given length. It is called at most once per
+    /// array, on the calling thread. The memory must outlive the mapping.
     FunctionRef<std::int64_t*(MappingPart, std::int64_t)> allocate;
     /// Whether to leave out `order` and `inverse` when the rows already stand in group order.
     bool compact;
     int threads;
 };
 
-/// One group per distinct row of `table`, in ascending signed lexicographic order.
+/// Makes one group for each distinct row of `table`. The groups are in ascending lexicographic
+/// order of their signed keys.
 template <class Key> Mapping group_keys(const KeyTable<Key>& table, const GroupingOptions& options);
 
-/// `groups` groups, with row `r` in group `index[r]`. Nothing if an index is out of range.
+/// Makes `groups` groups, with row `r` in group `index[r]`. Returns nothing if an index is out of
+/// range.
 template <class Key>
 std::optional<Mapping> group_index(Column<Key> index, std::int64_t rows, std::int64_t groups,
                                    const GroupingOptions& options);
@@ -35,8 +38,9 @@ std::optional<Mapping> group_index(Column<Key> index, std::int64_t rows, std::in
 template <class Key>
 void gather_keys(const KeyTable<Key>& table, const Mapping& mapping, Key* out, int threads);
 
-/// Sets `out[i] = inverse[row_index[i]]`: from the value row of each gradient row to its output
-/// row, which must fit in `Key`. Returns false if a row index is out of range.
+/// Sets `out[i] = inverse[row_index[i]]`, which turns the value row that a gradient row refers to
+/// into an output row. The output rows must fit in `Key`. Returns false if a row index is out of
+/// range.
 template <class Key>
 bool remap_rows(Column<Key> row_index, std::span<const std::int64_t> inverse, std::span<Key> out,
                 int threads);

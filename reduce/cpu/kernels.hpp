@@ -39,7 +39,7 @@ enum class Isa : std::uint8_t { baseline, avx2, avx512 };
     (static_cast<void>(kernels), ::keyreduce::detail::cpu::baseline::name)
 #endif
 
-/// The jobs, compiled for one instruction set.
+/// The kernels of all jobs, compiled for one instruction set.
 struct Kernels {
     Isa isa;
     const char* name;
@@ -50,11 +50,12 @@ struct Kernels {
 
 KEYREDUCE_DECLARE_PER_ISA(extern const Kernels table)
 
-/// The instruction sets of this build that this processor runs, the widest last.
+/// Returns the instruction sets of this build that this processor supports, with the widest last.
 std::span<const Kernels> supported_kernels();
 
-/// The widest supported set, or the one that the environment variable `KEYREDUCE_CPU_ISA` named
-/// at the first call. Throws `std::invalid_argument` if that one is not supported.
+/// Returns the kernels of the widest supported instruction set. If the environment variable
+/// `KEYREDUCE_CPU_ISA` is set at the first call, it names the set instead. Throws
+/// `std::invalid_argument` if the named set is not supported.
 const Kernels& kernels();
 
 } // namespace keyreduce::detail::cpu

@@ -12,8 +12,9 @@
 
 namespace keyreduce::detail::cpu {
 
-/// Each row's keys as one unsigned number that sorts as the row does. A column takes only the bits
-/// that its range needs. The number can be longer than 64 bits, so it is read a word at a time.
+/// Encodes the keys of each row as one unsigned number, its *code*, which sorts as the row does.
+/// Each column takes only the bits that its range of keys needs. A code can be longer than 64 bits,
+/// so it is read one word at a time.
 template <class Key> class KeyCodes {
 public:
     /// Requires at least one row.
@@ -37,7 +38,8 @@ public:
     void read(int low, int count, std::int64_t begin, std::int64_t end, RowAt row_at,
               std::uint64_t* out) const {
         const std::uint64_t mask = (std::uint64_t{1} << count) - 1;
-        // In blocks, so that a table stored by rows is fetched once for all of its columns.
+        // The rows are taken in blocks, so that a row-major table is fetched only once for all its
+        // columns.
         constexpr std::int64_t block = 1024;
         for (; begin < end; begin += block) {
             const std::int64_t stop = std::min(begin + block, end);
@@ -71,7 +73,8 @@ private:
         std::pair range{column[0], column[0]};
         std::mutex mutex;
         chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
-            // From both ends at once, which halves the chains of dependent comparisons.
+            // The scan runs from both ends at once, which halves the chains of dependent
+            // comparisons.
             Key low[2] = {column[begin], column[begin]};
             Key high[2] = {column[begin], column[begin]};
             for (std::int64_t last = end - 1; begin <= last; ++begin, --last) {

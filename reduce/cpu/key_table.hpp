@@ -13,7 +13,7 @@ template <class Key> struct Column {
     Key operator[](std::int64_t row) const { return data[row * stride]; }
 };
 
-/// The columns to group by, the most significant first. A view: it owns nothing.
+/// The columns to group by, with the most significant first. The table does not own its keys.
 template <class Key> struct KeyTable {
     std::int64_t rows;
     std::span<const Column<Key>> columns;

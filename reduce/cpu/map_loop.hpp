@@ -1,7 +1,8 @@
 #pragma once
 
-// The vector loops that give a result for each input row. Only for files that are compiled once
-// per instruction set. Their arguments are copies, so that stores cannot alias them.
+// The vector loops that give a result for each input row. They take their arguments by value, so
+// that stores to the output cannot alias them. Include this header only in files that are compiled
+// once per instruction set.
 
 #include <cstdint>
 #include <cstring>
@@ -37,12 +38,13 @@ void each_row(const Mapping& mapping, const Loader& loader, Range rows, Visit vi
     }
 }
 
-/// How many rows ahead to prefetch, so that about four kilobytes are on their way.
+/// Returns how many rows ahead to prefetch, so that about four kilobytes are in flight.
 inline std::int64_t rows_ahead(std::int64_t columns) {
     return greater<std::int64_t>(2, lesser(1024 / columns, max_rows_ahead));
 }
 
-/// A tile of one row. A staged loader also prefetches that of the row `ahead` further on.
+/// Loads one tile of one row. A staged loader also prefetches the same tile, `ahead` rows further
+/// on.
 template <class Tile, class Loader, class Cursor>
 auto load_tile(const Loader& loader, Cursor cursor, std::int64_t head, Tile at,
                std::int64_t ahead) {
@@ -54,6 +56,7 @@ auto load_tile(const Loader& loader, Cursor cursor, std::int64_t head, Tile at,
     return loaded;
 }
 
+/// Stores what the loader gives for each of `rows` in the same row of `out`, within `part`.
 template <class Tile, class Loader, class Matrix>
 KEYREDUCE_LOOP void map_rows(Mapping mapping, std::int64_t width, Loader loader, Matrix out,
                              Range rows, Part part) {
@@ -63,7 +66,8 @@ KEYREDUCE_LOOP void map_rows(Mapping mapping, std::int64_t width, Loader loader,
     const std::int64_t ahead = rows_ahead(part.heads.size() * columns.size());
     each_row(mapping, loader, rows, [&](std::int64_t row, auto cursor) {
         if constexpr (Tile::largest && std::is_same_v<Loader, Load<Value, Value, Per::group>>) {
-            // The C library copies with string instructions, which do not read the target.
+            // A wide broadcast is a copy. memcpy uses string instructions for it, which do not read
+            // the target into the cache first.
             if (const std::size_t bytes = columns.size() * sizeof(Value); bytes >= 2048) {
                 std::memcpy(out[row] + columns.begin, cursor + columns.begin, bytes);
                 return;
@@ -78,7 +82,8 @@ KEYREDUCE_LOOP void map_rows(Mapping mapping, std::int64_t width, Loader loader,
     });
 }
 
-/// Adds the lanes of one tile of each of `count` rows to `sums`, or with `starts` puts them there.
+/// Sums the vectors of one tile for each of `count` rows, and adds that vector to the row's element
+/// of `sums`. With `starts`, it overwrites the element instead.
 template <class Tile, class Loader, class Part>
 KEYREDUCE_LOOP void add_tiles(const Loader& shared, Staged cursor, std::int64_t count,
                               std::int64_t ahead, std::int64_t head, Tile at, bool starts,
@@ -95,13 +100,13 @@ KEYREDUCE_LOOP void add_tiles(const Loader& shared, Staged cursor, std::int64_t 
     });
 }
 
-/// Calls `sink.store(rows, head, sums)` with the sum over the columns of each of some rows. The
-/// loader must be staged.
+/// Sums each head of each of `rows` over its columns, and passes the sums to
+/// `sink.store(block, head, sums)` for one block of rows at a time. The loader must be staged.
 template <class Tile, class Loader, class Sink>
 KEYREDUCE_LOOP void sum_rows(Mapping mapping, Shape shape, Loader loader, Sink sink, Range rows) {
     using Value = Loader::Value;
     using Part = Pack<Value, Tile::lanes>;
-    // So many tiles go into one accumulator.
+    // One accumulator takes at most this many tiles, which bounds its rounding error.
     constexpr std::int64_t run = max_block_rows / 2;
     const std::int64_t tiles = Tile::count(shape.width);
     const bool streaming = shape.heads * tiles > 1;
@@ -112,7 +117,8 @@ KEYREDUCE_LOOP void sum_rows(Mapping mapping, Shape shape, Loader loader, Sink s
         const Range block{begin, lesser(begin + block_rows, rows.end)};
         stage.reach(block);
         for (std::int64_t head = 0; head < shape.heads; ++head) {
-            // Summing across lanes is slow, and would hold up the loads if it came between them.
+            // Sums across lanes are slow and would hold up the loads, so they wait until the whole
+            // block is loaded.
             Part lanes[max_block_rows];
             Pack<Value, 1> sums[max_block_rows];
             double totals[streams] = {};

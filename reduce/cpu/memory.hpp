@@ -14,7 +14,7 @@ KEYREDUCE_INLINE void prefetch_line(const void* address) {
     asm volatile("");
 }
 
-/// `data`, moved on by `bytes`. An array without elements may be null, and then stays so.
+/// Returns `data` advanced by `bytes`. The data of an empty array may be null, and then stays null.
 template <class Void> Void* advanced(Void* data, std::ptrdiff_t bytes) {
     using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
     return data == nullptr ? data : static_cast<Byte*>(data) + bytes;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The CPU's short vector, on the vector extensions of GCC and Clang. Only for files that are
-// compiled once per instruction set, with KEYREDUCE_ISA naming it.
+// The CPU's short vector, built on the vector extensions of GCC and Clang. Include this header only
+// in files that are compiled once per instruction set, with KEYREDUCE_ISA naming that set.
 
 #include <cstdint>
 #include <cstring>
@@ -55,13 +55,13 @@ template <int lanes> struct Narrow {
     KEYREDUCE_INLINE static Words words(Floats x) { return __builtin_bit_cast(Words, x); }
     KEYREDUCE_INLINE static Floats floats(Words x) { return __builtin_bit_cast(Floats, x); }
 
-    /// Drops the low `shift` bits.
+    /// Drops the low `shift` bits, rounding to nearest even.
     KEYREDUCE_INLINE static Words rounded(Words x, unsigned shift) {
         return (x + ((1U << (shift - 1)) - 1U) + ((x >> shift) & 1U)) >> shift;
     }
 
     KEYREDUCE_INLINE static Floats decode(Bits bits, BFloat16 /*format*/) {
-        // GCC widens such vectors a half at a time.
+        // These cases use intrinsics, because GCC would widen the vector one half at a time.
 #ifdef __AVX512F__
         if constexpr (lanes == 16) {
             const __m512i wide =
@@ -72,7 +72,7 @@ template <int lanes> struct Narrow {
 #ifdef __AVX2__
         if constexpr (lanes == 8) {
             const __m256i twice = _mm256_broadcastsi128_si256(__builtin_bit_cast(__m128i, bits));
-            // Each word takes two zero bytes, and then two of the source.
+            // Each 32-bit lane gets two zero bytes, and above them the two bytes of its bfloat16.
             const Words picks = 0x01008080U + (0x02020000U * Words{0, 1, 2, 3, 4, 5, 6, 7});
             return __builtin_bit_cast(
                 Floats, _mm256_shuffle_epi8(twice, __builtin_bit_cast(__m256i, picks)));
@@ -152,14 +152,15 @@ inline __m512 fused(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b,
 inline __m512d fused(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
 #endif
 
-/// A column, as the sum of a part that varies and a small constant.
+/// A column number, split into a `start` that is known at run time and a small constant `offset`.
 struct SplitColumn {
     std::int64_t start;
     int offset;
 
     template <class T> KEYREDUCE_INLINE T* in(T* row) const {
         T* base = row + start;
-        // Otherwise the compiler adds the two parts outside the loop, and runs out of registers.
+        // The empty asm hides `base` from the optimiser. Otherwise it would compute
+        // `start + offset` for every vector outside the loop, and run out of registers.
         asm("" : "+r"(base));
         return base + offset;
     }
@@ -224,7 +225,8 @@ template <class T, int lanes> struct Pack {
         return load(values);
     }
 
-    /// `*this * factor + addend`, rounded once where the instruction set can.
+    /// Returns `*this * factor + addend`, which is rounded only once if the instruction set has
+    /// FMA.
     KEYREDUCE_INLINE Pack fma(const Pack& factor, const Pack& addend) const {
 #ifdef __FMA__
         constexpr bool floats = std::is_same_v<T, float>;
@@ -244,7 +246,7 @@ template <class T, int lanes> struct Pack {
 #endif
     }
 
-    /// The sum of the lanes, by halves.
+    /// Returns the sum of the lanes, by repeatedly adding the upper half to the lower half.
     KEYREDUCE_INLINE T reduce_add() const {
         if constexpr (lanes == 1) {
             return vector;
@@ -256,7 +258,8 @@ template <class T, int lanes> struct Pack {
         }
     }
 
-    /// The `reduce_add()` of each of `lanes` packs, in far fewer steps.
+    /// Returns a pack whose lane `i` is the sum of the lanes of `packs[i]`. That takes far fewer
+    /// instructions than summing the `lanes` packs one by one.
     template <int half = lanes / 2>
     KEYREDUCE_INLINE static Pack reduce_add_each(const Pack* packs) {
         if constexpr (half == 0) {

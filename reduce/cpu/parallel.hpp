@@ -10,9 +10,10 @@ namespace keyreduce::detail::cpu {
 /// free. A single task runs on the calling thread. If bodies throw, one exception is rethrown.
 void parallel_tasks(std::int64_t tasks, int threads, FunctionRef<void(std::int64_t)> body);
 
-/// The range `[0, size)` cut into at most one chunk per thread.
+/// Cuts the range `[0, size)` into at most one chunk per thread.
 ///
-/// The cuts depend on the thread count, so this is for integer work, whose result does not.
+/// The cuts depend on the thread count. Use this only for work whose result does not depend on the
+/// cuts, such as copies and integer arithmetic.
 class Chunks {
 public:
     /// Every chunk starts at a multiple of this, so chunks share no word of a bit set.

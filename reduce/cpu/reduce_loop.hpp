@@ -1,7 +1,7 @@
 #pragma once
 
-// The vector loop of a segment reduction. Only for files that are compiled once per instruction
-// set.
+// The vector loop of a segment reduction. Include this header only in files that are compiled once
+// per instruction set.
 
 #include <cstdint>
 #include <type_traits>
@@ -27,8 +27,9 @@ template <class Tile, class Visit> void each_tile(Part part, Visit visit) {
     }
 }
 
-// All loaders share the next two.
+// The next two functions do not depend on the loader, so all loaders share their compiled code.
 
+/// Fills the task's part of the output row of a group that has no rows.
 template <class Value, class Tile, class Output>
 KEYREDUCE_LOOP void fill_empty(Output output, const ReduceTask& task, std::int64_t width,
                                std::int64_t group) {
@@ -38,6 +39,8 @@ KEYREDUCE_LOOP void fill_empty(Output output, const ReduceTask& task, std::int64
     });
 }
 
+/// Stores the carries of a whole group in the output. If the task is a piece of a long group, the
+/// carries go to scratch memory instead, from where `merge_pieces` combines them.
 template <class Carry, class Tile, class Output>
 KEYREDUCE_LOOP void store_carries(Output output, const ReduceTask& task, std::int64_t width,
                                   std::int64_t group, std::int64_t count,
@@ -52,11 +55,15 @@ KEYREDUCE_LOOP void store_carries(Output output, const ReduceTask& task, std::in
     });
 }
 
-/// Runs one task.
+/// Runs one task of a segment reduction.
 ///
-/// A group is taken a block of rows at a time. For each tile of columns, the block is combined in
-/// registers and then folded into the carries; a group of one block goes straight to the output.
-/// With `single`, a row is one tile, which spares each group most of the bookkeeping.
+/// The loop takes each group one block of rows at a time. For each tile of columns, it combines the
+/// block in registers and then merges the result into the carries. A group that fits in one block
+/// goes straight to the output. `single` says that a whole row fits in one tile, which saves most
+/// of the bookkeeping for each group.
+///
+/// The loop branches once per group. A flat loop over the entries, without that branch, is no
+/// faster on a graph as sparse as Pubmed, and is slower on denser graphs.
 template <class Tile, bool single, class Combiner, class Loader, class Output> class ReduceLoop {
 public:
     ReduceLoop(const Mapping& mapping, Shape shape, const Loader& loader, const Output& output,
@@ -64,7 +71,7 @@ public:
         : mapping_(mapping), width_(shape.width), loader_(loader), output_(output), task_(task),
           streaming_(!single && shape.heads * Tile::count(shape.width) > 1),
           block_rows_(streaming_ ? streamed_rows(shape) : max_block_rows),
-          // Narrow rows in order share their cache lines, and need no help.
+          // Consecutive narrow rows share cache lines, and need no prefetching.
           prefetches_(task.prefetch &&
                       (Tile::columns * sizeof(Value) >= 32 || mapping.order != nullptr)) {}
 
@@ -76,7 +83,8 @@ public:
         const Tile only = Tile::only(width_);
 
         const std::int64_t block_rows = single ? max_block_rows : block_rows_;
-        // The end of a group is often mispredicted, so the way on to the next takes few tests.
+        // The branch at the end of a group is often mispredicted, so the path to the next group has
+        // as few tests as possible. A group of at most `most_direct` rows bypasses the carries.
         const std::int64_t most_direct = piece ? 0 : block_rows;
         const std::int64_t* ends = piece ? &task_.entries.end : mapping_.offsets + groups.begin + 1;
         std::int64_t begin = task_.entries.begin;
@@ -125,15 +133,17 @@ private:
     using Values = RegisterTile<Value, Tile>;
     using Carries = RegisterTile<Carry, Tile>;
 
-    /// Where a row takes several tiles, each row of a block is a stream of its own. Short gathered
-    /// rows are not, and more of them spare trips through the carries.
+    /// Returns the rows per block when a row takes several tiles. Each row of the block is then a
+    /// memory stream of its own, and a core can follow only a few streams. Short gathered rows stay
+    /// in the cache instead, so a longer block of them saves merges into the carries.
     static std::int64_t streamed_rows(Shape shape) {
         return Loader::slots > 0 && shape.size() <= short_row_columns ? 8 * streams : streams;
     }
 
+    /// Combines one tile of a block of rows in registers. This is the innermost loop.
     Values combine_rows(const Stage<Loader>& stage, std::int64_t group, Range entries,
                         std::int64_t head, Tile at) const {
-        // Streams fetch the same tile of the next block.
+        // When rows are streamed, the prefetch is for the same tile of the next block.
         const std::int64_t distance = streaming_ ? streams : max_rows_ahead;
         const auto cursor_of = [&](std::int64_t row) {
             if constexpr (Loader::slots > 0) {
@@ -157,7 +167,7 @@ private:
         };
         const auto take = [&](Values& total, std::int64_t entry) {
             if constexpr (Loader::slots > 0) {
-                // A staged loader knows which of its rows are worth it.
+                // A staged loader decides for itself which of its rows are worth prefetching.
                 loader_.prefetch(stage.at(entry).ahead(distance), head, Fetch<Tile>{at});
             } else if (prefetches_) {
                 const std::int64_t ahead = lesser(entry + distance, mapping_.rows - 1);
@@ -169,7 +179,8 @@ private:
         Values block = Values::all(Combiner::template identity<Value>());
         std::int64_t entry = entries.begin;
         if constexpr (Tile::columns == 1 && !Loader::branches) {
-            // A single accumulator would wait for each addition to finish.
+            // Four accumulators take turns, since a single one would wait for each addition to
+            // finish.
             const auto four_at_a_time = [&](auto take_one) {
                 Values others[3] = {block, block, block};
                 for (; entry + 4 <= entries.end; entry += 4) {
@@ -194,7 +205,8 @@ private:
         return block;
     }
 
-    // The loop's own copies, so that the compiler knows that stores leave them alone.
+    // The loop keeps its own copies, so that the compiler knows that stores to the output cannot
+    // change them.
     Mapping mapping_;
     std::int64_t width_;
     std::conditional_t<Loader::branches, const Loader&, Loader> loader_;

@@ -11,7 +11,8 @@
 
 namespace keyreduce::detail::cpu {
 
-/// How an item compares with the one before it. Flags, so that a scan needs no branch.
+/// Says how an item compares with the one before it. It holds flags, so that a scan needs no
+/// branch.
 struct Step {
     bool differs = false;
     bool descends = false;
@@ -21,19 +22,19 @@ struct Step {
     }
 };
 
-/// The runs of equal items in an ascending sequence, at one bit per item.
+/// Finds the runs of equal items in an ascending sequence. It stores one bit per item.
 class Runs {
 public:
-    /// How many items the scan tries to pass over at once.
+    /// The number of items that the scan tries to skip at once.
     static constexpr std::int64_t stretch = 16;
 
     struct NeverFlat {
         bool operator()(std::int64_t /*item*/) const { return false; }
     };
 
-    /// `compare(i)` gives the step to item `i` from item `i - 1`. `flat(i)` is a short cut: it may
-    /// say that the `stretch` items from `i` on all equal item `i - 1`. The scan stops soon after a
-    /// descent.
+    /// Scans the sequence. `compare(i)` returns the `Step` from item `i - 1` to item `i`. `flat(i)`
+    /// is an optional short cut, which may return true if the `stretch` items from `i` on all equal
+    /// item `i - 1`. The scan stops soon after it finds a descent.
     template <class Compare, class Flat = NeverFlat>
     Runs(std::int64_t size, int threads, Compare compare, Flat flat = {})
         : size_(size), chunks_(size, threads), starts_(ceil_div(size, word_bits)),
@@ -66,12 +67,12 @@ public:
         std::partial_sum(before_.begin(), before_.end(), before_.begin());
     }
 
-    /// Whether the sequence never descends. If it does, there are no runs to ask for.
+    /// Returns whether the sequence never descends. The other methods may be called only if so.
     bool ascending() const { return ascending_; }
 
     std::int64_t count() const { return before_.back(); }
 
-    /// Writes where each run starts, and then the size.
+    /// Writes `count() + 1` offsets: the start of each run, and then the size of the sequence.
     void write_offsets(std::int64_t* offsets) const {
         chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
             std::int64_t* next = offsets + before_[chunk];
@@ -104,7 +105,7 @@ private:
     std::int64_t size_;
     Chunks chunks_;
     std::vector<std::uint64_t> starts_;
-    /// Per chunk: the number of runs that start before it.
+    /// For each chunk, the number of runs that start before it.
     std::vector<std::int64_t> before_;
     std::atomic<bool> ascending_ = true;
 };

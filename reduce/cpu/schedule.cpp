@@ -10,7 +10,7 @@
 namespace keyreduce::detail::cpu {
 namespace {
 
-/// Enough tasks to balance a large machine, and few enough to bound the carries of the pieces.
+/// This many tasks can balance a large machine, and still bound the memory for the carries.
 constexpr std::int64_t max_tasks = 256;
 /// A task of fewer elements does not repay its scheduling.
 constexpr std::int64_t min_task_elements = 16384;
@@ -19,7 +19,8 @@ constexpr std::int64_t cached_elements = 1 << 17;
 /// The fixed cost of visiting a row, in elements.
 constexpr std::int64_t row_overhead = 4;
 
-/// `[0, size)` cut into `count` ranges whose lengths differ by one at most.
+/// Cuts `[0, size)` into `count` ranges whose lengths differ by one at most, and returns range
+/// `index`.
 Range share(std::int64_t size, std::int64_t count, std::int64_t index) {
     const auto start = [&](std::int64_t i) {
         return (i * (size / count)) + std::min(i, size % count);
@@ -30,7 +31,7 @@ Range share(std::int64_t size, std::int64_t count, std::int64_t index) {
 /// A row, cut into parts of similar size. Within a head they start on multiples of 64 columns.
 class Parts {
 public:
-    /// As near to `wanted` parts as their least and greatest size allow.
+    /// Makes as nearly `wanted` parts as the limits on the size of a part allow.
     explicit Parts(Shape shape, std::int64_t wanted = INT64_MAX)
         : shape_(shape),
           runs_(std::clamp(wanted, runs_of(shape, max_task_columns), runs_of(shape, fine_columns))),
@@ -47,7 +48,8 @@ public:
     }
 
 private:
-    /// How many runs of heads it takes for each to have one head, or at most `columns` columns.
+    /// Returns the number of runs into which the heads must be cut, so that each run has either at
+    /// most `columns` columns or a single head.
     static std::int64_t runs_of(Shape shape, std::int64_t columns) {
         return ceil_div(shape.heads,
                         std::clamp<std::int64_t>(columns / shape.width, 1, max_task_heads));
@@ -58,11 +60,13 @@ private:
     std::int64_t cuts_;
 };
 
-/// Into how many ranges to cut `rows` rows, given that each range is also cut into `parts`.
+/// Returns the number of ranges into which `rows` rows are cut, given that each range is also cut
+/// into `parts`.
 std::int64_t row_ranges(std::int64_t rows, Shape shape, const Parts& parts) {
     const std::int64_t min_rows =
         ceil_div(min_task_elements, ceil_div(shape.size(), parts.count()) + row_overhead);
-    // Beyond a few, more tasks gain less in balance than they cost. Fours share out evenly.
+    // Beyond a few tasks, each further one costs more than it gains in balance. The count grows in
+    // multiples of four, which divide evenly among the usual numbers of threads.
     const std::int64_t most = rows / min_rows;
     return std::clamp<std::int64_t>(std::min(most, 4 * (1 + (most / 32))), 1,
                                     ceil_div(max_tasks, parts.count()));
@@ -73,8 +77,8 @@ std::int64_t map_tasks(std::int64_t rows, Shape shape) {
     return row_ranges(rows, shape, parts) * parts.count();
 }
 
-/// The end of the longest run of groups from `first` that costs at most `budget`. A group costs
-/// its rows, and `group_cost` more for its output.
+/// Returns the end of the longest run of groups that starts at `first` and costs at most `budget`.
+/// The cost of a group is its number of rows, plus `group_cost` for its output.
 std::int64_t end_of_run(const Mapping& mapping, std::int64_t first, std::int64_t budget,
                         std::int64_t group_cost) {
     std::int64_t low = first;
@@ -124,7 +128,8 @@ void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int t
     const std::int64_t cost = mapping.entries().size() + mapping.groups;
     const TaskList work =
         cut_into_tasks(mapping, ceil_div(cost, row_ranges(cost, shape, Parts(shape))), 1);
-    // Memory is fastest in long runs, so rows are cut only as far as the threads need it.
+    // Memory is read fastest in long runs, so rows are cut only as far as is needed to give each
+    // thread several tasks.
     const Parts parts(shape,
                       ceil_div<std::int64_t>(8 * std::int64_t{threads}, std::ssize(work.spans)));
     const auto scratch = std::make_unique_for_overwrite<std::byte[]>(
@@ -158,7 +163,7 @@ void schedule_map(std::int64_t rows, Shape shape, int threads, FunctionRef<void(
     if (rows == 0 || shape.size() == 0) {
         return;
     }
-    // Whole rows where there are enough of them, so that each task writes one range of memory.
+    // Tasks take whole rows if there are enough rows, so that each task writes one range of memory.
     if (rows >= map_tasks(rows, shape)) {
         schedule_rows(rows, shape, threads,
                       [&](Range range) { map(range, {{0, shape.heads}, {0, shape.width}}); });

@@ -12,14 +12,17 @@
 
 namespace keyreduce::detail::cpu {
 
-/// What the accumulators of the vector loops hold, if half the registers can: four cache lines.
+/// The bytes that the accumulators of a vector loop hold, which is four cache lines. A tile is
+/// smaller if that would take more than half of the vector registers.
 inline constexpr std::int64_t register_tile_bytes = 256;
-/// The most columns and heads that one reducing task covers. Their carries lie on the stack.
+/// The greatest numbers of columns and heads in one task of a reduction. They are limited because
+/// the task's carries lie on the stack.
 inline constexpr std::int64_t max_task_columns = 8192;
 inline constexpr std::int64_t max_task_heads = 32;
-/// Many gathered rows of up to this length fit in the nearest cache together.
+/// Rows of up to this many columns are short: a block of them fits in the first-level cache.
 inline constexpr std::int64_t short_row_columns = 256;
-/// The columns of a part, where a row is cut as finely as it may be. No narrower head is ever cut.
+/// The width of a part when a row is cut as finely as possible. A head of up to this many columns
+/// is never cut.
 inline constexpr std::int64_t fine_columns = 1024;
 
 /// A part of a row: the same columns of each of some heads.
@@ -28,14 +31,16 @@ struct Part {
     Range columns;
 };
 
-/// Either a run of whole groups, or one piece of a long group.
+/// A task reduces one part of the columns, for either a run of whole groups or one piece of a long
+/// group.
 struct ReduceTask {
     Range groups;
     Range entries;
     Part part;
-    /// For a piece: a whole row of carries, of which the task fills its part. Otherwise null.
+    /// For a piece of a long group, this is a whole row of carries, of which the task fills its
+    /// part. For whole groups it is null.
     void* carries;
-    /// Whether the input is too large for the caches. Prefetching what they hold only costs time.
+    /// Whether the input is too large for the caches. Prefetching a cached input only costs time.
     bool prefetch;
 };
 
@@ -44,7 +49,7 @@ struct MergeTask {
     std::int64_t group;
     Part part;
     std::int64_t pieces;
-    /// A row of carries per piece.
+    /// The carries, with one row for each piece.
     void* carries;
 };
 
@@ -80,7 +85,7 @@ void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int t
 /// Covers every row and column once with calls of `map(rows, part)`, on `threads`.
 void schedule_map(std::int64_t rows, Shape shape, int threads, FunctionRef<void(Range, Part)> map);
 
-/// The same with whole rows.
+/// Covers every row once with calls of `visit(rows)`, on `threads`. It never cuts a row.
 void schedule_rows(std::int64_t rows, Shape shape, int threads, FunctionRef<void(Range)> visit);
 
 } // namespace keyreduce::detail::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
-// The window in which a staged loader looks up its rows. Only for files that are compiled once
-// per instruction set.
+// The table of row addresses that a staged loader fills ahead of the vector loop. Include this
+// header only in files that are compiled once per instruction set.
 
 #include <cstdint>
 
@@ -10,20 +10,22 @@
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
-/// The furthest that a loop prefetches.
+/// The greatest distance, in rows, at which a loop prefetches. The exact distance matters little.
+/// On Zen 3, with scattered rows of 64 floats, no distance from 8 to 48 rows and no other cache
+/// level is faster.
 inline constexpr std::int64_t max_rows_ahead = 20;
-/// How many rows a core can stream at once.
+/// The number of rows that a core can read as concurrent memory streams.
 inline constexpr std::int64_t streams = 8;
 
-/// The cursors of a staged loader, for the rows of a compact mapping up to `end`, in ascending
-/// order.
+/// A sliding window of staged addresses, over the rows of a compact mapping up to `end`. The rows
+/// must be visited in ascending order.
 template <class Loader> class Stage {
 public:
     Stage(const Loader& loader, const Mapping& mapping, std::int64_t end)
         : loader_(loader), mapping_(mapping), end_(end) {}
 
-    /// Makes `at` valid for `rows`, at most `max_block_rows`, and for `max_rows_ahead` more that
-    /// are only prefetched.
+    /// Makes `at` valid for `rows`, of which there may be at most `max_block_rows`. The next
+    /// `max_rows_ahead` rows become valid too, but only for prefetching.
     void reach(Range rows) {
         if (rows.end > reached_) [[unlikely]] {
             refill(rows.begin);
@@ -41,7 +43,7 @@ private:
         reached_ = staged_.end == end_ ? end_ : staged_.end - max_rows_ahead;
         const std::int64_t count = staged_.size();
         loader_.stage(mapping_, staged_, table_);
-        // Behind the last row, any address will do for a prefetch.
+        // The loop also prefetches past the last row, where any address will do.
         for (int slot = 0; slot < Loader::slots && staged_.end == end_; ++slot) {
             for (std::int64_t extra = 0; extra < max_rows_ahead; ++extra) {
                 table_[slot][count + extra] = this;

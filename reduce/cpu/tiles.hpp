@@ -1,7 +1,7 @@
 #pragma once
 
-// How a row is covered with vector registers. Only for files that are compiled once per
-// instruction set.
+// How the columns of a row are covered with vector registers. Include this header only in files
+// that are compiled once per instruction set.
 
 #include <cstdint>
 
@@ -11,10 +11,11 @@
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
-/// The most accumulators in a tile.
+/// The greatest number of vectors in a tile.
 inline constexpr int max_packs = lesser<int>(register_tile_bytes / register_bytes, 8);
 
-/// 64 zeros and then 64 ones, more than a tile can move or span.
+/// A step function: 64 zeros and then 64 ones. An unaligned load from it gives a mask of lanes. No
+/// tile spans more than 64 columns, or moves back further than that.
 template <class T> struct Step {
     T values[128]{};
 
@@ -26,10 +27,11 @@ template <class T> struct Step {
 };
 template <class T> inline constexpr Step<T> step;
 
-/// `packs` vectors of `lanes` columns each, in two halves.
+/// The columns that are processed together: `packs` vectors of `lanes` columns each, in two halves.
 ///
-/// A half that would pass the end of the row moves back and overlaps its neighbour instead. It
-/// then computes some columns twice, with the same result, and no width needs a scalar tail.
+/// A half that would pass the end of the row moves back, and overlaps its neighbour instead. It
+/// then computes some columns twice, with the same result, so no width needs a scalar tail loop.
+/// `largest` marks a loader's largest tile, which is the only one that is repeated along a row.
 template <int lanes_, int packs_, bool largest_ = false> struct Tile {
     static constexpr int lanes = lanes_;
     static constexpr int packs = packs_;
@@ -38,39 +40,42 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
     static constexpr int half_packs = greater(packs / 2, 1);
     static constexpr std::int64_t half_columns = std::int64_t{lanes} * half_packs;
 
+    /// The first column of each half.
     std::int64_t start[2];
     /// The first column that no earlier tile holds.
     std::int64_t first;
 
-    /// How many tiles cover `width` columns. Only the largest is ever chosen for several turns.
+    /// Returns how many tiles cover `width` columns. A smaller tile is chosen only if one is
+    /// enough.
     KEYREDUCE_INLINE static std::int64_t count(std::int64_t width) {
         return largest ? ceil_div(width, columns) : 1;
     }
 
-    /// The `index`-th tile of `range`.
+    /// Makes the tile at position `index` among those that cover `range`.
     KEYREDUCE_INLINE Tile(Range range, std::int64_t index)
         : start{lesser(range.begin + (index * columns), range.end - half_columns),
                 lesser(range.begin + (index * columns) + half_columns, range.end - half_columns)},
           first(range.begin + (index * columns)) {}
 
-    /// The tile of a row that needs no other.
+    /// Returns the tile of a row that fits in a single tile.
     KEYREDUCE_INLINE static Tile only(std::int64_t width) {
         Tile tile({0, width}, 0);
         tile.start[0] = 0;
         return tile;
     }
 
-    /// Whether a half has moved back.
+    /// Returns whether a half has moved back, so that some columns are covered twice.
     KEYREDUCE_INLINE bool overlaps() const { return packs > 1 && start[1] != first + half_columns; }
 
-    /// 1 in the lanes of a vector whose column is at least `least`, else 0.
+    /// Returns a mask for vector `pack`, with 1 in the lanes whose column is at least `least` and 0
+    /// in the others.
     template <class T>
     KEYREDUCE_INLINE Pack<T, lanes> lanes_from(std::int64_t least, int pack) const {
         return Pack<T, lanes>::load(step<T>.values + (64 + column(pack).start - least),
                                     column(pack).offset);
     }
 
-    /// The same for the lanes that no earlier vector holds.
+    /// Returns a mask for vector `pack`, with 1 in the lanes whose column no earlier vector covers.
     template <class T> KEYREDUCE_INLINE Pack<T, lanes> new_lanes(int pack) const {
         return lanes_from<T>(first + (pack / half_packs * half_columns), pack);
     }
@@ -80,14 +85,15 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
     }
 };
 
-/// The lanes of a whole tile. It is a pack too, whose loads and stores are `at` a tile.
+/// The values of a whole tile, held in registers. This type is itself a pack, and the `at` of its
+/// loads and stores is a `Tile`.
 template <class T, class Tile> struct RegisterTile {
     using Value = T;
     using Part = Pack<T, Tile::lanes>;
 
     Part parts[Tile::packs];
 
-    /// The block whose part `i` is `make(i)`.
+    /// Returns the tile whose vector `i` is `make(i)`.
     template <class Make> KEYREDUCE_INLINE static RegisterTile from(Make make) {
         RegisterTile result;
         unrolled<Tile::packs>([&](auto i) { result.parts[i] = make(i); });
@@ -137,23 +143,26 @@ KEYREDUCE_INLINE void load_parts(const Loader& loader, const Cursor& cursor, std
     }
 }
 
-/// Adds up the columns of a tile. With `overlaps`, it leaves out those that were counted before.
+/// Adds up the vectors of a tile, lane by lane. With `overlaps`, it leaves out the columns that an
+/// earlier vector has covered.
 template <class T, class Tile, bool overlaps> class ColumnSum {
 public:
     using Part = Pack<T, Tile::lanes>;
 
-    /// Must be called for each pack in turn.
+    /// Adds one vector. The caller must pass the vectors in order, starting with `pack` 0.
     KEYREDUCE_INLINE void add(const Tile& at, int pack, Part part) {
         part = overlaps ? unless_zero(at.template new_lanes<T>(pack), part) : part;
-        sums_[pack % ways] = pack < ways ? part : sums_[pack % ways] + part;
+        sums_[pack % accumulators] = pack < accumulators ? part : sums_[pack % accumulators] + part;
     }
 
-    KEYREDUCE_INLINE Part lanes() const { return ways > 1 ? sums_[0] + sums_[ways - 1] : sums_[0]; }
+    KEYREDUCE_INLINE Part lanes() const {
+        return accumulators > 1 ? sums_[0] + sums_[accumulators - 1] : sums_[0];
+    }
 
 private:
-    static constexpr int ways = lesser(Tile::packs, 2);
+    static constexpr int accumulators = lesser(Tile::packs, 2);
 
-    Part sums_[ways]{};
+    Part sums_[accumulators]{};
 };
 
 /// Calls `body` with an empty `ColumnSum` that fits the tile.
@@ -166,7 +175,7 @@ KEYREDUCE_INLINE void with_column_sum(const Tile& at, Body body) {
     }
 }
 
-/// What a loader prefetches one tile with.
+/// Prefetches the cache lines of one tile of a row. Loaders receive it as their `fetch`.
 template <class Tile> struct Fetch {
     Tile at;
 
@@ -181,6 +190,8 @@ template <class Tile> struct Fetch {
     }
 };
 
+/// Tries the tile of `packs` vectors of `lanes` columns, and halves it as long as it is too wide
+/// for `width`. Tiles that only a width below `least_width` would need are not compiled.
 template <int lanes, int packs, bool largest, int least_width, class Body>
 KEYREDUCE_INLINE void with_tile_up_to(std::int64_t width, const Body& body) {
     constexpr int needs = packs > 2 ? (lanes * packs / 2) + 1 : lanes;
@@ -194,8 +205,9 @@ KEYREDUCE_INLINE void with_tile_up_to(std::int64_t width, const Body& body) {
     }
 }
 
-/// Calls `body.operator()<Tile>()` with the smallest tile that covers `width` columns for `Loader`,
-/// or else with the largest. A branching loader of several operands needs registers of its own.
+/// Calls `body.operator()<Tile>()` with the smallest tile that covers `width` columns, or with the
+/// largest tile if none does. `most_packs` is the size of the largest. It is smaller for a
+/// branching loader of several operands, which needs registers of its own.
 template <class Loader, int most_packs = Loader::branches && Loader::slots != 0 ? 4 : max_packs,
           class Body>
 KEYREDUCE_INLINE void with_tile(std::int64_t width, const Body& body) {

@@ -9,8 +9,8 @@
 namespace keyreduce::detail::cpu {
 namespace {
 
-/// Has its top bit set unless `0 <= value <= most`, given `most >= -1`. Unlike a 64-bit
-/// comparison, this vectorises on every instruction set.
+/// Returns a number whose top bit is set unless `0 <= value <= most`. Requires `most >= -1`. Unlike
+/// a 64-bit comparison, this vectorises on every instruction set.
 std::uint64_t violation(std::int64_t value, std::int64_t most) {
     const auto bits = static_cast<std::uint64_t>(value);
     return bits | (static_cast<std::uint64_t>(most) - bits);

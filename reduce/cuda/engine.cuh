@@ -11,7 +11,7 @@
 namespace keyreduce::detail::cuda {
 
 struct Engine {
-    /// Kernels read indices unchecked, behind the assertions that their job enqueues first.
+    /// Kernels read indices without checks, because their job first enqueues assertions on them.
     struct Guard {
         KEYREDUCE_INLINE static std::int64_t checked(std::int64_t index, std::int64_t /*bound*/) {
             return index;
@@ -69,8 +69,9 @@ struct Engine {
     }
 
 private:
-    /// Most merging blocks find nothing to do, and a loop finds that out faster than a new block.
-    /// The number is prime, so that the few items with work fall to different blocks.
+    /// The greatest number of blocks in the merging kernel. Most of its items need no work, and a
+    /// loop finds that out faster than a new block does. The number is prime, so that the few items
+    /// with work fall to different blocks.
     static constexpr std::int64_t max_merge_blocks = 4093;
 
     /// Calls `body.operator()<lanes>()` with the lanes of a 16-byte access, or with one lane where

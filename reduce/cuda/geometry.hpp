@@ -1,7 +1,8 @@
 #pragma once
 
-// How work is spread over warps. It follows from the sizes alone, which the host knows without
-// waiting for the device, and so does the order of floating-point operations.
+// How work is divided among warps. The division depends only on sizes, which the host knows without
+// waiting for the device. The order of floating-point operations therefore depends only on the
+// input.
 
 #include <algorithm>
 #include <bit>
@@ -17,12 +18,13 @@ inline constexpr int block_threads = 128;
 inline constexpr int block_warps = block_threads / warp_threads;
 
 #ifndef KEYREDUCE_MAX_GRID_BLOCKS
-// The emulation lowers this, so that small tests make kernels stride.
+// The emulation lowers this limit, so that even small tests make the kernels stride over their
+// work.
 #define KEYREDUCE_MAX_GRID_BLOCKS (1 << 24)
 #endif
 inline constexpr std::int64_t max_grid_blocks = KEYREDUCE_MAX_GRID_BLOCKS;
 
-/// The least power of two that reaches `wanted`, but no more than the power of two `most`.
+/// Returns the least power of two that is at least `wanted`, capped at the power of two `most`.
 inline int threads_for(std::int64_t wanted, int most) {
     return static_cast<int>(
         std::bit_ceil(static_cast<unsigned>(std::clamp<std::int64_t>(wanted, 1, most))));
@@ -40,7 +42,7 @@ struct RowLayout {
           tiles(ceil_div(packs, std::int64_t{across} * packs_per_thread)) {}
 };
 
-/// The work of a map: a warp takes one tile of one wide row, or of several narrow ones.
+/// The layout of a map. A warp takes one tile of one wide row, or of several narrow rows.
 struct MapLayout {
     static constexpr int packs_per_thread = 4;
 
@@ -52,7 +54,7 @@ struct MapLayout {
           warps(ceil_div<std::int64_t>(rows, warp_threads / row.across) * row.tiles) {}
 };
 
-/// The work of summing rows: `across` threads take one head of one row.
+/// The layout of sums over columns. A team of `across` threads takes one head of one row.
 struct RowSumLayout {
     int across;
     std::int64_t items;
@@ -63,7 +65,7 @@ struct RowSumLayout {
           warps(ceil_div<std::int64_t>(items, warp_threads / across)) {}
 };
 
-/// A column of a whole row, as a head and a column of that head.
+/// Splits the number of a column in a whole row into a head and a column of that head.
 struct Spot {
     std::int64_t head;
     std::int64_t column;
@@ -82,7 +84,7 @@ struct ReduceLayout {
     RowLayout row;
     int down;
     std::int64_t chunk_rows;
-    /// Zero if no group can be long.
+    /// The number of chunks, or 0 if there are too few rows for any group to be long.
     std::int64_t chunks;
     /// The warps that work on chunks come first, those for short groups after them.
     std::int64_t chunk_warps;
@@ -96,13 +98,14 @@ struct ReduceLayout {
           chunk_warps(chunks * row.tiles),
           warps(chunk_warps + (ceil_div<std::int64_t>(groups, teams()) * row.tiles)) {}
 
-    /// How many short groups one warp takes.
+    /// Returns how many short groups one warp takes.
     KEYREDUCE_INLINE int teams() const { return warp_threads / (row.across * down); }
 
 private:
-    /// A thread takes this many rows before its group is worth cutting.
+    /// A group is worth cutting only if each of its threads would take more rows than this.
     static constexpr std::int64_t min_thread_rows = 64;
-    /// About twice what the largest GPUs hold at once. It also bounds the scratch memory.
+    /// This is about twice the number of warps that the largest GPUs hold at once. It also bounds
+    /// the scratch memory.
     static constexpr std::int64_t max_chunk_warps = 16384;
 };
 

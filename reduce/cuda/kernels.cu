@@ -7,7 +7,7 @@ namespace keyreduce::detail::cuda {
 
 namespace {
 
-// The kernels read indices unchecked, behind these assertions.
+// The kernels read indices without checks, so these assertions are enqueued before them.
 
 void assert_indices_of(const ReduceJob& job, Stream stream) {
     assert_indices(job.mapping.order, job.mapping.rows, job.mapping.rows, stream);

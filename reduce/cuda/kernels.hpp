@@ -17,7 +17,8 @@ using Stream = void*;
 /// work that is enqueued before the job returns.
 using AllocateScratch = FunctionRef<void*(std::int64_t)>;
 
-/// The mapping's offsets must be valid. Any other index out of range raises an assertion.
+/// Enqueues `job` on `stream`. The mapping's offsets must be valid. Any other index that is out of
+/// range raises a device-side assertion.
 void run(const Job& job, Stream stream, AllocateScratch allocate);
 
 /// Raises a device-side assertion unless `indices` is null or all lie in `[0, bound)`. An assertion
@@ -27,7 +28,7 @@ void assert_indices(const std::int64_t* indices, std::int64_t count, std::int64_
 void assert_indices(const std::int32_t* indices, std::int64_t count, std::int64_t bound,
                     Stream stream);
 
-/// The same, unless the `groups + 1` offsets ascend from 0 to `rows`.
+/// Raises a device-side assertion unless the `groups + 1` offsets ascend from 0 to `rows`.
 void assert_offsets(const std::int64_t* offsets, std::int64_t groups, std::int64_t rows,
                     Stream stream);
 

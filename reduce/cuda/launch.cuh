@@ -36,7 +36,8 @@ void launch(void (*kernel)(Parameters...), std::int64_t blocks, Stream stream,
     }
 }
 
-// Without a least number of resident blocks, the assembler spills a few registers to fit one more.
+// The launch bounds ask for a minimum of resident blocks. Without one, the assembler spills a few
+// registers to fit one more block.
 template <class Work>
 __global__ void __launch_bounds__(block_threads, 1) run_warps(const Work work) {
     const int lane = static_cast<int>(threadIdx.x % warp_threads);

@@ -16,7 +16,7 @@ __device__ inline std::int64_t group_of_row(const Mapping& mapping, std::int64_t
     return mapping.inverse != nullptr ? mapping.inverse[row] : mapping.group_of_entry(row);
 }
 
-/// One output row per input row.
+/// Stores one output row for each input row. Each thread moves `lanes` columns per access.
 template <int lanes, class Loader, class Matrix> struct Map {
     using Values = Pack<typename Loader::Value, lanes>;
 
@@ -39,7 +39,8 @@ template <int lanes, class Loader, class Matrix> struct Map {
         const std::int64_t first =
             (tile * across * MapLayout::packs_per_thread) + (lane % layout.row.across);
 
-        // A batch's loads come first: behind a store, the next one could not start early.
+        // All loads of a batch come before its stores, because a load cannot start early if it
+        // follows a store.
         constexpr int batch = Loader::branches ? 1 : MapLayout::packs_per_thread;
         KEYREDUCE_UNROLL(1)
         for (int done = 0; done < MapLayout::packs_per_thread; done += batch) {
@@ -61,7 +62,7 @@ template <int lanes, class Loader, class Matrix> struct Map {
     }
 };
 
-/// One sum over the columns per input row and head.
+/// Sums over the columns, which gives one number for each input row and head.
 template <int lanes, class Loader, class Sink> struct RowSums {
     using Value = typename Loader::Value;
     using Values = Pack<Value, lanes>;
@@ -72,7 +73,7 @@ template <int lanes, class Loader, class Sink> struct RowSums {
     Loader loader;
     Sink sink;
 
-    /// The whole warp must call it.
+    /// All threads of the warp must call this together, since they exchange sums by shuffles.
     __device__ void run(std::int64_t warp, int lane) const {
         const std::int64_t item = (warp * (warp_threads / layout.across)) + (lane / layout.across);
         const std::int64_t row = item / shape.heads;

@@ -41,7 +41,7 @@ template <class T, int lanes> struct Pack {
 
     T lane[lanes];
 
-    /// The pack whose lane `i` is `make(i)`.
+    /// Returns the pack whose lane `i` is `make(i)`.
     template <class Make> KEYREDUCE_INLINE static Pack from(Make make) {
         Pack result;
         KEYREDUCE_UNROLL(lanes)

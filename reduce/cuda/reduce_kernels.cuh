@@ -13,11 +13,11 @@
 
 namespace keyreduce::detail::cuda {
 
-/// What the first kernel leaves for the second.
+/// The partial results of long groups, which the first kernel leaves for the second to merge.
 template <class Carry> struct Pieces {
-    /// Two rows per chunk.
+    /// Each chunk has two rows of carries, one for each piece that it can hold.
     Rows<Carry> carries;
-    /// Per chunk: the long group that starts in it, or -1.
+    /// For each chunk, the long group that starts in it, or -1 if there is none.
     std::int64_t* starting;
 
     __device__ Carry* of(std::int64_t chunk, bool starts_here) const {
@@ -87,7 +87,8 @@ private:
         std::int64_t starting = -1;
         KEYREDUCE_UNROLL(1)
         for (int side = 0; side < 2; ++side) {
-            // A long group holds the first entry if it reaches in, and the last if it starts here.
+            // A long group that reaches into the chunk holds its first entry. A long group that
+            // starts in the chunk holds its last entry.
             const bool starts_here = side == 1;
             const std::int64_t group = mapping.group_of_entry(starts_here ? end - 1 : begin);
             const std::int64_t first = mapping.offsets[group];
@@ -107,7 +108,8 @@ private:
         }
     }
 
-    /// The team's result, in its thread of depth 0. The whole warp must call it.
+    /// Reduces a range of entries, and returns the team's result in its thread of depth 0. All
+    /// threads of the warp must call this together.
     __device__ Carries reduce_entries(std::int64_t group, std::int64_t begin, std::int64_t end,
                                       Place place) const {
         Carries total = Carries::all(Combiner::template identity<Carry>());
@@ -115,7 +117,7 @@ private:
         for (std::int64_t entry = begin + place.depth; place.in_row && entry < end;) {
             const std::int64_t stop = lesser(end, entry + (max_block_rows * place.down));
             Values block = Values::all(Combiner::template identity<Value>());
-            // Whole batches have no branch between their loads, so those are in flight together.
+            // A whole batch has no branch between its loads, so the loads are in flight together.
             if constexpr (!Loader::branches) {
                 constexpr int batch = 4;
                 const std::int64_t down = place.down;

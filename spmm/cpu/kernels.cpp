@@ -1,4 +1,4 @@
-// Compiled once per instruction set, with KEYREDUCE_ISA naming it.
+// This file is compiled once per instruction set, and the macro KEYREDUCE_ISA names that set.
 
 #include "spmm/cpu/kernels.hpp"
 

@@ -21,13 +21,14 @@ using spmm::Operand;
 using spmm::RowIds;
 
 constexpr std::int64_t line_bytes = 64;
-/// The tiles of a dot are added up in its own type, which this many do not drift in.
+/// The partial dots of a row's tiles are added up in the arithmetic type, without a wider
+/// accumulator. Limiting the number of tiles limits the rounding error.
 constexpr std::int64_t max_dot_tiles = 64;
 
-/// Memory that starts on a cache line.
+/// A reusable buffer that starts on a cache line.
 class Scratch {
 public:
-    /// What it held is lost.
+    /// Returns at least `bytes` of memory. The earlier contents of the buffer may be lost.
     std::byte* reserve(std::int64_t bytes) {
         if (bytes > size_ || !memory_) {
             auto space = static_cast<std::size_t>(bytes + line_bytes);
@@ -57,6 +58,7 @@ void each_of(std::int64_t count, int threads, std::int64_t grain, Visit visit) {
     });
 }
 
+/// Returns whether the rows are named by an array of ids.
 bool is_listed(const RowIds& ids) {
     return ids.kind == RowIds::Kind::int32 || ids.kind == RowIds::Kind::int64;
 }
@@ -76,11 +78,13 @@ void each_listed(const RowIds& ids, std::int64_t count, int threads, Visit visit
     }
 }
 
-/// Cuts a row into runs of heads, or its heads into runs of columns, of about `tile` columns.
+/// Cuts a row into tiles of about `tile` columns. Narrow heads share a tile, and a wide head is cut
+/// into several.
 std::vector<Part> tiles_of(Shape shape, std::int64_t tile) {
     std::vector<Part> tiles;
     const std::int64_t heads = std::max<std::int64_t>(tile / shape.width, 1);
-    // A sliver at the end would cost a whole pass, so whole cache lines are shared out evenly.
+    // A narrow last tile would still cost a whole pass, so the columns are shared out evenly, in
+    // units of 16 floats (one cache line) where the tile allows it.
     const std::int64_t unit = tile % 16 == 0 ? 16 : 1;
     const std::int64_t units = ceil_div(shape.width, unit);
     const std::int64_t cuts = ceil_div(shape.width, tile);
@@ -98,7 +102,7 @@ std::vector<Part> tiles_of(Shape shape, std::int64_t tile) {
     return tiles;
 }
 
-/// Copies of operands. One that stands in several slots is copied once.
+/// Owns copies of a job's operands. An operand that stands in several slots is copied only once.
 class Copies {
 public:
     /// Replaces each operand that `wanted(operand)` picks by `copy(operand, scratch)`.
@@ -123,6 +127,8 @@ private:
     Scratch scratch_[spmm::dot_operand_slot + 1];
 };
 
+/// Runs one job as a pass over the edges for each column tile and each partition. `Value` is the
+/// job's arithmetic type.
 template <class Value> class Passes {
 public:
     Passes(const EdgeJob& job, int threads, FunctionRef<void(const EdgeJob&)> run)
@@ -142,7 +148,8 @@ public:
         }
         adds_dots_ = job_.fused_dot.out != nullptr || (dot_ && tiled_);
         for (const Part& part : tiles) {
-            // The dots are kept for a run of heads at a time.
+            // The dots of a run of heads accumulate over its tiles, and are stored after the last
+            // one.
             if (adds_dots_ && part.columns.begin == 0) {
                 start_dots(part.heads);
             }
@@ -154,7 +161,8 @@ public:
     }
 
 private:
-    /// Puts scalars in the order of the entries, so that each pass need not gather them again.
+    /// Copies scalar operands, such as edge weights, into the order of the entries. The passes then
+    /// read them sequentially, instead of each gathering them again.
     void line_up_scalars() {
         const std::int64_t entries = job_.mapping.rows;
         scalars_.make(
@@ -171,8 +179,12 @@ private:
                                 from[(row * operand.row_stride) + (head * operand.head_stride)];
                         }
                     });
-                return Operand{to,           heads, heads > 1 ? 1 : 0,
-                               operand.type, true,  {RowIds::Kind::entry, nullptr, entries}};
+                return Operand{.data = to,
+                               .row_stride = heads,
+                               .head_stride = heads > 1 ? 1 : 0,
+                               .type = operand.type,
+                               .scalar = true,
+                               .ids = {.kind = RowIds::Kind::entry, .rows = entries}};
             });
     }
 
@@ -182,6 +194,7 @@ private:
 
     Value* final_dots() const { return static_cast<Value*>(dot_ ? job_.out : job_.fused_dot.out); }
 
+    /// Points `dots_` at zeros for these heads. It uses the result itself if the layouts agree.
     void start_dots(Range heads) {
         const std::int64_t count = job_.mapping.rows * heads.size();
         const bool in_place = !is_listed(job_.out_ids) && heads.size() == job_.shape.heads;
@@ -191,6 +204,7 @@ private:
         });
     }
 
+    /// Moves the finished dots of these heads from the order of the entries to their output rows.
     void place_dots(Range heads) const {
         if (job_.mapping.rows == 0) {
             return;
@@ -210,7 +224,7 @@ private:
         }
     }
 
-    /// The job for some columns of the operands and the result, where they lie.
+    /// Returns the job restricted to the columns of `part`. It still reads the original arrays.
     EdgeJob cut_to(Part part) const {
         EdgeJob tile = job_;
         tile.schedule = {};
@@ -234,7 +248,8 @@ private:
         return tile;
     }
 
-    /// Copies the tile of `rows` of `operand` together, each row starting on a cache line.
+    /// Copies one tile of these `rows` into contiguous memory, and returns the copy as an operand.
+    /// Rows of more than half a cache line are padded, so that each starts on a line.
     Operand packed(Operand operand, Shape shape, Range rows, Scratch& scratch) const {
         const std::int64_t size = element_bytes(operand.type);
         const std::int64_t bytes = (((shape.heads - 1) * operand.head_stride) + shape.width) * size;
@@ -258,9 +273,11 @@ private:
         return operand;
     }
 
+    /// Runs the passes of one column tile, one for each partition.
     void run_tile(Part part) {
         EdgeJob tile = cut_to(part);
-        // Rows that are read once gain nothing from a copy.
+        // Only an operand whose rows are read several times is copied, since the others gain
+        // nothing.
         const auto is_reused = [&](const Operand& operand) {
             return tiled_ && !operand.scalar && operand.ids.kind != RowIds::Kind::entry &&
                    (operand.ids.kind == RowIds::Kind::group ||
@@ -304,7 +321,9 @@ private:
         }
     }
 
-    /// Makes `tile` leave exact totals, which a later partition can go on from.
+    /// Changes `tile` so that a later partition can continue from its output. A mean becomes a sum,
+    /// an empty group gets the identity of the reduction, and the totals stay in the arithmetic
+    /// type.
     void aggregate_unfinished(EdgeJob& tile) {
         constexpr double infinity = std::numeric_limits<double>::infinity();
         tile.aggregation =
@@ -319,7 +338,8 @@ private:
         }
     }
 
-    /// Turns the totals of `tile` into the result that `whole` asks for.
+    /// Turns the totals that `tile` left into the result that `whole` asks for. It divides a mean
+    /// by its count, fills the empty groups, and converts to the output type.
     void finish(const EdgeJob& tile, const EdgeJob& whole) const {
         const bool divides = whole.aggregation == Aggregation::mean;
         if (divides || whole.empty != tile.empty) {
@@ -343,8 +363,8 @@ private:
             copy.mapping = {groups_, 1};
             copy.shape = {1, tile.shape.size()};
             copy.aggregation = Aggregation::none;
-            copy.message.operands[copy.message.count++] = {tile.out,      tile.out_stride, 0,
-                                                           tile.out_type, false,           {}};
+            copy.message.operands[copy.message.count++] = {
+                .data = tile.out, .row_stride = tile.out_stride, .type = tile.out_type, .ids = {}};
             copy.out = whole.out;
             copy.out_stride = whole.out_stride;
             copy.out_type = whole.out_type;
@@ -356,11 +376,15 @@ private:
     int threads_;
     FunctionRef<void(const EdgeJob&)> run_;
     std::int64_t partitions_;
+    /// The number of output rows. The job's mapping lists each of them once per partition.
     std::int64_t groups_;
     bool dot_;
     bool tiled_ = false;
+    /// Whether dots accumulate in `dots_` over several passes.
     bool adds_dots_ = false;
     Value* dots_ = nullptr;
+    // These hold the reordered scalars, the packed tiles of whole operands, and the packed tiles of
+    // one partition's rows.
     Copies scalars_;
     Copies packs_;
     Copies ranges_;

@@ -5,10 +5,11 @@
 
 namespace keyreduce::detail::cpu {
 
-/// Does `job` as its schedule says, by calling `run` with a job for each tile and partition.
+/// Carries out the schedule of `job`, by calling `run` with one smaller job for each column tile
+/// and each partition.
 ///
-/// Those have no schedule. They add their taps, and their dots if they resume, to an array in the
-/// order of the entries.
+/// The smaller jobs have no schedule. Each adds its fused dots to an array that is in the order of
+/// the entries. A job of the aggregation `dot` does the same if its `accumulate` is set.
 void run_passes(const spmm::EdgeJob& job, int threads, FunctionRef<void(const spmm::EdgeJob&)> run);
 
 } // namespace keyreduce::detail::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
-// The CPU's loaders for the sums of SpMM and its gradients. Only for files that are compiled once
-// per instruction set.
+// The CPU's specialised loaders for the sums of SpMM and its gradients. Include this header only in
+// files that are compiled once per instruction set.
 
 #include <cstdint>
 #include <type_traits>
@@ -14,8 +14,19 @@ namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 template <class T, int factors> using Product = spmm::Product<T, factors, Engine::Guard>;
 template <class Factors> using Scaled = spmm::Scaled<Factors, Engine::Guard>;
 
-/// The scaled product of `factors` operands of type `T`. With `forward_factors`, it counts only
-/// where the product of so many is a winner. With `fuses_dot`, it also adds to the job's tap.
+/// Adds the message `scale * product` of each edge straight to the accumulators of a sum.
+///
+/// - `T` is the element type of all operands that are not scalar.
+/// - `factors` is the number of operands in the product.
+/// - `forward_factors` is the number of operands in the product of the forward message, or 0 if the
+///   job has no mask. With a mask, a message counts only where the forward message equals the
+///   extremum.
+/// - `fuses_dot` says whether the loader also adds `dot(product, dot_operand)` to the edge's fused
+///   dot.
+///
+/// A relation's row is multiplied at every edge. It could be factored out of a run of edges of one
+/// type, as `r * Σ x[u]`, but such runs are too short for the branch predictor. They average 3.6
+/// edges on FB15k-237, where factoring is about a tenth slower on Zen 3.
 template <class T, int factors, int forward_factors, bool fuses_dot> class FusedSumLoader {
 public:
     static constexpr bool masked = forward_factors > 0;
@@ -37,7 +48,8 @@ public:
         const auto is_vector = [](const spmm::Operand& operand) {
             return !operand.scalar && operand.type == type_of<T>;
         };
-        // Two tasks must not add to one number of the tap.
+        // A head wider than `fine_columns` can be cut between two tasks, which would then race to
+        // add to the same fused dot.
         return Factors::fits(job.message) && job.shape.width >= least_width &&
                job.masked == masked && (job.fused_dot.out != nullptr) == fuses_dot &&
                (!masked ||
@@ -62,13 +74,15 @@ public:
 
     template <class Fetch> void prefetch(Staged cursor, std::int64_t head, Fetch fetch) const {
         message_.prefetch(cursor, head, fetch);
-        // In the gradient of a factor, the entrant's other rows are those of the message.
+        // In the gradient of a factor, the message reads the same gathered rows as the forward
+        // message, and has just prefetched them. Only the count of ties has no message to do that.
         if constexpr (factors == 0) {
             forward_message_.prefetch(cursor.from(forward_slot), head, fetch);
         }
         extremum_.prefetch(cursor.from(extremum_slot), head, fetch);
     }
 
+    /// Adds the message of the edge at `cursor` to one tile of accumulators.
     template <class Tile>
     void add_to(RegisterTile<Value, Tile>& total, Staged cursor, std::int64_t head,
                 const Tile& at) const {
@@ -79,8 +93,9 @@ public:
                 const auto load = [&](const auto& loader, int slot) {
                     return loader.template load<Part>(cursor.from(slot), head, at.column(i));
                 };
-                // A loser gives 0 even where it is infinite, so this comes after each product.
-                const auto if_won = [&](Part value) {
+                // An edge that did not attain the extremum must give 0 even if its product is
+                // infinite. The mask is therefore applied after the multiplication.
+                const auto apply_mask = [&](Part value) {
                     if constexpr (masked) {
                         return if_winner(load(forward_message_, forward_slot),
                                          load(extremum_, extremum_slot), value);
@@ -89,9 +104,9 @@ public:
                     }
                 };
                 Part product = load(static_cast<const Factors&>(message_), 0);
-                total.parts[i] = masked ? total.parts[i] + if_won(product * scale)
+                total.parts[i] = masked ? total.parts[i] + apply_mask(product * scale)
                                         : product.fma(scale, total.parts[i]);
-                (dot.add(at, i, if_won(product * load(dot_operand_, dot_operand_slot))), ...);
+                (dot.add(at, i, apply_mask(product * load(dot_operand_, dot_operand_slot))), ...);
             });
         };
         if constexpr (fuses_dot) {
@@ -113,7 +128,31 @@ private:
     std::int64_t heads_;
 };
 
-/// An output that can go on from the result that it holds. `Finish` must then undo itself.
+/// Sums the messages of SpMM (one factor) or relational SpMM (two), or of their gradients.
+template <class T, int factors>
+using UnmaskedSum = FusedSumLoader<T, factors, /*forward_factors=*/0, /*fuses_dot=*/false>;
+
+/// Sums the gradient of a factor, and computes the gradient of the edge weights as a fused dot.
+template <class T, int factors>
+using UnmaskedSumAndDot = FusedSumLoader<T, factors, /*forward_factors=*/0, /*fuses_dot=*/true>;
+
+/// Counts the edges that attained a min or max. Its message is the empty product, which is 1.
+template <int forward_factors>
+using TieCount = FusedSumLoader<float, /*factors=*/0, forward_factors, /*fuses_dot=*/false>;
+
+/// Sums the gradient of a factor of a min or max. The incoming gradient takes the place of that
+/// factor, so the message has as many factors as the forward message.
+template <int factors>
+using MaskedSum = FusedSumLoader<float, factors, /*forward_factors=*/factors, /*fuses_dot=*/false>;
+
+/// Sums what `MaskedSum` does, and computes the gradient of the edge weights as a fused dot.
+template <int factors>
+using MaskedSumAndDot =
+    FusedSumLoader<float, factors, /*forward_factors=*/factors, /*fuses_dot=*/true>;
+
+/// An output that can combine new totals with the result that an earlier partition stored. It
+/// recovers the earlier totals by applying `finish` to that result, so `finish` must be its own
+/// inverse. That holds for a sum, and for the sign of a min.
 template <class Combiner, class Base> struct Accumulating : Base {
     bool accumulate;
 
@@ -127,7 +166,8 @@ template <class Combiner, class Base> struct Accumulating : Base {
             const Rows<Value> held{static_cast<Value*>(Base::matrix.data), Base::matrix.stride};
             if constexpr (std::is_same_v<Combiner, Sum> && requires { At::largest; }) {
                 if (At::largest && at.start[0] < at.first) {
-                    // An earlier tile has added to some of these columns.
+                    // This tile overlaps the previous one, which has already added to the shared
+                    // columns.
                     total = unless_zero(Pack::from([&](int i) {
                                             return at.template lanes_from<typename Pack::Value>(
                                                 at.first, i);
@@ -142,37 +182,33 @@ template <class Combiner, class Base> struct Accumulating : Base {
     }
 };
 
-/// The CPU's version of `spmm::DefaultPolicy`.
+/// The CPU's replacement for `spmm::DefaultPolicy`.
 struct CpuPolicy {
-    /// Calls `take.operator()<FusedSumLoader>()` with the first that fits, and says whether one
-    /// did.
+    /// Calls `take.operator()<Loader>()` with the first `FusedSumLoader` that fits the job, and
+    /// returns whether there was one.
     template <class Value, class Take>
     static bool with_sum_loader(const spmm::EdgeJob& job, Take take) {
         const auto first_of = [&]<class... Loaders>() {
             return ((Loaders::fits(job) && (take.template operator()<Loaders>(), true)) || ...);
         };
         const auto sum_only = [&]<class T>() {
-            return first_of.template
-            operator()<FusedSumLoader<T, 1, 0, false>, FusedSumLoader<T, 2, 0, false>>();
+            return first_of.template operator()<UnmaskedSum<T, 1>, UnmaskedSum<T, 2>>();
         };
         const auto with_fused_dot = [&]<class T>() {
             return sum_only.template operator()<T>() ||
-                   first_of.template
-                   operator()<FusedSumLoader<T, 1, 0, true>, FusedSumLoader<T, 2, 0, true>>();
+                   first_of.template operator()<UnmaskedSumAndDot<T, 1>, UnmaskedSumAndDot<T, 2>>();
         };
         if constexpr (!Engine::specialises) {
             return false;
         } else if constexpr (std::is_same_v<Value, double>) {
             return sum_only.template operator()<double>();
         } else {
-            // The last six count the ties of a min or max, and give its gradients.
             return with_fused_dot.template operator()<float>() ||
                    with_fused_dot.template operator()<Float16>() ||
                    with_fused_dot.template operator()<BFloat16>() ||
-                   first_of.template operator()<
-                       FusedSumLoader<float, 0, 1, false>, FusedSumLoader<float, 0, 2, false>,
-                       FusedSumLoader<float, 1, 1, false>, FusedSumLoader<float, 2, 2, false>,
-                       FusedSumLoader<float, 1, 1, true>, FusedSumLoader<float, 2, 2, true>>();
+                   first_of
+                       .template operator()<TieCount<1>, TieCount<2>, MaskedSum<1>, MaskedSum<2>,
+                                            MaskedSumAndDot<1>, MaskedSumAndDot<2>>();
         }
     }
 

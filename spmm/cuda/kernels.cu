@@ -9,7 +9,8 @@
 namespace keyreduce::detail::cuda {
 namespace {
 
-/// The kernels read ids unchecked, behind these assertions.
+/// Enqueues a device-side assertion for each array of ids. The kernels that follow on the stream
+/// read the ids without checks.
 void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
     std::vector<spmm::RowIds> all{job.out_ids};
     const auto add = [&all](const spmm::Operand& operand, int /*slot*/) {

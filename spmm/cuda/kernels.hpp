@@ -9,7 +9,8 @@ namespace keyreduce::detail::cuda {
 /// kinds `entry` and `group` are not stored, and need no check.
 void assert_ids(const spmm::RowIds& ids, std::int64_t count, Stream stream);
 
-/// As for the jobs of reduce/: the offsets must be valid, and a bad id raises an assertion.
+/// Enqueues `job` on `stream`. The mapping's offsets must be valid. An id that is out of range
+/// raises a device-side assertion.
 void run(const spmm::EdgeJob& job, Stream stream, AllocateScratch allocate);
 
 } // namespace keyreduce::detail::cuda

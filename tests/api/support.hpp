@@ -13,7 +13,7 @@ inline at::Tensor doubles(const std::vector<double>& values) { return at::tensor
 
 inline at::Tensor longs(const std::vector<std::int64_t>& values) { return at::tensor(values); }
 
-/// The message of the `Error` that `call` throws, or nothing.
+/// Returns the message of the `Error` that `call` throws, or an empty string if it throws none.
 template <class Error, class Call> std::string message_of(Call call) {
     try {
         call();

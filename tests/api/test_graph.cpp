@@ -7,7 +7,7 @@
 namespace keyreduce::testing {
 namespace {
 
-/// Edges 2 -> 1, 0 -> 0 and 1 -> 1, of the types 1, 0 and 0.
+/// Returns a graph with the edges 2 -> 1, 0 -> 0 and 1 -> 1, whose types are 1, 0 and 0.
 SparseGraph three_edges() {
     return SparseGraph::from_edge_index(longs({2, 0, 1, 1, 0, 1}).view({2, 3}), 3,
                                         longs({1, 0, 0}));
@@ -65,7 +65,7 @@ TEST_CASE("a stored size that overflows or cannot fit is refused") {
           }).starts_with("keyreduce.SparseGraph: "));
 }
 
-TEST_CASE("threads can share a graph that has yet to derive its formats") {
+TEST_CASE("threads can share a graph that has yet to build its views") {
     const SparseGraph graph = three_edges();
     std::vector<at::Tensor> results(4);
     {

@@ -1,4 +1,4 @@
-// Has the engine's tests check the CUDA kernels.
+// Provides the emulated CUDA kernels as the engine that the tests in tests/engine check.
 
 #include <cstddef>
 #include <list>
@@ -10,7 +10,8 @@ namespace keyreduce::detail::testing {
 
 std::vector<TestEngine> engines() {
     const auto run = [](const auto& job) {
-        // Exactly as large as asked for, and full of huge numbers.
+        // Scratch memory is exactly as large as requested and is filled with huge numbers, which
+        // exposes overruns and reads before writes.
         std::list<std::vector<std::byte>> scratch;
         cuda::run(job, nullptr, [&](std::int64_t bytes) -> void* {
             return scratch.emplace_back(bytes, std::byte{0x7F}).data();

@@ -1,5 +1,6 @@
-// Compiled without sanitizers, so that the scheduler's own state is not taken for a kernel's.
-// It tells them about fibers and barriers through their interfaces, where a program has them.
+// This file is compiled without sanitizers, so that they do not take the scheduler's state for a
+// kernel's. If the program has a sanitizer, the scheduler reports fibers and barriers through that
+// sanitizer's interface.
 
 #include "tests/emulation/emulator.hpp"
 
@@ -51,7 +52,7 @@ struct Fiber {
     std::uint64_t offered;
     std::uint64_t received;
     unsigned delta;
-    /// How many barriers of this block it has passed.
+    /// The number of barriers that this thread has passed in the current block.
     unsigned barriers;
 };
 
@@ -99,7 +100,8 @@ void switch_context(Context& from, const Context& to) {
         constexpr unsigned without_ordering = 1;
         __tsan_switch_to_fiber(to.tsan_fiber, without_ordering);
     }
-    // Not swapcontext, which AddressSanitizer intercepts to forget all that it knew of the stack.
+    // This avoids swapcontext, because AddressSanitizer intercepts that call and forgets all that
+    // it knew about the stack.
     volatile bool resumed = false;
     getcontext(&from.registers);
     if (!resumed) {
@@ -142,7 +144,7 @@ void start(unsigned thread) {
     fibers[thread].started = true;
 }
 
-/// Lets the threads go on if all of them are in `state`.
+/// Wakes the threads if all of them are in `state`, and returns whether it did.
 bool wake(std::span<Fiber> threads, State state) {
     if (!std::ranges::all_of(threads, [&](const Fiber& fiber) { return fiber.state == state; })) {
         return false;

@@ -26,7 +26,7 @@ struct Position {
 /// The size of the running grid.
 extern Dim grid;
 
-/// Where the running thread stands.
+/// Returns the position of the running thread in the grid.
 Position position();
 
 /// Runs `kernel` in every thread. Returns null, or what went wrong: a bad configuration, a failed
@@ -36,7 +36,8 @@ const char* launch(unsigned blocks, unsigned threads,
 
 void sync_block();
 
-/// The `bits` of the thread `delta` lanes further on in the warp, or one's own past its end.
+/// Returns the `bits` of the thread `delta` lanes further on in the warp. If that lane is past the
+/// end of the warp, the caller gets its own `bits` back.
 std::uint64_t shuffle_down(unsigned mask, std::uint64_t bits, int delta);
 
 /// Ends the launch with a device-side assertion.

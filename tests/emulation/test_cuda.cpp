@@ -1,4 +1,4 @@
-// What only the CUDA back end has: its layouts and its device-side assertions.
+// Tests what only the CUDA back end has: its layouts and its device-side assertions.
 
 #include <stdexcept>
 

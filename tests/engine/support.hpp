@@ -15,14 +15,14 @@ namespace keyreduce::detail::testing {
 
 using Integers = std::vector<std::int64_t>;
 
-/// One way to run jobs on host memory.
+/// An engine that runs jobs on host memory: one instruction set of the CPU, or the emulated GPU.
 struct TestEngine {
     std::string name;
     std::function<void(const Job&)> run;
     std::function<void(const spmm::EdgeJob&)> run_edges{};
 };
 
-/// The engines that this test program checks.
+/// Returns the engines that this test program checks.
 std::vector<TestEngine> engines();
 
 /// A mapping that is built naively from the group of each row.
@@ -41,7 +41,7 @@ struct OwnedMapping {
         std::ranges::stable_sort(order, {}, [&](std::int64_t row) { return inverse[row]; });
     }
 
-    /// Compact if the rows are sorted.
+    /// Returns the mapping, which is compact if the rows are sorted by group.
     Mapping view() const {
         const bool sorted = std::ranges::is_sorted(inverse);
         return {std::ssize(order), std::ssize(offsets) - 1, offsets.data(),

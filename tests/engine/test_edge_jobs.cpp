@@ -1,4 +1,5 @@
-// Every engine's edge job against a naive loop. The values are small integers, so all is exact.
+// Compares the edge job of every engine with a naive loop. The values are small integers, so all
+// results are exact.
 
 #include <stdexcept>
 
@@ -12,7 +13,8 @@ using spmm::Aggregation;
 using spmm::Formula;
 using spmm::RowIds;
 
-/// Edges with a row of `nodes`, a row of `relations` and a scale per head, in groups.
+/// Random edges in groups. Each edge reads a row of `nodes`, a row of `relations` and a scale per
+/// head.
 struct EdgeProblem {
     static constexpr std::int64_t node_count = 7;
     static constexpr std::int64_t relation_count = 3;
@@ -25,12 +27,12 @@ struct EdgeProblem {
     Integers sources = random.many(edges, 0, node_count - 1);
     std::vector<std::int32_t> types = random.many<std::int32_t>(edges, 0, relation_count - 1);
     std::vector<float> nodes = random.many<float>(node_count * shape.size(), -4, 4);
-    /// The same for all heads.
+    /// All heads share the same relations.
     std::vector<float> relations = random.many<float>(relation_count * shape.width, -4, 4);
     std::vector<float> scales = random.many<float>(edges * shape.heads, -2, 2);
     std::vector<float> extremum = random.many<float>(groups * shape.size(), -4, 4);
 
-    /// Group 2 holds most edges, and the last none.
+    /// Group 2 gets most of the edges, and the last group gets none.
     EdgeProblem(std::int64_t count, Shape given)
         : edges(count), shape(given), mapping(index(), groups) {}
 
@@ -41,7 +43,8 @@ struct EdgeProblem {
         return result;
     }
 
-    /// With `masked`, an edge counts where its node's value is its group's best.
+    /// Returns the job. With `masked`, an edge counts only in the columns where its node's value
+    /// equals its group's extremum.
     spmm::EdgeJob job(Formula formula, Aggregation aggregation, bool masked,
                       std::vector<float>& out) const {
         const std::int64_t row = shape.size();

@@ -1,4 +1,4 @@
-// The 16-bit conversions of every vector length, against the definition of the formats.
+// Compares the 16-bit conversions at every vector length with the definition of the formats.
 
 #include <cmath>
 #include <limits>
@@ -16,7 +16,8 @@ struct Format {
     int bias() const { return (1 << (14 - fraction_bits)) - 1; }
     int infinity() const { return 0x7FFF >> fraction_bits << fraction_bits; }
 
-    /// The magnitude of a pattern without sign, with infinity read as the next power of two.
+    /// Returns the value of a bit pattern without a sign. Infinity is read as the next power of
+    /// two.
     double size(int bits) const {
         const int exponent = bits >> fraction_bits;
         const int fraction = bits & ((1 << fraction_bits) - 1);
@@ -34,7 +35,7 @@ struct Format {
         return bits == unsigned_bits ? value : -value;
     }
 
-    /// The nearest value of the format, the even one in a tie.
+    /// Rounds to the nearest value of the format, and to the even one in a tie.
     float round(float value) const {
         if (!std::isfinite(value) || value == 0) {
             return value;
@@ -55,7 +56,7 @@ TEST_CASE("the sum of two 16-bit floats is their float32 sum, rounded to nearest
     constexpr std::int64_t patterns = 65536;
     const std::int64_t groups = patterns / width;
 
-    // Every pattern, each with a partner of about its size, so that rounding has work to do.
+    // Every bit pattern is added to a number of about its size, so that the sum needs rounding.
     Random random(3);
     std::vector<std::uint16_t> values(2 * patterns);
     for (std::int64_t i = 0; i < patterns; ++i) {

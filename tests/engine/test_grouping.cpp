@@ -28,7 +28,8 @@ struct Parts {
     }
 };
 
-/// Rows that repeat, whose columns span from one value to the whole type.
+/// Makes key columns with repeated rows. The range of a column varies from a single value to the
+/// whole type.
 template <class Key>
 std::vector<std::vector<Key>> random_rows(Random& random, std::int64_t rows, std::int64_t width) {
     using Limits = std::numeric_limits<Key>;
@@ -51,7 +52,7 @@ template <class Key> void check_grouping(std::uint64_t seed, std::int64_t rows) 
     Random random(seed);
     const std::int64_t width = random.between(0, 4);
     auto table = random_rows<Key>(random, rows, width);
-    // Sorted by no column, by some leading ones, or by all.
+    // The rows are sorted by no column, by some leading columns, or by all columns.
     const std::int64_t leading = random.between(0, width);
     std::ranges::stable_sort(table, [&](const auto& a, const auto& b) {
         return std::lexicographical_compare(a.begin(), a.begin() + leading, b.begin(),

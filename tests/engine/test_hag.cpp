@@ -24,7 +24,7 @@ spmm::Lists dense_graph(std::uint64_t seed) {
     return graph;
 }
 
-/// The sums that the last level gives.
+/// Evaluates the levels on the input `rows`, and returns the sums of the last level.
 Integers evaluated(const spmm::Levels& levels, Integers rows) {
     for (const spmm::Lists& level : levels) {
         const Integers known = rows;

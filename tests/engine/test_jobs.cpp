@@ -1,4 +1,4 @@
-// Every engine against naive loops. The values are small integers, so every sum is exact.
+// Compares every engine with naive loops. The values are small integers, so every sum is exact.
 
 #include <cmath>
 #include <limits>
@@ -17,7 +17,8 @@ struct Layout {
     bool giant;
 };
 
-/// Widths on both sides of every vector and tile size, with short, long and empty groups.
+/// Returns layouts with widths on both sides of every vector and tile size, and with short, long
+/// and empty groups.
 std::vector<Layout> layouts() {
     std::vector<Layout> result{{0, 0, 3, true, false},       {0, 2, 3, true, false},
                                {5, 2, 0, false, false},      {40000, 3, 1, true, false},
@@ -63,7 +64,7 @@ template <class In, class Out> void check_sums(Type type) {
     }
 }
 
-/// The result of `op` for one column of one group, and the weight of each of its rows.
+/// Returns the result of `op` for one column of one group, and its derivative by each row.
 std::pair<double, std::vector<double>> statistic(Op op, std::vector<double> column) {
     const auto count = static_cast<double>(column.size());
     if (is_extreme(op)) {

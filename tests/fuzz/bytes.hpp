@@ -13,7 +13,7 @@ namespace keyreduce::fuzz {
 
 using Integers = std::vector<std::int64_t>;
 
-/// Stops the fuzzer, which then saves its input.
+/// Aborts unless the claim holds. The fuzzer then saves its input.
 inline void require(bool holds, const char* claim) {
     if (!holds) {
         static_cast<void>(std::fprintf(stderr, "not true: %s\n", claim));
@@ -21,12 +21,12 @@ inline void require(bool holds, const char* claim) {
     }
 }
 
-/// The fuzzer's input as a series of choices. Behind its end, each is 0.
+/// Reads the fuzzer's input as a series of choices. Once the input is used up, every choice is 0.
 class Bytes {
 public:
     Bytes(const std::uint8_t* data, std::size_t size) : rest_(data, size) {}
 
-    /// For a `bound` up to 256.
+    /// Returns a number below `bound`, which may be at most 256.
     std::int64_t below(std::int64_t bound) {
         if (rest_.empty()) {
             return 0;
@@ -38,7 +38,8 @@ public:
 
     bool flag() { return below(2) == 1; }
 
-    /// Mostly below `bound`, and else on one of the borders at which checks and conversions fail.
+    /// Usually returns a number below `bound`. Sometimes it returns one of the limits at which
+    /// checks and conversions tend to fail.
     std::int64_t id(std::int64_t bound) {
         const std::array<std::int64_t, 10> borders{
             -1,        bound,     bound + 1,  INT32_MAX,        INT32_MIN,
@@ -53,7 +54,7 @@ public:
         return result;
     }
 
-    /// Mostly offsets that divide `rows` among `groups`.
+    /// Usually returns valid offsets that divide `rows` among `groups`, and sometimes invalid ones.
     Integers offsets(std::int64_t groups, std::int64_t rows) {
         Integers result = ids(groups + 1, rows + 1);
         if (below(8) != 7) {
@@ -76,7 +77,7 @@ inline bool divides(const Integers& offsets, std::int64_t rows) {
     return offsets.front() == 0 && offsets.back() == rows && std::ranges::is_sorted(offsets);
 }
 
-/// The group of each row, from offsets that divide them.
+/// Returns the group of each row, given valid offsets.
 inline Integers expanded(const Integers& offsets) {
     Integers groups;
     for (std::int64_t group = 0; group + 1 < std::ssize(offsets); ++group) {

@@ -1,4 +1,5 @@
-// COO, CSR and CSC are refused just where they are wrong, and else give the sums of their edges.
+// A graph in COO, CSR or CSC form must be refused exactly if it is invalid. A valid graph must give
+// the sums over its edges.
 
 #include <keyreduce/keyreduce.hpp>
 

@@ -1,4 +1,5 @@
-// Any key table groups as an ordered map does, and any index as a count does or not at all.
+// Any key table must be grouped as an ordered map groups it. Any index must be grouped as counting
+// its values would group it, or be refused if it is out of range.
 
 #include <map>
 
@@ -27,7 +28,7 @@ void check_mapping(const Mapping& mapping, const Integers& expected) {
 template <class Key> void group(Bytes& bytes) {
     const std::int64_t columns = 1 + bytes.below(4);
     const std::int64_t bound = bytes.below(40);
-    // Now and then, enough rows for several threads.
+    // Some inputs get enough rows to keep several threads busy.
     const std::int64_t copies = bytes.below(256) == 77 ? 5000 : 1 + bytes.below(20);
     const bool sorted = bytes.flag();
     const bool compact = bytes.flag();

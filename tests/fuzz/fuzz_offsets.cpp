@@ -1,4 +1,4 @@
-// Offsets, an index and the row index of a gradient are refused just where they are wrong.
+// Offsets, an index and the row index of a gradient must be refused exactly if they are invalid.
 
 #include <keyreduce/keyreduce.hpp>
 

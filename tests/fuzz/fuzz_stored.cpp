@@ -1,4 +1,5 @@
-// An edited plan, graph or HAG gives an answer or one of the errors for bad input, and no more.
+// An edited plan, graph or HAG must give either a result or one of the errors for bad input. It
+// must never crash.
 
 #include <functional>
 
@@ -85,7 +86,7 @@ Tensors damaged(Tensors tensors, Bytes& bytes) {
 
 constexpr std::int64_t forms = 6;
 
-/// Each form of a plan, of a graph and of a HAG, in turn.
+/// Returns the stored tensors of each form of a plan, of a graph and of a HAG.
 std::vector<Tensors> all_stored() {
     std::vector<Tensors> all(3 * forms);
     for (std::int64_t form = 0; form < forms; ++form) {

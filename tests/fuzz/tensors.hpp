@@ -12,7 +12,8 @@
 
 namespace keyreduce::fuzz {
 
-/// `ids` as int32 or int64, dense or not. They are cut to that type in place.
+/// Returns `ids` as an int32 or int64 tensor, which may be strided. `ids` itself is truncated to
+/// the chosen type.
 inline at::Tensor tensor_of(Integers& ids, Bytes& bytes) {
     const bool narrow = bytes.flag();
     for (std::int64_t& id : ids) {
@@ -22,12 +23,12 @@ inline at::Tensor tensor_of(Integers& ids, Bytes& bytes) {
     return bytes.flag() ? dense.unsqueeze(1).repeat({1, 2}).select(1, 1) : dense;
 }
 
-/// Small whole numbers, whose sums are exact in any order.
+/// Returns a matrix of small whole numbers, whose sums are exact in any order.
 inline at::Tensor numbers(std::int64_t rows, std::int64_t width) {
     return at::arange(rows * width, at::kFloat).remainder(7).view({rows, width});
 }
 
-/// Widths that take different kernels.
+/// Chooses one of several widths that reach different kernels.
 inline std::int64_t some_width(Bytes& bytes) {
     return std::array{1, 3, 16, 70, 0}.at(bytes.below(5));
 }
@@ -40,7 +41,8 @@ inline at::Tensor scattered(const at::Tensor& rows, const Integers& index, std::
     return at::zeros({groups, rows.size(1)}).index_add(0, at::tensor(index), rows);
 }
 
-/// What `call` gives, or nothing if it throws one of the errors that bad input may give.
+/// Returns the result of `call`, or nothing if it throws one of the errors that bad input may
+/// cause.
 template <class Call> auto unless_refused(Call call) -> std::optional<decltype(call())> {
     try {
         return call();

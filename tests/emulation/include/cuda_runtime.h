@@ -18,7 +18,7 @@
 
 #define threadIdx (::emulation::position().thread)
 #define blockIdx (::emulation::position().block)
-// Not a macro, since a field of the launch configuration has this name too.
+// `gridDim` cannot be a macro, since a field of the launch configuration has the same name.
 inline const emulation::Dim& gridDim = emulation::grid;
 
 #ifndef NDEBUG
