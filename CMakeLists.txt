@@ -24,14 +24,14 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-# What every target of the project is compiled with. The notes of -Wpsabi concern vectors passed
-# between functions, and ours are all inlined.
+# Every target of the project is compiled with these options. -Wpsabi is off because its notes
+# concern vectors that are passed between functions, and all such functions here are inlined.
 add_library(keyreduce_options INTERFACE)
 target_include_directories(keyreduce_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(keyreduce_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi;$<$<BOOL:${KEYREDUCE_WERROR}>:-Werror>>")
 
-# The checks of dynamic types need symbols that torch hides.
+# UBSan's check of dynamic types (vptr) is off, because it needs symbols that torch hides.
 set(keyreduce_sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
 if(KEYREDUCE_SANITIZE)
   add_compile_options(${keyreduce_sanitizers} -O1 -g1)

@@ -1,6 +1,6 @@
 # Lists of GPU architectures, in the form of CMAKE_CUDA_ARCHITECTURES.
 
-# From torch's form: "8.0 9.0+PTX", "8.6;9.0a" or "Ampere".
+# Translates a list from torch's form, such as "8.0 9.0+PTX", "8.6;9.0a" or "Ampere".
 function(keyreduce_parse_architectures result text)
   set(named_Maxwell 5.0 5.2+PTX)
   set(named_Pascal 6.0 6.1+PTX)
@@ -31,8 +31,9 @@ function(keyreduce_parse_architectures result text)
   set(${result} "${architectures}" PARENT_SCOPE)
 endfunction()
 
-# The GPUs of this machine. Where it has none, such as a login node, or one that nvcc does not know:
-# the first of each generation that nvcc knows, with PTX for later ones.
+# Chooses the architectures of this machine's GPUs. A machine may have none, as a login node does,
+# or one that nvcc does not know. The choice is then the first architecture of each generation that
+# nvcc knows, with PTX for later ones.
 function(keyreduce_default_architectures result nvcc)
   execute_process(COMMAND "${nvcc}" --list-gpu-code OUTPUT_VARIABLE listed)
   string(REGEX MATCHALL "[0-9]+" known "${listed}")

@@ -1,6 +1,6 @@
-# keyreduce_add_per_isa(<target> <source>...) compiles files of CPU kernels once per instruction set,
-# and adds the objects to a static library. Call it once per library. reduce/cpu/dispatch.cpp picks
-# an instruction set at run time.
+# keyreduce_add_per_isa(<target> <source>...) compiles files of CPU kernels once per instruction
+# set, and adds the objects to a static library. Call it once per library. reduce/cpu/dispatch.cpp
+# picks an instruction set at run time.
 
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" KEYREDUCE_X86_KERNELS)
@@ -20,7 +20,8 @@ function(keyreduce_add_per_isa target)
     target_link_libraries(${target}_${isa} PRIVATE keyreduce_options)
     target_compile_definitions(${target}_${isa} PRIVATE
       KEYREDUCE_ISA=${isa} KEYREDUCE_ISA_NAME="${isa}")
-    # Without contraction, a column's bits do not depend on which lane or loop computed it.
+    # The compiler may not fuse multiplications with additions (contraction), so that a column's
+    # bits do not depend on which lane or loop computed it.
     # Every configuration optimises, since shared functions must be inlined: see KEYREDUCE_LOOP.
     target_compile_options(${target}_${isa} PRIVATE ${keyreduce_flags_${isa}} -ffp-contract=off
       -fno-math-errno -fopenmp-simd -O2)

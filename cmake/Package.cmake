@@ -7,7 +7,7 @@ install(TARGETS keyreduce EXPORT keyreduce-targets LIBRARY DESTINATION lib INCLU
 install(DIRECTORY torch_ops/include/keyreduce DESTINATION include)
 install(EXPORT keyreduce-targets NAMESPACE keyreduce:: DESTINATION ${package_folder})
 
-# A wheel lies beside its torch, wherever it was built.
+# An installed wheel finds torch beside itself, wherever the wheel was built.
 if(KEYREDUCE_PYTHON)
   set(torch_hint "\${CMAKE_CURRENT_LIST_DIR}/../../../../torch")
 else()

@@ -1,4 +1,5 @@
-# Everything but the choice of devices, so that the tests can link it to emulated ones.
+# This target holds everything except backend/devices.cpp, so that the tests can link it to emulated
+# devices instead. A folder may include only the folders that are listed before it.
 add_library(keyreduce_ops OBJECT
   common/autograd_node.cpp
   common/checks.cpp
@@ -51,6 +52,8 @@ add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL
   backend/cuda_backend.cpp backend/device_grouping.cpp)
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
+# Each batch parses torch's headers once. Files in a batch share their anonymous namespaces, so
+# private names must differ between files.
 set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
   UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 11)
 
@@ -62,7 +65,8 @@ target_link_libraries(keyreduce PUBLIC keyreduce::torch PRIVATE keyreduce_ops)
 if(NOT APPLE)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(keyreduce PROPERTIES LINK_DEPENDS ${exports})
-  # An engine that only loads models calls nothing of ours, and the linker would drop the library.
+  # A program that only loads saved models calls none of the library's functions. Without
+  # --no-as-needed, the linker would drop the library, and its operators would not be registered.
   target_link_options(keyreduce PRIVATE "LINKER:--version-script=${exports}" INTERFACE
     "SHELL:-Wl,--push-state,--no-as-needed \"$<TARGET_FILE:keyreduce::keyreduce>\" -Wl,--pop-state")
 endif()

@@ -12,8 +12,8 @@
 
 namespace keyreduce::detail {
 
-/// What differs between devices. Callers have checked the metadata of all arguments and made their
-/// device the current one. The back end checks contents.
+/// The operations that differ between devices. The caller must have checked the metadata of all
+/// arguments, and must have made their device the current one. The back end checks their contents.
 class Backend {
 public:
     Backend() = default;
@@ -21,14 +21,16 @@ public:
     Backend& operator=(const Backend&) = delete;
     virtual ~Backend() = default;
 
-    /// A dense tensor that is about to be written whole.
+    /// Returns a dense, uninitialised tensor, every element of which the caller is about to write.
     virtual at::Tensor allocate(at::IntArrayRef shape, const at::TensorOptions& options) const = 0;
 
-    /// The bytes to which the start and the stride of input rows should be aligned, if their length
-    /// is. A back end whose order of additions depends on that asks for more than 1.
+    /// Returns the alignment in bytes that the start and the stride of input rows should have,
+    /// provided that the length of a row is a multiple of it. A back end asks for more than 1 if
+    /// its order of additions depends on the alignment.
     virtual std::int64_t row_alignment() const = 0;
 
-    /// For the schedules of spmm/schedule.hpp. 0 if edge jobs must come without one.
+    /// Returns the bytes of cache that the schedules of spmm/schedule.hpp may count on. It is 0 for
+    /// a back end whose edge jobs take no schedule.
     virtual std::int64_t cache_budget() const = 0;
 
     virtual Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) const = 0;
@@ -47,22 +49,24 @@ public:
     virtual void check_offsets(const at::Tensor& offsets, std::int64_t rows,
                                std::string_view label) const = 0;
 
-    /// How many host threads should share that many tasks, each of which is a series of jobs.
+    /// Returns how many host threads should share `tasks` tasks, each of which is a series of jobs.
     virtual std::int64_t workers_for(std::int64_t tasks) const = 0;
 
-    /// Requires a mapping with valid offsets, and checks the other indices that it reads.
+    /// Runs a job, whose mapping must have valid offsets. The back end checks all other indices as
+    /// it reads them.
     virtual void run(const Job& job, at::Device device) const = 0;
     virtual void run(const spmm::EdgeJob& job, at::Device device) const = 0;
 };
 
 const Backend& cpu_backend();
-/// Only in a build with CUDA.
+/// This function exists only in a build with CUDA.
 const Backend& cuda_backend();
 
-/// Throws if this build has no back end for `device`.
+/// Returns the back end for `device`, and throws if this build has none.
 const Backend& backend_for(at::Device device);
 
-/// The back end of a device, which is the current one for as long as this lives.
+/// Gives access to the back end of a device, and makes that device the current one for as long as
+/// this object lives.
 class OnDevice {
 public:
     explicit OnDevice(at::Device device) : backend_(&backend_for(device)), guard_(device) {}
@@ -75,8 +79,8 @@ private:
     c10::DeviceGuard guard_;
 };
 
-/// Throws the `IndexError` for the first of `indices` that is outside `[0, bound)`. There must be
-/// one.
+/// Throws an `IndexError` that names the first of `indices` outside `[0, bound)`. The caller must
+/// know that there is such an index.
 [[noreturn]] void throw_outside(const at::Tensor& indices, std::int64_t bound,
                                 std::string_view label);
 

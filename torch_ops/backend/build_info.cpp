@@ -13,7 +13,8 @@
 namespace keyreduce {
 namespace {
 
-/// From "90a-real" to "9.0a", and from "120" to "12.0+PTX". Words such as "native" stay.
+/// Translates CMake's name of a GPU architecture into torch's: "90a-real" becomes "9.0a", and "120"
+/// becomes "12.0+PTX". A word such as "native" is left as it is.
 std::string torch_spelling(const std::string& architecture) {
     std::string name = architecture.substr(0, architecture.find('-'));
     const std::size_t minor = name.find_last_of("0123456789");

@@ -143,7 +143,8 @@ public:
     }
 
     std::int64_t workers_for(std::int64_t tasks) const override {
-        // With too few tasks for the threads, parallel jobs are faster.
+        // If the tasks would leave half the threads idle, one worker that runs each job on all
+        // threads is faster.
         return 2 * tasks > threads() ? std::min<std::int64_t>(tasks, threads()) : 1;
     }
 

@@ -1,4 +1,4 @@
-// Free of CUDA's headers, so that the emulation runs this file too.
+// The CUDA back end. This file includes none of CUDA's headers, so the emulation can run it too.
 
 #include <vector>
 
@@ -64,7 +64,8 @@ public:
 
 private:
     template <class AnyJob> void enqueue(const AnyJob& job, at::Device device) const {
-        // torch's allocator hands freed memory only to later work on the same stream.
+        // The scratch may be freed before the kernels finish, because torch's allocator hands freed
+        // memory only to later work on the same stream.
         std::vector<at::Tensor> scratch;
         cuda::run(job, current_cuda_stream(), [&](std::int64_t bytes) {
             scratch.push_back(allocate({bytes}, at::TensorOptions(device).dtype(at::kByte)));

@@ -13,12 +13,13 @@
 namespace keyreduce::detail::device_grouping {
 namespace {
 
-/// Where each group starts among entries whose groups ascend, and then their number.
+/// Returns the offsets of the groups, given the group of each entry in ascending order.
 at::Tensor offsets_of(const at::Tensor& group_of_entry, std::int64_t groups) {
     return at::searchsorted(group_of_entry, at::arange(groups + 1, group_of_entry.options()));
 }
 
-/// The rows in ascending lexicographic order: a stable sort per column, from the last.
+/// Returns the row numbers in ascending lexicographic order of the rows. It takes one stable sort
+/// per column, starting with the last column.
 at::Tensor sorted_rows(const at::Tensor& table) {
     at::Tensor order;
     for (std::int64_t index = table.size(1) - 1; index >= 0; --index) {
@@ -31,8 +32,9 @@ at::Tensor sorted_rows(const at::Tensor& table) {
                            : at::arange(table.size(0), table.options().dtype(at::kLong));
 }
 
-/// Groups by all columns. The keys are undefined if `faults`, an optional int64 count on the
-/// device, is not zero.
+/// Groups the rows by all columns. `faults` is an optional int64 count on the device, which is read
+/// in the same transfer as the number of groups. If it is not zero, the result is undefined
+/// tensors.
 Grouping group_rows(const at::Tensor& table, const at::Tensor& faults = {}) {
     const std::int64_t rows = table.size(0);
     const at::TensorOptions int64 = table.options().dtype(at::kLong);
@@ -60,7 +62,7 @@ Grouping group_rows(const at::Tensor& table, const at::Tensor& faults = {}) {
 } // namespace
 
 Grouping group(const at::Tensor& keys, at::IntArrayRef columns) {
-    // Not index_select, whose list of columns would have to be copied from the host.
+    // `index_select` is avoided, because its list of columns would have to be copied from the host.
     std::vector<at::Tensor> kept;
     for (const std::int64_t column : columns) {
         kept.push_back(keys.select(1, column));
@@ -88,7 +90,7 @@ Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inver
 }
 
 MappingTensors group_inverse(const at::Tensor& inverse, std::int64_t groups) {
-    // A radix sort takes half as many passes over int32.
+    // The device's radix sort takes half as many passes over int32 as over int64.
     const at::Tensor keys = std::in_range<std::int32_t>(groups) ? inverse.to(at::kInt) : inverse;
     const auto [sorted, order] = keys.sort(/*stable=*/true, /*dim=*/0, /*descending=*/false);
     return {offsets_of(sorted.to(at::kLong), groups), order, inverse};

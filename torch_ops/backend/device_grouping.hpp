@@ -1,7 +1,8 @@
 #pragma once
 
-// Grouping from ATen's stable sort, scan and search, for any device. The arguments are those of
-// `Backend`. Mappings are never compact, since finding that out would mean waiting for the device.
+// Grouping on any device, built from ATen's stable sort, scan and search. The functions take the
+// same arguments as the methods of `Backend`. Their mappings are never compact, because finding out
+// whether the keys are sorted would mean waiting for the device.
 
 #include <cstdint>
 #include <string_view>
@@ -12,14 +13,16 @@
 
 namespace keyreduce::detail::device_grouping {
 
-/// Waits for the device once, to learn the number of groups.
+/// Groups the rows of `keys`. It waits for the device once, to learn the number of groups.
 Grouping group(const at::Tensor& keys, at::IntArrayRef columns);
 
-/// The same wait also tells whether a row index is out of range.
+/// Groups the rows of `gradient_keys`. Its one wait for the device also reveals whether a row index
+/// is out of range.
 Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
                         std::string_view label);
 
-/// Never waits. `inverse` is dense int64 and in range, and becomes part of the result.
+/// Groups rows by their entry in `inverse`, without waiting for the device. `inverse` must be dense
+/// int64 and in range, and becomes part of the result.
 MappingTensors group_inverse(const at::Tensor& inverse, std::int64_t groups);
 
 } // namespace keyreduce::detail::device_grouping

@@ -1,6 +1,7 @@
 #pragma once
 
-// What depends on the devices of a build. `backend_for` is defined beside these.
+// The functions that depend on which devices a build supports. devices.cpp defines them and
+// `backend_for`. The emulation of CUDA in the tests replaces that file with its own.
 
 #include <string_view>
 
@@ -9,13 +10,13 @@
 
 namespace keyreduce::detail {
 
-/// torch's current stream of the current GPU. Only in a build with CUDA.
+/// Returns torch's current stream on the current GPU. It exists only in a build with CUDA.
 cuda::Stream current_cuda_stream();
 
-/// Whether work for `device` is being captured in a CUDA graph, rather than run.
+/// Returns whether work for `device` is being captured in a CUDA graph, rather than run.
 bool is_capturing(at::Device device);
 
-/// CMake's names of the architectures that were compiled, with spaces between them.
+/// Returns CMake's names of the GPU architectures that were compiled, separated by spaces.
 std::string_view cuda_architectures();
 
 } // namespace keyreduce::detail

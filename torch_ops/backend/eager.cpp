@@ -19,14 +19,18 @@ bool may_cache(at::TensorList stored) {
            !is_capturing(stored.front().device());
 }
 
-bool is_eager(at::TensorList stored, at::TensorList operands) {
+bool is_untransformed(at::TensorList stored, at::TensorList operands) {
     const auto is_ordinary = [](const at::Tensor& tensor) {
         return is_concrete(tensor) && !tensor.is_neg() && !tensor._is_zerotensor() &&
                !autograd::tangent_of(tensor).defined();
     };
     // A transform can wrap some of the stored tensors without wrapping the first.
-    return !autograd::requires_grad(operands) && may_cache(stored) &&
-           std::ranges::all_of(operands, is_ordinary) && !at::areAnyTensorSubclassLike(stored);
+    return may_cache(stored) && std::ranges::all_of(operands, is_ordinary) &&
+           !at::areAnyTensorSubclassLike(stored);
+}
+
+bool is_eager(at::TensorList stored, at::TensorList operands) {
+    return !autograd::requires_grad(operands) && is_untransformed(stored, operands);
 }
 
 } // namespace keyreduce::detail

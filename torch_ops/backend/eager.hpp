@@ -16,8 +16,13 @@ bool is_concrete(const at::Tensor& tensor);
 /// is captured.
 bool may_cache(at::TensorList stored);
 
-/// Returns whether all tensors are ordinary ones whose use nothing traces, transforms or
-/// differentiates. A kernel may then be called directly, without the dispatcher.
+/// Returns whether all tensors are ordinary ones, without tangents, whose use nothing traces or
+/// transforms. Reverse-mode autograd is then the only layer of the dispatcher that can concern
+/// them.
+bool is_untransformed(at::TensorList stored, at::TensorList operands);
+
+/// Returns whether `is_untransformed` holds and no gradient is needed either. A kernel may then be
+/// called directly, without the dispatcher.
 bool is_eager(at::TensorList stored, at::TensorList operands);
 
 } // namespace keyreduce::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// Tensors as the engine wants to see them.
+// Turns tensors into the pointers, strides and types that the jobs of reduce/ and spmm/ take.
 
 #include <cstdint>
 
@@ -15,8 +15,8 @@ namespace keyreduce::detail {
 
 Type engine_type(at::ScalarType type);
 
-/// A tensor as a matrix with dense rows. It is copied only if its rows are not dense, or not
-/// aligned as its back end asks.
+/// A tensor seen as a matrix with dense rows. The tensor is copied only if its rows are not dense,
+/// or are not aligned as its back end asks.
 class Matrix {
 public:
     explicit Matrix(const at::Tensor& tensor);
@@ -29,7 +29,7 @@ private:
     std::int64_t width_ = 1;
 };
 
-/// A mapping that is safe to hand to the engine.
+/// A mapping whose offsets have been checked, so that it is safe to hand to the engine.
 class CheckedMapping {
 public:
     /// Throws unless `tensors` are a mapping on the device of `data`.
@@ -46,7 +46,7 @@ private:
 /// points into `dense_ids`. Kernels check each id as they read it.
 spmm::RowIds row_ids(const at::Tensor& dense_ids, std::int64_t rows);
 
-/// The shape of `tensor` with another number of rows.
+/// Returns the shape of `tensor`, with its first dimension replaced by `rows`.
 at::DimVector with_rows(const at::Tensor& tensor, std::int64_t rows);
 
 } // namespace keyreduce::detail

@@ -13,7 +13,8 @@
 namespace keyreduce::detail {
 namespace {
 
-/// The latest derivation on one stream. Waiting for it covers the earlier ones on that stream.
+/// The latest time that one stream built a view. Waiting for its event also covers all views that
+/// the stream built before.
 struct ViewBuild {
     c10::Event done{c10::DeviceType::CUDA};
     std::unordered_set<c10::Stream> awaited_by;
@@ -25,7 +26,7 @@ struct ViewBuilds {
 };
 
 ViewBuilds& view_builds() {
-    // It is never destroyed, since CUDA may have shut down by the time the process ends.
+    // The table is never destroyed, because CUDA may have shut down by the time the process ends.
     static auto* const all = new ViewBuilds;
     return *all;
 }

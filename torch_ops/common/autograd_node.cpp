@@ -149,12 +149,14 @@ private:
     std::vector<std::int64_t> versions_;
 };
 
-/// Older versions of torch own nodes through `shared_ptr`, newer ones through `intrusive_ptr`.
+/// Creates a node. Older versions of torch own nodes through `shared_ptr`, and newer ones through
+/// `intrusive_ptr`.
 template <class Made, class... Args> auto make_node(Args&&... args) {
     if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Made>) {
         return c10::make_intrusive<Made>(std::forward<Args>(args)...);
     } else {
-        // This deleter, found through its argument, frees long chains without recursion.
+        // `deleteNode` is found by argument-dependent lookup. It frees a long chain of nodes
+        // without recursion.
         return std::shared_ptr<Made>(new Made(std::forward<Args>(args)...),
                                      [](Made* node) { deleteNode(node); });
     }

@@ -32,7 +32,7 @@ struct BackwardCall {
     /// One gradient per output. Any of them may be undefined, but never all.
     at::TensorList grads;
     const Tensors& saved;
-    /// Per input: whether anyone is waiting for its gradient.
+    /// Says for each input whether the backward pass has been asked for its gradient.
     const std::vector<bool>& needed;
     const Context& context;
 };
@@ -52,10 +52,10 @@ bool requires_grad(at::TensorList inputs);
 void record(const char* name, at::TensorList outputs, at::TensorList inputs, at::TensorList saved,
             Backward backward, Context context = {});
 
-/// The forward-mode tangent of `tensor`, undefined if it has none.
+/// Returns the forward-mode tangent of `tensor`, or an undefined tensor if it has none.
 inline at::Tensor tangent_of(const at::Tensor& tensor) { return tensor._fw_grad(/*level=*/0); }
 
-/// `tensor` without its tangent, for use in the formula of another.
+/// Returns `tensor` without its tangent. The formula of a tangent must read its inputs this way.
 inline at::Tensor primal_of(const at::Tensor& tensor) {
     return tangent_of(tensor).defined() ? tensor._fw_primal(/*level=*/0) : tensor;
 }
@@ -64,10 +64,15 @@ inline void set_tangent(const at::Tensor& output, const at::Tensor& tangent) {
     output._set_fw_grad(tangent, /*level=*/0, /*is_inplace_op=*/false);
 }
 
-/// Runs `body` with autograd's dispatch keys passed over.
+/// Runs `body` with autograd's dispatch keys excluded, so that nothing inside is recorded.
 template <class Body> auto below_autograd(Body body) {
     const at::AutoDispatchBelowADInplaceOrView guard;
     return body();
+}
+
+/// Returns whether autograd's dispatch keys are excluded, as in `below_autograd` or inference mode.
+inline bool is_below_autograd() {
+    return c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutogradFunctionality);
 }
 
 } // namespace keyreduce::detail::autograd

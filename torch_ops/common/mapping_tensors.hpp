@@ -4,10 +4,12 @@
 
 namespace keyreduce::detail {
 
-/// A `Mapping` held in int64 tensors.
+/// A `Mapping` (reduce/mapping.hpp) held in int64 tensors. The rows of group `g` are
+/// `order[offsets[g]:offsets[g + 1]]`, and `inverse[r]` is the group of row `r`.
 ///
-/// In the *compact* form, for rows that already stand in group order, `order` and `inverse` have
-/// the shape `[rows, 0]`: they take no memory, and still tell the row count without a read.
+/// A mapping is *compact* if its rows already stand in the order of their groups. `order` and
+/// `inverse` then have the shape `[rows, 0]`. They take no memory, but still give the number of
+/// rows.
 struct MappingTensors {
     at::Tensor offsets;
     at::Tensor order;
@@ -17,7 +19,7 @@ struct MappingTensors {
     c10::SymInt groups() const { return offsets.sym_size(0) - 1; }
     bool compact() const { return order.dim() == 2; }
 
-    /// The rows of each group.
+    /// Returns the number of rows in each group.
     at::Tensor counts() const;
 
     MappingTensors to(at::Device device) const {
@@ -27,14 +29,16 @@ struct MappingTensors {
         return {offsets.to(device), order.to(device), inverse.to(device)};
     }
 
-    /// Whether the types, shapes and devices fit together. The contents can still be anything.
+    /// Returns whether the types, shapes and devices of the three tensors fit together. Their
+    /// contents are not checked.
     bool well_formed() const;
 
-    /// The compact mapping of `rows` rows with these offsets.
+    /// Returns the compact mapping of `rows` rows with these offsets.
     static MappingTensors from_offsets(const at::Tensor& offsets, const c10::SymInt& rows);
 };
 
-/// Whether a mapping made from `keys` may be compact. A traced program needs fixed ranks.
+/// Returns whether a mapping made from `keys` may be compact. Compactness depends on the data and
+/// changes the rank of two tensors, which a traced program cannot allow.
 bool may_be_compact(const at::Tensor& keys);
 
 /// The distinct keys of a table, and the mapping of its rows to them.

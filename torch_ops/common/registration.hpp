@@ -3,6 +3,7 @@
 // How each folder defines its operators. Saved programs name even the private ones, so no schema
 // may change once it is released.
 
+#include <algorithm>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -17,9 +18,9 @@ namespace keyreduce::detail {
 template <class Function>
 void define_composite(torch::Library& library, const std::string& schema, Function function) {
     library.def(schema.c_str(), function, {at::Tag::pt2_compliant_tag});
-    // The dispatcher reads no keys from a `Tensor[]?`, so a batch of gradient blocks alone would
-    // not reach vmap's key. With this key, which is on throughout `torch.func`, every call goes
-    // inside.
+    // The dispatcher reads no dispatch keys from a `Tensor[]?`. A call whose only batched tensors
+    // are gradient blocks would therefore miss vmap's key. The key below is set throughout
+    // `torch.func`, so every such call reaches the primitives inside, which have vmap rules.
     library.impl(
         schema.substr(0, schema.find('(')).c_str(),
         torch::dispatch(c10::DispatchKey::FuncTorchDynamicLayerFrontMode, Function(function)));
@@ -29,9 +30,12 @@ void define_composite(torch::Library& library, const std::string& schema, Functi
 /// derivatives, a rule for vmap, and a fake kernel in python/keyreduce/_fake_kernels.py.
 template <class Kernel>
 void define_primitive(torch::Library& library, const char* schema, Kernel* kernel,
-                      std::vector<at::Tag> tags = {}) {
-    tags.push_back(at::Tag::pt2_compliant_tag);
-    library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel), tags);
+                      const std::vector<at::Tag>& tags = {}) {
+    // With `push_back`, GCC 12 wrongly warns of a write out of bounds.
+    std::vector<at::Tag> all_tags(tags.size() + 1, at::Tag::pt2_compliant_tag);
+    std::ranges::copy(tags, all_tags.begin());
+    library.def(schema, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, kernel),
+                all_tags);
 }
 
 /// Calls the primitive `name` through the dispatcher. `kernel` is the one that it was defined with.

@@ -1,6 +1,6 @@
 #pragma once
 
-// Shapes, in sizes that may be symbolic.
+// Helpers for shapes whose sizes may be symbolic, as they are under `torch.compile`.
 
 #include <vector>
 
@@ -18,17 +18,17 @@ inline c10::SymInt product_of(c10::SymIntArrayRef sizes) {
     return product;
 }
 
-/// Whether a size is 1 whatever the data.
+/// Returns whether a size is known to be 1. A size that depends on the data counts as not 1.
 inline bool is_one(const c10::SymInt& size) { return TORCH_GUARD_OR_FALSE(size.sym_eq(1)); }
 
-/// `tensor` with its rows in another shape.
+/// Reshapes `tensor` to `[rows, *trailing]`.
 inline at::Tensor with_trailing(const at::Tensor& tensor, c10::SymIntArrayRef trailing) {
     Sizes shape{tensor.sym_size(0)};
     shape.insert(shape.end(), trailing.begin(), trailing.end());
     return tensor.reshape_symint(shape);
 }
 
-/// A vector with as many dimensions as `rows`, to be broadcast against it.
+/// Reshapes a vector to `[n, 1, ..., 1]`, so that it broadcasts against the tensor `rows`.
 inline at::Tensor as_column_for(const at::Tensor& vector, const at::Tensor& rows) {
     return with_trailing(vector, Sizes(rows.dim() - 1, 1));
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-// What is stored as a list of tensors starts with a marker without elements, of the shape
-// [0, kind, version]. Those lie in a shape, so that a GPU need not be waited for and a trace can
-// check them.
+// Plans, graphs and HAGs are stored as lists of tensors. Each list starts with a *marker*: an empty
+// tensor of the shape [0, kind, version]. The two numbers are part of a shape, so checking them
+// needs no read from a GPU and also works in a trace.
 
 #include <cstdint>
 #include <string_view>
@@ -25,7 +25,7 @@ inline constexpr StoredFormat plan_format{"Plan", "plan", 1, 1};
 inline constexpr StoredFormat graph_format{"SparseGraph", "graph", 2, 1};
 inline constexpr StoredFormat hag_format{"Hag", "HAG", 3, 1};
 
-/// The marker, with the type and device of `like`.
+/// Returns the marker of `format`, with the type and device of `like`.
 inline at::Tensor marker_of(const StoredFormat& format, const at::Tensor& like) {
     return like.new_empty({0, format.kind, format.version});
 }
@@ -58,7 +58,7 @@ inline at::Tensor handed_out(const at::Tensor& part, at::ScalarType type) {
 
 inline at::Tensor handed_out(const at::Tensor& part) { return part.clone(); }
 
-/// Whether `tensor` is a dense array of int32 or int64.
+/// Returns whether `tensor` is a dense array of int32 or int64.
 inline bool holds_ids(const at::Tensor& tensor) {
     return tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
            (tensor.scalar_type() == at::kInt || tensor.scalar_type() == at::kLong);

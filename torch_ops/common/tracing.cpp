@@ -12,8 +12,8 @@
 namespace keyreduce::detail {
 namespace {
 
-/// Returns the value of `size`, and makes the next traced operator take its argument `name` from
-/// it.
+/// Returns the value of `size`. The next operator that is traced records `size` as its argument
+/// `name`.
 std::int64_t trace_size(const at::Tensor& size, std::string_view name) {
     torch::jit::tracer::ArgumentStash::stashValue(std::string(name), 0, size, c10::IntType::get());
     const at::tracer::impl::NoTracerDispatchMode untraced;

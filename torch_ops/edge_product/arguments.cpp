@@ -7,12 +7,13 @@
 namespace keyreduce::detail {
 namespace {
 
-// In the order of the enumerators.
+// These are in the order of `Aggregation`. Saved programs hold them, and say "each" for `none`.
 constexpr std::array<std::string_view, 6> aggregation_names{"sum", "mean", "min",
                                                             "max", "each", "dot"};
 
 constexpr std::string_view primitive = "_edge_product";
 
+/// Requires a number of operands that the formula takes, and a scale only where one is allowed.
 void check_message(const Message& message, bool dot) {
     const std::size_t count = message.operands.size();
     const bool valid = (!message.scale || (spmm::rules_of(message.formula).scales && !dot)) &&
@@ -128,7 +129,7 @@ EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::Int
     }
     TORCH_CHECK_VALUE(
         next == operands.size() && product.arg_mask.has_value() != forward_formula.empty(),
-        Argument{primitive, "roles"}, " must describe a message and a contest, got ", roles);
+        Argument{primitive, "roles"}, " must describe a message and an arg mask, got ", roles);
     return product;
 }
 

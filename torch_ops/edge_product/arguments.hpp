@@ -11,12 +11,14 @@
 
 namespace keyreduce::detail {
 
-/// The arguments of the operator `_edge_product` that are not simply those of an `EdgeProduct`.
+/// The arguments of the operator `_edge_product` that differ from the fields of an `EdgeProduct`.
+/// The schema calls `aggregation` "gather", and `forward_formula` "entrant_formula".
 struct FlatProduct {
-    /// Saved programs hold these numbers.
+    /// What a tensor in `operands` is for. The last three belong to the `ArgMask`. Saved programs
+    /// hold these numbers.
     enum Role : std::uint8_t { operand, scale, forward_operand, forward_scale, extremum };
 
-    /// Those of the message first, with its scale last among them.
+    /// All tensors, in the order of their roles. `roles` and `axes` have one entry for each.
     std::vector<at::Tensor> operands;
     std::vector<std::int64_t> roles;
     std::vector<std::int64_t> axes;
@@ -27,7 +29,8 @@ struct FlatProduct {
     explicit FlatProduct(const EdgeProduct& product);
 };
 
-/// The way back from the operator's arguments. It checks all but the operands themselves.
+/// Turns the operator's arguments back into an `EdgeProduct`. It checks everything except the
+/// shapes and types of the operands, which the kernel checks.
 EdgeProduct parse_product(at::TensorList graph, at::TensorList operands, at::IntArrayRef roles,
                           at::IntArrayRef axes, std::string_view formula,
                           std::string_view aggregation, std::int64_t target,

@@ -1,5 +1,5 @@
-// The edge product under torch's older vmap, which `is_grads_batched` and `vectorize` still use. It
-// has a fallback for the other primitives, but none for an operator that takes lists.
+// The edge product under torch's older vmap, which `is_grads_batched` and `vectorize` still use.
+// That vmap loops over the batch by itself for most operators, but not for one that takes lists.
 
 #include <vector>
 

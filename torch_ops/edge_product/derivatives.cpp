@@ -1,4 +1,13 @@
 // The derivatives of the edge product. Each is an edge product again, so every order follows.
+//
+// Take `out[v] = Σ w[e] x[u] r[t]`, summed over the edges e from u to v, of type t. Then
+//
+//   grad_x[u] = Σ w[e] grad[v] r[t]        summed over the edges from u
+//   grad_r[t] = Σ w[e] grad[v] x[u]        summed over the edges of type t
+//   grad_w[e] = dot(grad[v], x[u] r[t])    summed over the columns
+//
+// So an operand's gradient is the same product, with `grad` in that operand's place, and with that
+// operand's axis as the target. linearised.hpp first turns a mean, min or max into such a sum.
 
 #include <algorithm>
 #include <iterator>
@@ -15,6 +24,7 @@
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/edge_product/arguments.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
+#include "torch_ops/edge_product/linearised.hpp"
 
 namespace keyreduce::detail::autograd {
 namespace {
@@ -25,7 +35,7 @@ const Partial& partial_of(const Message& message, std::size_t operand) {
     return spmm::rules_of(message.formula).partials.at(operand);
 }
 
-/// The positions of the operands of `message` that `partial` reads.
+/// Returns the positions of the operands of `message` that `partial` reads.
 std::vector<std::size_t> operands_read_by(const Message& message, const Partial& partial) {
     std::vector<std::size_t> others;
     for (const char letter : partial.reads) {
@@ -36,10 +46,11 @@ std::vector<std::size_t> operands_read_by(const Message& message, const Partial&
     return others;
 }
 
-/// `rows`, which have the shape of the operand `x`, times the coefficient of `partial`.
+/// Returns `rows` times the coefficient of `partial`, which is 1, -1 or -1 / x². `rows` has the
+/// shape of the operand `x`.
 at::Tensor with_coefficient(const Partial& partial, const at::Tensor& rows, const at::Tensor& x) {
     if (partial.coefficient == Partial::minus_inverse_square) {
-        // A node without edges can hold anything.
+        // A node without edges may hold 0 or NaN, and its gradient must still be 0.
         const at::Tensor divisor =
             x.masked_fill(rows.eq(0).logical_and(x.abs().gt(0).logical_not()), 1);
         return rows.div(divisor).div(divisor).neg();
@@ -47,7 +58,12 @@ at::Tensor with_coefficient(const Partial& partial, const at::Tensor& rows, cons
     return partial.coefficient == Partial::minus_one ? rows.neg() : rows;
 }
 
-/// The message that `partial` makes of `change`.
+/// Applies the chain rule for one operand x of `message`. It returns the message
+///
+///   partial.formula(change, the operands that `partial` reads) * scale
+///
+/// which is `change * ∂message/∂x`, except for the factor that `with_coefficient` supplies.
+/// `change` is the result's gradient in reverse mode, and the tangent of x in forward mode.
 Message chain_rule(const Message& message, const Partial& partial, const Operand& change) {
     Message result{partial.formula, {change}, message.scale};
     for (const std::size_t other : operands_read_by(message, partial)) {
@@ -56,81 +72,13 @@ Message chain_rule(const Message& message, const Partial& partial, const Operand
     return result;
 }
 
-/// The message with each tensor passed through `change`.
-template <class Change> Message mapped(Message message, Change change) {
-    for (Operand& operand : message.operands) {
-        operand.tensor = change(operand.tensor);
-    }
-    if (message.scale) {
-        message.scale->tensor = change(message.scale->tensor);
-    }
-    return message;
-}
-
-bool is_min_or_max(Aggregation aggregation) {
-    return aggregation == Aggregation::min || aggregation == Aggregation::max;
-}
-
-/// A product as a plain sum, each or dot, whose result is then divided by `divisor`, if defined.
-struct Linearised {
-    EdgeProduct product;
-    at::Tensor divisor;
-
-    /// `extremum` is the exact result of a min or max.
-    Linearised(EdgeProduct given, const at::Tensor& extremum) : product(std::move(given)) {
-        const Aggregation aggregation = product.aggregation;
-        const at::ScalarType compute_dtype = compute_type(product.type);
-        product.empty = 0;
-        if (aggregation == Aggregation::mean) {
-            product.aggregation = Aggregation::sum;
-            product.graph.build_views(view_set(product.target));
-            divisor = with_trailing(divisors(product.graph.degrees(product.target), compute_dtype),
-                                    {1, 1});
-        } else if (is_min_or_max(aggregation)) {
-            product.aggregation = Aggregation::sum;
-            // Every sweep meets `extremum`, and would convert these to its type again.
-            for (Operand& operand : product.message.operands) {
-                operand.tensor = operand.axis == Axis::edge
-                                     ? operand.tensor
-                                     : as_type(operand.tensor, compute_dtype);
-            }
-            product.arg_mask = {
-                mapped(product.message, [](const at::Tensor& x) { return x.detach(); }),
-                {extremum, product.target}};
-            if (product.shares_ties) {
-                divisor = run({}, Aggregation::sum, product.target, compute_dtype).clamp_min_(1);
-            }
-        }
-    }
-
-    at::Tensor divided(const at::Tensor& rows) const {
-        return divisor.defined() ? rows.div(divisor) : rows;
-    }
-
-    /// Another message over the same edges and winners.
-    EdgeProduct with(Message message, Aggregation aggregation, Axis target,
-                     at::ScalarType type) const {
-        return {.graph = product.graph,
-                .message = std::move(message),
-                .aggregation = aggregation,
-                .target = target,
-                .type = type,
-                .arg_mask = product.arg_mask};
-    }
-
-    at::Tensor run(Message message, Aggregation aggregation, Axis target,
-                   at::ScalarType type) const {
-        return edge_product(with(std::move(message), aggregation, target, type));
-    }
-};
-
-/// What a backward pass knows of an input even if it did not save it.
+/// The shape and type of an input. The backward pass knows them even if it did not save the input.
 struct Metadata {
     c10::SymIntArrayRef shape;
     at::ScalarType type;
 };
 
-/// The gradients of the inputs of a product: its operands, and then its scale.
+/// Computes the gradients of the inputs of a product, which are its operands and its scale.
 class Gradients {
 public:
     Gradients(const Linearised& linear, const at::Tensor& grad)
@@ -138,14 +86,18 @@ public:
           grad_{linear.divided(grad), linear.product.target},
           compute_dtype_(compute_type(linear.product.type)) {}
 
+    /// Returns `grad_x[i] = Σ grad * ∂message/∂x` for the operand x at `index`. The sum is over the
+    /// edges that read row i of x.
     at::Tensor of_operand(std::size_t index, const Metadata& input) const {
         const Operand& operand = message_.operands[index];
         const Partial& partial = partial_of(message_, index);
         Message message = chain_rule(message_, partial, grad_);
         if (linear_.product.aggregation == Aggregation::dot) {
+            // The gradient of a dot is one number per head, so it serves as the scale.
             message.operands.erase(message.operands.begin());
             message.scale = grad_;
         }
+        // An operand that was broadcast across the columns gets the sum over them, which is a dot.
         const bool is_scalar = is_one(input.shape[2]) && !is_one(grad_.tensor.sym_size(2));
         // A gradient that is still to be summed or divided must not be rounded to 16 bits first.
         const bool unfinished = is_scalar || partial.coefficient == Partial::minus_inverse_square ||
@@ -160,6 +112,7 @@ public:
                        input.type);
     }
 
+    /// Returns `grad_w[e] = dot(grad, formula(operands))` for the scale w, summed along its `axis`.
     at::Tensor of_scale(Axis axis, const Metadata& input) const {
         const std::vector<Operand>& operands = message_.operands;
         const auto dot_with = [&](std::size_t first, std::size_t last) {
@@ -169,7 +122,8 @@ public:
             }
             return dot(std::move(factors));
         };
-        // Every other formula that takes a scale is the sum or difference of its halves.
+        // A formula that takes a scale is either a product, or the sum or difference of two halves,
+        // such as `a * b + c * d`. The dot of a sum is the sum of the halves' dots.
         const std::size_t count = operands.size();
         const at::Tensor sums =
             message_.formula == Formula::mul
@@ -179,9 +133,10 @@ public:
         return as_type(sum_to_size(per_row(axis, sums), input), input.type);
     }
 
-    /// Whether `of_first_and_scale` can be used. Nothing may be watching for its derivatives.
+    /// Returns whether `of_first_and_scale` can be used. It calls the kernel directly, so its
+    /// results have no derivatives, and nothing may be recording or tracing them.
     bool shares_a_traversal() const {
-        // Beyond this, the dots would not be accurate.
+        // A fused dot over wider rows than this would not be accurate enough.
         constexpr std::int64_t widest = 4096;
         if (message_.formula != Formula::mul || !message_.scale || message_.operands.empty() ||
             message_.operands[0].axis == Axis::edge ||
@@ -198,7 +153,9 @@ public:
                shape[1] <= widest;
     }
 
-    /// The gradients of the first operand and of the scale, which gather the same rows.
+    /// Returns the gradients of the first operand and of the scale. Both read `grad` at every edge,
+    /// so one traversal computes both. For `out[v] = Σ w[e] x[u]`, they are
+    /// `grad_x[u] = Σ w[e] grad[v]` and `grad_w[e] = dot(grad[v], x[u])`.
     std::pair<at::Tensor, at::Tensor> of_first_and_scale(const Metadata& first, Axis scale_axis,
                                                          const Metadata& scale) const {
         const Operand& operand = message_.operands[0];
@@ -210,11 +167,13 @@ public:
     }
 
 private:
+    /// Returns, for each edge and head, the sum over the columns of the product of `factors`.
     at::Tensor dot(std::vector<Operand> factors) const {
         return linear_.run({Formula::mul, std::move(factors)}, Aggregation::dot, Axis::edge,
                            compute_dtype_);
     }
 
+    /// Sums rows that belong to edges into one row per id of `axis`.
     at::Tensor per_row(Axis axis, const at::Tensor& per_edge) const {
         if (axis == Axis::edge) {
             return per_edge;
@@ -225,7 +184,7 @@ private:
                              .type = compute_dtype_});
     }
 
-    /// Undoes broadcasting.
+    /// Undoes broadcasting: sums over the heads and the columns in which the input has a size of 1.
     static at::Tensor sum_to_size(at::Tensor sums, const Metadata& input) {
         for (const int dim : {1, 2}) {
             if (is_one(input.shape[dim]) && !is_one(sums.sym_size(dim))) {
@@ -241,7 +200,8 @@ private:
     at::ScalarType compute_dtype_;
 };
 
-/// Whether a backward pass needs the values of each input.
+/// Returns for each input whether the backward pass reads its values. A min or max reads them all,
+/// because it computes each message again.
 std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inputs) {
     const Message& message = product.message;
     const std::size_t count = message.operands.size();
@@ -262,26 +222,37 @@ std::vector<bool> inputs_to_save(const EdgeProduct& product, at::TensorList inpu
     return needed;
 }
 
-/// The context's words are the formula, the gather and the entrant's formula. Its numbers are the
-/// target, the type and whether ties are shared, then all roles, all axes and the type of each
-/// input. Its sizes are the shape of each input. The saved tensors are the operands and then
-/// `extremum`.
+/// The positions in the `words` of a product's context.
+enum ProductWord : std::uint8_t { formula_word, aggregation_word, forward_formula_word };
+
+/// The positions in the `numbers` of a product's context. Three lists start at `first_role`: the
+/// role of each tensor of the product, the axis of each, and the type of each input.
+enum ProductNumber : std::uint8_t { target_number, type_number, shares_ties_number, first_role };
+
+/// The `sizes` of a product's context are the rows, heads and width of each input in turn.
+constexpr std::size_t sizes_per_input = 3;
+
+/// The backward formula. `record_product` makes the context and the saved tensors that it reads.
 Tensors edge_product_backward(const BackwardCall& call) {
     const Context& context = call.context;
+    const at::Tensor& extremum = call.saved.back();
     const std::size_t operands = call.saved.size() - 1;
     const at::IntArrayRef numbers = context.numbers;
-    const at::IntArrayRef roles = numbers.slice(3, operands);
-    const at::IntArrayRef axes = numbers.slice(3 + operands, operands);
-    const at::IntArrayRef types = numbers.slice(3 + (2 * operands));
+    const at::IntArrayRef roles = numbers.slice(first_role, operands);
+    const at::IntArrayRef axes = numbers.slice(first_role + operands, operands);
+    const at::IntArrayRef types = numbers.slice(first_role + (2 * operands));
     const auto metadata = [&](std::size_t input) {
-        return Metadata{c10::SymIntArrayRef(context.sizes).slice(3 * input, 3),
-                        static_cast<at::ScalarType>(types[input])};
+        return Metadata{
+            c10::SymIntArrayRef(context.sizes).slice(sizes_per_input * input, sizes_per_input),
+            static_cast<at::ScalarType>(types[input])};
     };
     const Linearised linear(
         parse_product(context.stored, at::TensorList(call.saved).slice(0, operands), roles, axes,
-                      context.words[0], context.words[1], numbers[0], context.words[2],
-                      static_cast<at::ScalarType>(numbers[1]), 0, numbers[2] != 0),
-        call.saved.back());
+                      context.words[formula_word], context.words[aggregation_word],
+                      numbers[target_number], context.words[forward_formula_word],
+                      static_cast<at::ScalarType>(numbers[type_number]), /*empty=*/0,
+                      numbers[shares_ties_number] != 0),
+        extremum);
     const Gradients gradients(linear, call.grad);
     Tensors result(types.size());
     const std::size_t last = result.size() - 1;
@@ -299,6 +270,9 @@ Tensors edge_product_backward(const BackwardCall& call) {
     return result;
 }
 
+/// Makes `out` differentiable in reverse mode. It saves the tensors of the product and then
+/// `extremum`. An input whose values the backward pass does not read is saved as an undefined
+/// tensor.
 void record_product(const EdgeProduct& product, at::TensorList inputs, const at::Tensor& out,
                     const at::Tensor& extremum) {
     FlatProduct flat(product);
@@ -321,6 +295,8 @@ void record_product(const EdgeProduct& product, at::TensorList inputs, const at:
     record("EdgeProductBackward", out, inputs, saved, edge_product_backward, std::move(context));
 }
 
+/// Returns the forward-mode tangent of the result, `Σ tangent(x) * ∂message/∂x`. That is one edge
+/// product for each input x that has a tangent.
 at::Tensor tangent_of_product(EdgeProduct product, at::TensorList inputs,
                               const at::Tensor& extremum) {
     product.message = mapped(product.message, primal_of);
@@ -355,6 +331,7 @@ at::Tensor with_derivatives(const EdgeProduct& product,
                             FunctionRef<at::Tensor(at::ScalarType)> compute) {
     const at::ScalarType type = product.type;
     Tensors inputs = operands_of(product);
+    // The tensors of an `ArgMask` are constants, and not inputs.
     inputs.resize(product.message.operands.size() + (product.message.scale ? 1 : 0));
     const bool reverse = requires_grad(inputs);
     const bool forward =
@@ -365,7 +342,8 @@ at::Tensor with_derivatives(const EdgeProduct& product,
         if (!is_min_or_max(product.aggregation) || !(reverse || forward)) {
             return compute(type);
         }
-        // Only a result that was not rounded can tell the winners.
+        // The backward pass compares each message with the result, so it needs the result before
+        // that is rounded to 16 bits.
         extremum = compute(compute_type(type));
         // The caller may edit the result in place, so the backward pass keeps a tensor of its own.
         return reverse && extremum.scalar_type() == type ? extremum.clone()

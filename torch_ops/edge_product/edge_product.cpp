@@ -3,6 +3,7 @@
 #include "torch_ops/edge_product/edge_product.hpp"
 
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/edge_product/arguments.hpp"
 
@@ -22,9 +23,18 @@ at::Tensor edge_product_kernel(at::TensorList graph, at::TensorList operands, at
 } // namespace
 
 at::Tensor edge_product(const EdgeProduct& product) {
-    // On a small graph, two trips through the dispatcher take half as long as the sweep.
-    if (is_eager(product.graph.tensors(), operands_of(product))) {
-        return traverse_edges(product).out;
+    const std::vector<at::Tensor> operands = operands_of(product);
+    // The dispatcher would flatten the product and validate the graph again, for autograd and for
+    // the kernel. On a small graph that takes half as long as the traversal.
+    if (is_untransformed(product.graph.tensors(), operands)) {
+        if (!autograd::requires_grad(operands) || autograd::is_below_autograd()) {
+            return traverse_edges(product).out;
+        }
+        return autograd::with_derivatives(product, [&](at::ScalarType result_type) {
+            EdgeProduct typed = product;
+            typed.type = result_type;
+            return traverse_edges(typed).out;
+        });
     }
     const FlatProduct flat(product);
     return call_primitive<edge_product_kernel>(

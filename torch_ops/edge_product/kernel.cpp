@@ -1,4 +1,5 @@
-// The primitive that runs the engine over the edges of a graph.
+// The kernel of the edge product. It chooses a view and a schedule, and hands a job to the back
+// end.
 
 #include <algorithm>
 #include <optional>
@@ -17,7 +18,7 @@
 namespace keyreduce::detail {
 namespace {
 
-/// The heads and the width to which `operands` broadcast.
+/// Checks `operands`, and returns the heads and the width to which they broadcast.
 Shape shape_of(at::TensorList operands, at::ScalarType type, at::Device device) {
     Shape shape{1, 1};
     for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -40,7 +41,7 @@ Shape shape_of(at::TensorList operands, at::ScalarType type, at::Device device) 
     return shape;
 }
 
-/// What the sweep of `product` in the order of `view` gathers.
+/// Describes the node rows that `product` reads in scattered order when it follows `view`.
 Gathered gathered_by(const EdgeProduct& product, Axis view, Shape shape) {
     Gathered result{.dot = product.aggregation == Aggregation::dot};
     const auto note = [&](const Message& message) {
@@ -108,7 +109,8 @@ private:
         Matrix matrix;
     };
 
-    /// A tensor that is several operands is converted once.
+    /// Returns `tensor` as a matrix of `type`. A tensor that serves as several operands is
+    /// converted only once.
     Input matrix(const at::Tensor& tensor, at::ScalarType type) {
         for (const Converted& known : matrices_) {
             if (known.type == type && known.given.scalar_type() == tensor.scalar_type() &&
@@ -129,7 +131,8 @@ private:
     std::vector<Converted> matrices_;
 };
 
-/// Whether the rows of the operands have several types, for which there is no fast loader.
+/// Returns whether the full-width operands mix 16-bit and wider types. No fast loader reads such a
+/// mix.
 bool mixes_types(at::TensorList operands, std::int64_t width) {
     const auto has = [&](bool narrow) {
         return std::ranges::any_of(operands, [&](const at::Tensor& operand) {
@@ -150,7 +153,8 @@ SumAndDots traverse_edges(const EdgeProduct& product, const std::optional<Operan
     const at::Device device = product.graph.device();
     const Shape shape = shape_of(operands, product.type, device);
     const bool dot = product.aggregation == Aggregation::dot;
-    // A dot goes by destination, so that the row of each stays in the nearest cache.
+    // A dot visits the edges by destination, so that the destination's row stays in the nearest
+    // cache.
     const Axis view = dot ? Axis::dst : product.target;
     const spmm::Schedule schedule =
         schedule_of(product.graph, view, gathered_by(product, view, shape));

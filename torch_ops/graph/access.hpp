@@ -1,6 +1,6 @@
 #pragma once
 
-// The way between the public `SparseGraph` and the `Graph` that it holds.
+// Converts between the public `SparseGraph` and the `Graph` that it holds.
 
 #include <string_view>
 
@@ -13,13 +13,14 @@ namespace keyreduce::detail {
 struct GraphAccess {
     static SparseGraph wrap(Graph graph);
 
-    /// The graph with at least `wanted`. The `SparseGraph` keeps those, if `may_cache` says so, and
-    /// then also the partitions of those views that suit rows of `row_bytes`.
+    /// Returns the `Graph`, with at least the `wanted` views. If `may_cache` allows it, the
+    /// `SparseGraph` caches those views. It then also caches their partitioned forms, if node rows
+    /// of `row_bytes` bytes would gain from them.
     static Graph get(const SparseGraph& graph, ViewSet wanted = 0, std::int64_t row_bytes = 0);
 };
 
-/// A square graph that shares the memory of `edge_index`, whose row `src_row` holds the sources.
-/// An `edge_type` without a tensor is absent.
+/// Returns a square graph that shares the memory of `edge_index`, whose row `src_row` holds the
+/// sources. If the tensor of `edge_type` is undefined, the graph has no types.
 Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymInt& nodes,
                           const Named& edge_type, const std::optional<c10::SymInt>& num_types);
 

@@ -16,6 +16,7 @@ namespace keyreduce::detail {
 namespace {
 
 constexpr std::array id_axes{Axis::src, Axis::dst, Axis::type};
+// These positions follow the layout at the top of graph.hpp.
 constexpr std::size_t first_id_slot = 5;
 constexpr std::size_t slots_per_axis = 5;
 constexpr std::size_t schedule_slot = first_id_slot + (slots_per_axis * id_axes.size());
@@ -27,7 +28,8 @@ constexpr std::array<View, 5> all_views{
 constexpr std::string_view stored_ids = "keyreduce.SparseGraph: the stored ids";
 constexpr std::string_view damaged = "keyreduce.SparseGraph: the graph is damaged: ";
 
-/// `ids` below `bound` as int32, where that can hold them: a sweep then reads half as much.
+/// Converts `ids`, which are below `bound`, to int32 if they fit. A traversal then reads half as
+/// many bytes of ids.
 at::Tensor narrowed(const at::Tensor& ids, const c10::SymInt& bound) {
     const std::optional<std::int64_t> known = bound.maybe_as_int();
     return known && std::in_range<std::int32_t>(*known) ? as_type(ids, at::kInt) : ids;
@@ -137,7 +139,8 @@ bool Graph::fits_together() const {
                                     same_size(order(axis).sym_size(0), size(Axis::edge))
                               : per_edge(order_slot) && per_edge(first));
     };
-    // How many partitions the offsets stand for is checked where their length is known.
+    // The length of a partitioned view's offsets is not checked here, since a trace may not know
+    // it. `Graph::partitions` checks it.
     const auto partitions_fit = [&](Axis axis) {
         const View view(axis, true);
         return !is_present(slot(view, Slot::order)) ||
@@ -225,6 +228,8 @@ void Graph::build_ids(Axis axis) {
 }
 
 void Graph::build_view(Axis axis) {
+    // The sort is stable, and by this axis alone. Sorting a destination's edges by type as well
+    // would read the sources out of order, which is about 15% slower on FB15k-237.
     if (!is_present(slot(axis, Slot::order))) {
         set_view(axis, group_index(ids(axis), size(axis), may_be_compact(ids(axis)), stored_ids));
     }
@@ -278,13 +283,15 @@ std::int64_t Graph::partitions(Axis axis) const {
 }
 
 void Graph::partition(Axis axis, std::int64_t count) {
-    // The ids in the caller's order are not worth keeping for this.
+    // The keys need the ids in the caller's order. Those are built in a copy, because they are not
+    // worth caching for this alone.
     Graph listed = *this;
     listed.build_views(view_set(Axis::edge));
     const Axis other = other_end(axis);
     const std::int64_t nodes = size(axis).expect_int();
     check_memory(count * nodes, {"SparseGraph", "partitions times nodes"}, listed.ids(axis));
     const std::int64_t length = ceil_div(size(other).expect_int(), count);
+    // An edge's group is (other end / length) * nodes + its id on `axis`.
     const at::Tensor keys = as_type(listed.ids(other).div(length, "trunc"), at::kLong);
     keys.mul_(nodes).add_(listed.ids(axis));
     const View view(axis, true);
@@ -300,7 +307,7 @@ Graph Graph::select(const at::Tensor& mask) const {
     constexpr std::string_view stored_offsets =
         "keyreduce.SparseGraph.select_edges: the graph is damaged: its stored offsets";
     const auto positions_of = [](const at::Tensor& flags) { return flags.nonzero().squeeze(1); };
-    // Per position, and for the end: how many before it are kept.
+    // Returns how many flags are set before each position, and as a last entry how many in all.
     const auto ranks_of = [](const at::Tensor& flags) {
         return at::constant_pad_nd(flags.cumsum(0), {1, 0});
     };

@@ -1,19 +1,33 @@
 #pragma once
 
-// A graph as a list of tensors. Version 1 is
+// A graph as a list of tensors.
 //
-//   0                 the marker of stored_format.hpp, with the type of the caller's ids
-//   1 to 4            `[n, 0]`, for the n sources, destinations, types and edges
-//   each further 5    for sources, destinations and types in turn:
-//                       the id of each edge, in the caller's order
-//                       the offsets and the order of the *view* that groups the edges by that id
-//                       the ids of the next axis and of the one after it, in the view's order
-//   20                `[0, tile, partitions, 0]`: what the user fixed of the schedule, or 0
-//   each further 4    for sources and destinations in turn: their view again, but *partitioned*.
-//                     It has all its groups once for each range of the ids of the other end
+// An edge has a source, a destination and perhaps a type, and each of those is an *axis*. The
+// *view* of an axis is the list of edges grouped by their id on that axis. The view by source is
+// CSR, and the view by destination is CSC. A view consists of
 //
-// What is absent is stood in for by the marker. An order of the shape `[edges, 0]` says that the
-// edges already stand in the view's order; only then can the ids of that axis be absent.
+//   offsets    where the edges of each id start
+//   order      the position of each of its edges in the caller's list
+//   next ids   the ids of its edges on the next axis, in the cycle source, destination, type
+//   last ids   the ids of its edges on the remaining axis
+//
+// A *partitioned* view first groups the edges by the range in which their other end lies, and then
+// by their id. It therefore has all its groups once per range.
+//
+// Version 1 of the list has 29 positions:
+//
+//   0          the marker of common/stored_format.hpp, with the type of the caller's ids
+//   1 to 4     empty tensors `[n, 0]`, for the n sources, destinations, types and edges
+//   5 to 9     the source of each edge in the caller's order, and then the view by source
+//   10 to 14   the same for destinations
+//   15 to 19   the same for types
+//   20         an empty tensor `[0, tile, partitions, 0]` with the schedule that the user fixed
+//   21 to 24   the partitioned view by source
+//   25 to 28   the partitioned view by destination
+//
+// The marker stands in for any tensor that is absent. An order of the shape `[edges, 0]` makes a
+// view *compact*: the caller's list is already in the view's order. Only then may the ids of that
+// axis be absent, since the offsets imply them.
 
 #include <cstdint>
 #include <memory>
@@ -29,39 +43,45 @@ namespace keyreduce::detail {
 /// What the rows of a tensor stand for. Saved programs hold these numbers.
 enum class Axis : std::uint8_t { src = 0, dst = 1, type = 2, edge = 3 };
 
-/// A set of the things that a graph can derive. Saved programs hold these numbers.
+/// A set of views, with one bit for each. Saved programs hold these numbers, and
+/// python/keyreduce/_graph.py repeats the next two functions.
 using ViewSet = std::int64_t;
 
-/// The view of an axis. For `Axis::edge`: the ids of all axes, in the caller's order.
+/// Returns the set that holds only the view of `axis`. For `Axis::edge`, that "view" is the ids of
+/// all axes in the caller's order, which is COO.
 constexpr ViewSet view_set(Axis axis) { return ViewSet{1} << static_cast<int>(axis); }
 
-/// The partitioned views of the sources and destinations among `views`.
+/// Returns the partitioned forms of those `views` that are by source or by destination.
 constexpr ViewSet partitioned(ViewSet views) {
     return (views & (view_set(Axis::src) | view_set(Axis::dst))) << 4;
 }
 
-/// Of a source or destination.
+/// Returns the destination axis for the source axis, and the reverse.
 constexpr Axis other_end(Axis axis) { return axis == Axis::src ? Axis::dst : Axis::src; }
 
-/// The edges, grouped by the ids of an axis.
+/// Names one view: the axis by which it groups the edges, and whether it is partitioned.
 struct View {
     Axis axis;
     bool partitioned = false;
 
-    // NOLINTNEXTLINE(misc-explicit-constructor): an axis stands for its plain view
+    // NOLINTNEXTLINE(misc-explicit-constructor): an axis stands for its unpartitioned view
     constexpr View(Axis by, bool in_partitions = false) : axis(by), partitioned(in_partitions) {}
 };
 
-/// The metadata of a `Graph` fit together. Contents are checked whenever a kernel reads them.
+/// A graph whose tensors have types, shapes and devices that fit together. Their contents are not
+/// trusted, and are checked whenever a kernel reads them.
 class Graph {
 public:
-    /// Without ids so far. Each size is a tensor `[n, 0]`; that of the types may be undefined.
+    /// Creates a graph that has sizes but no ids yet. Each size is an empty tensor `[n, 0]`. For a
+    /// graph without types, `types` is undefined.
     Graph(const at::Tensor& sources, const at::Tensor& destinations, const at::Tensor& types,
           const c10::SymInt& edges);
 
+    /// Checks the version and the metadata of a stored list, and shares its tensors.
     static Graph from_tensors(at::TensorList tensors);
 
-    /// An edge from `src[row]` to the group of each row of `mapping`.
+    /// Returns the graph that has one edge per row of `mapping`, from `src[row]` to the row's
+    /// group.
     static Graph from_mapping(const MappingTensors& mapping, const at::Tensor& src,
                               const c10::SymInt& sources);
 
@@ -73,43 +93,50 @@ public:
     c10::SymInt size(Axis axis) const { return tensors()[size_slot(axis)].sym_size(0); }
 
     void set_ids(Axis axis, const at::Tensor& ids) { edit()[slot(axis, Slot::ids)] = ids; }
-    /// Says that the edges stand in the order of this axis, and where each id starts.
+    /// Makes the view of `axis` compact: the edges already stand in its order, and `offsets` says
+    /// where each id starts.
     void set_offsets(Axis axis, const at::Tensor& offsets);
 
-    /// What need not be derived any more. Partitions are left to graph_schedule.hpp.
+    /// Returns the views that need not be built, because the graph has them or lacks their axis.
+    /// For partitioned views, see `ready_partitions` in schedule.hpp.
     ViewSet cached_views() const;
-    /// Derives those of `wanted` that are missing, in linear time.
+    /// Builds those of the `wanted` views that are missing, in linear time.
     void build_views(ViewSet wanted);
 
-    /// In the caller's order. Requires `view_set(Axis::edge)`.
+    /// Returns the id of each edge on `axis`, in the caller's order. The graph must have
+    /// `view_set(Axis::edge)`.
     const at::Tensor& ids(Axis axis) const { return tensors()[slot(axis, Slot::ids)]; }
 
-    /// Gives offsets that came as int32 the type in which kernels read them.
+    /// Converts offsets that the caller gave as int32 to int64, which is what kernels read.
     void widen_offsets();
 
-    // These require the `view`.
+    // The next five functions require that the graph has the view.
 
     const at::Tensor& offsets(View view) const { return tensors()[slot(view, Slot::offsets)]; }
     const at::Tensor& order(View view) const { return tensors()[slot(view, Slot::order)]; }
     bool compact(View view) const { return order(view).dim() == 2; }
-    /// The ids of another axis, in the order of the view.
+    /// Returns the id of each edge on the axis `other`, in the order of the view.
     const at::Tensor& ids_in(View view, Axis other) const;
-    /// The edges of each id.
+    /// Returns the number of edges that have each id.
     at::Tensor degrees(Axis view) const;
 
-    /// What the user fixed of the schedule. 0 stands for any.
+    /// Returns the parts of the schedule that the user fixed. A field of 0 is left to the cost
+    /// model.
     spmm::Schedule fixed_schedule() const;
-    /// Drops the partitioned views.
+    /// Fixes the schedule, and drops the partitioned views, which may no longer fit it.
     void fix_schedule(spmm::Schedule schedule);
-    /// Of the partitioned view of `axis`, or 0 if that is absent.
+    /// Returns the number of partitions in the partitioned view of `axis`, or 0 if there is none.
     std::int64_t partitions(Axis axis) const;
-    /// Derives that view. Requires real tensors.
+    /// Builds the partitioned view of `axis` with `count` partitions. The tensors must hold real
+    /// data.
     void partition(Axis axis, std::int64_t count);
 
-    /// The edges that `mask` keeps, with every view that this graph has.
+    /// Returns the graph of the edges for which `mask` is true. It has every view that this graph
+    /// has, and nothing is sorted again.
     Graph select(const at::Tensor& mask) const;
 
 private:
+    /// The positions of an axis's tensors, counted from its first. A partitioned view has no `ids`.
     enum class Slot : std::uint8_t { ids, offsets, order, next_ids, last_ids };
 
     explicit Graph(std::vector<at::Tensor> tensors)
@@ -121,15 +148,17 @@ private:
     static std::size_t slot(View view, Slot part);
     static std::size_t slot_in(View view, Axis other);
 
+    /// The marker, which stands in for absent tensors, is the only one with three dimensions.
     bool is_present(std::size_t position) const { return tensors()[position].dim() != 3; }
     bool fits_together() const;
     bool has_view(Axis axis) const;
     void build_ids(Axis axis);
     void build_view(Axis axis);
     void set_view(View view, const MappingTensors& mapping);
+    /// Stores the ids of the other axes in the order of `view`.
     void gather_ids(View view);
 
-    /// Copies of a graph share it until one of them changes.
+    /// Copies of a graph share this list until one of them changes it.
     std::shared_ptr<std::vector<at::Tensor>> tensors_;
 };
 

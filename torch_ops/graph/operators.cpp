@@ -1,4 +1,4 @@
-// The public C++ functions for graphs as operators, for Python and TorchScript.
+// The methods of `SparseGraph` as operators, for Python and TorchScript.
 
 #include <optional>
 #include <tuple>
@@ -44,7 +44,9 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                      });
     define_composite(library, "_graph_load(Tensor[] graph) -> Tensor[]",
                      [](at::TensorList graph) { return graph_of(graph).tensors(); });
-    // Gives the graph with those of `wanted` that it may keep, and all that it then needs no more.
+    // An operator cannot change its arguments, so Python caches views through this one. It returns
+    // the graph with the `wanted` views, if they may be cached now, and the set of all views that
+    // Python need not ask for again.
     define_composite(
         library, "_graph_keep(Tensor[] graph, int wanted, int row_bytes) -> (Tensor[], int)",
         [](at::TensorList tensors, ViewSet wanted, std::int64_t row_bytes) {
@@ -87,13 +89,15 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
             const Compressed form = by_source ? graph_of(graph).csr() : graph_of(graph).csc();
             return std::tuple(form.offsets, form.ids, form.edge_ids);
         });
-    // A list that is empty without types, since a trace takes no optional result.
+    // The result is an empty list for a graph without types, because a trace cannot record an
+    // optional result.
     define_composite(library, "_graph_edge_type(Tensor[] graph) -> Tensor[]",
                      [](at::TensorList graph) {
                          const OptionalTensor types = graph_of(graph).edge_type();
                          return types ? Tensors{*types} : Tensors{};
                      });
-    // Tensors `[n, 0]` for the sources, destinations and edges, and for the types if there are any.
+    // The result is empty tensors `[n, 0]` for the sources, the destinations, the edges and, if the
+    // graph has any, the types.
     define_composite(
         library, "_graph_sizes(Tensor[] graph) -> Tensor[]", [](at::TensorList tensors) {
             const Graph graph = Graph::from_tensors(tensors);

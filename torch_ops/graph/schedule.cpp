@@ -7,7 +7,7 @@
 namespace keyreduce::detail {
 namespace {
 
-/// 0 where the device takes no schedule.
+/// Returns the cache budget of the graph's device, which is 0 if that device takes no schedule.
 std::int64_t budget_for(const Graph& graph) { return backend_for(graph.device()).cache_budget(); }
 
 spmm::TraversalSizes sizes_of(const Graph& graph, Axis view) {
@@ -16,13 +16,14 @@ spmm::TraversalSizes sizes_of(const Graph& graph, Axis view) {
             view == Axis::type ? size(Axis::src) + size(Axis::dst) : size(other_end(view))};
 }
 
-/// How many partitions the view of `axis` has, or would get.
+/// Returns how many partitions the view of `axis` has, or would get if it were partitioned now.
 std::int64_t partitions_of(const Graph& graph, Axis axis, std::int64_t budget) {
     const spmm::TraversalSizes sizes = sizes_of(graph, axis);
     if (budget == 0 || axis == Axis::type || sizes.groups == 0 || sizes.rows == 0) {
         return 1;
     }
-    // A stored view counts even if another machine chose it, or it would be derived on every call.
+    // A stored view counts even if another machine chose its partitions. Otherwise a different view
+    // would be built on every call.
     const std::int64_t stored = graph.partitions(axis);
     const std::int64_t count = stored != 0 ? stored : graph.fixed_schedule().partitions;
     return count != 0 ? count : spmm::best_partitions(sizes, budget);
@@ -58,7 +59,8 @@ ViewSet ready_partitions(const Graph& graph) {
 
 void cache_partitions(Graph& graph, ViewSet views, std::int64_t row_bytes) {
     for (const Axis axis : {Axis::src, Axis::dst}) {
-        // Whatever the type and the sweep: a kernel that misses them derives them on every call.
+        // The caller knows only the bytes of a row, so try each element size, with and without a
+        // dot. A kernel that finds its partitions missing has to build them on every call.
         for (const bool dot : {false, true}) {
             for (const auto& [stored, computed] : {std::pair{2, 2}, {2, 4}, {4, 4}, {8, 8}}) {
                 if ((views & view_set(axis)) != 0 && graph.partitions(axis) == 0) {

@@ -1,7 +1,7 @@
 #pragma once
 
-// Which schedule a sweep over a graph gets, and which partitions the graph should keep for it. All
-// of it needs real tensors.
+// Chooses the schedule of a traversal, and the partitioned views that a graph should cache for it.
+// The cost model itself is in spmm/schedule.hpp. These functions need sizes that are not symbolic.
 
 #include <cstdint>
 
@@ -10,25 +10,30 @@
 
 namespace keyreduce::detail {
 
-/// The rows that a sweep gathers.
+/// Describes the node rows that a traversal reads through ids, and hence in scattered order.
 struct Gathered {
-    /// Of all heads together. 0 if it gathers none.
+    /// The columns of such a row, counting all heads. It is 0 if the traversal reads no such rows.
     std::int64_t columns = 0;
     std::int64_t element_bytes = 4;
     bool dot = false;
-    /// Whether it also reads a row per edge, which any other order would scatter.
+    /// Whether the traversal also reads a whole row per edge. Tiles and partitions would scatter
+    /// those reads, so the cost model then uses neither.
     bool with_edge_rows = false;
 };
 
+/// Returns the schedule for a traversal of `view`. It keeps what the user fixed, and the cost model
+/// chooses the rest.
 spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gathered);
 
-/// The partitioned views that are there, or that no sweep would use.
+/// Returns the partitioned views that need not be built, because the graph has them or because no
+/// traversal would use them.
 ViewSet ready_partitions(const Graph& graph);
 
-/// Derives those partitioned views among `views` that sweeps over rows of this many bytes can use.
+/// Builds the partitioned forms of `views`, where a traversal over node rows of `row_bytes` bytes
+/// could use them.
 void cache_partitions(Graph& graph, ViewSet views, std::int64_t row_bytes);
 
-/// For `cache_partitions`: as wide as any rows that partitions help with.
+/// With this `row_bytes`, `cache_partitions` builds every partitioned view that any width can use.
 inline constexpr std::int64_t wide_row_bytes = 4096;
 
 } // namespace keyreduce::detail

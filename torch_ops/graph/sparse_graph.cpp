@@ -26,12 +26,12 @@ struct GraphState {
 
 namespace {
 
-/// A size that a trace does not know is taken to.
+/// Returns whether `size` fits in int32. A symbolic size is assumed to fit.
 bool fits_int32(const c10::SymInt& size) {
     return std::in_range<std::int32_t>(size.maybe_as_int().value_or(0));
 }
 
-/// One end of the edges, or their types: an id per edge, or else offsets.
+/// The caller's description of one axis. It is an id per edge, or offsets if `compressed` is set.
 struct End {
     Named given;
     c10::SymInt size;
@@ -39,7 +39,8 @@ struct End {
     bool compressed = false;
 };
 
-/// The `Graph` of these ends, which shares their memory. At most one is compressed.
+/// Checks the ids, and returns a `Graph` that shares their memory. At most one of `src` and `dst`
+/// may be compressed.
 Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymInt> num_types) {
     const Argument types_argument{edge_type.argument.function, "num_types"};
     TORCH_CHECK_VALUE(edge_type.tensor.defined() || !num_types, types_argument,
@@ -49,9 +50,10 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     if (edge_type.tensor.defined()) {
         ends.emplace_back(Axis::type, &type);
     }
+    check_count(src.size, src.size_argument);
+    check_count(dst.size, dst.size_argument);
     const Named& listed = src.compressed ? dst.given : src.given;
     for (const auto& [axis, end] : ends) {
-        check_count(end->size, end->size_argument);
         end->given.tensor = as_index(end->given.tensor, end->given.argument).contiguous();
     }
     const c10::SymInt edges = listed.tensor.sym_size(0);
@@ -71,8 +73,8 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     if (num_types) {
         type.size = *std::move(num_types);
     } else if (edge_type.tensor.defined() && !TORCH_GUARD_OR_FALSE(edges.sym_eq(0))) {
-        // All arithmetic comes before the read, since a trace wants the size that it returns as it
-        // is.
+        // All arithmetic is done on tensors before `item` reads the number, because a trace needs a
+        // size that depends on the data to be exactly the value that was read.
         const at::Tensor greatest = type.given.tensor.max().to(at::kLong);
         type.size = greatest.clamp(0, max_count).add(1).item().toSymInt();
         TORCH_CHECK_VALUE(type.size.maybe_as_int().value_or(0) <= max_count, edge_type.argument,
@@ -86,7 +88,8 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     for (const auto& [axis, end] : ends) {
         auto& [tensor, argument] = end->given;
         if (end->compressed) {
-            // A trace would drop a check whose result nothing uses.
+            // A trace would drop a check whose result nothing uses, so a traced graph holds the
+            // checked copy.
             const at::Tensor checked = checked_offsets(tensor, edges, argument.label());
             tensor = is_concrete(tensor) ? tensor : checked;
         } else {
@@ -96,12 +99,14 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
                                             ? tensor.new_empty_symint({end->size, 0})
                                             : checked_size(tensor, end->size, argument.label());
     }
-    // The marker takes its type from the first size.
+    // The marker records the type in which ids are handed back. It takes that type from the tensor
+    // that holds the number of sources.
     const auto is_narrow = [](const End& end) {
         return end.given.tensor.scalar_type() == at::kInt && fits_int32(end.size);
     };
     const bool narrow = is_narrow(src) && is_narrow(dst) && fits_int32(edges);
-    Graph graph(as_type(sizes[0], narrow ? at::kInt : at::kLong), sizes[1], sizes[2], edges);
+    const auto& [sources, destinations, types] = sizes;
+    Graph graph(as_type(sources, narrow ? at::kInt : at::kLong), destinations, types, edges);
     for (const auto& [axis, end] : ends) {
         if (end->compressed) {
             graph.set_offsets(axis, end->given.tensor);
@@ -112,6 +117,7 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     return graph;
 }
 
+/// Returns `graph` with copies of its ids, so that an edit by the caller cannot reach them.
 Graph with_own_ids(Graph graph) {
     for (const Axis axis : {Axis::src, Axis::dst, Axis::type}) {
         if (graph.has(axis)) {
@@ -122,7 +128,7 @@ Graph with_own_ids(Graph graph) {
 }
 
 Graph graph_of_arguments(const std::pair<c10::SymInt, c10::SymInt>& size,
-                         const std::vector<Named>& ids, const Named& edge_type,
+                         const std::array<Named, 4>& ids, const Named& edge_type,
                          const std::optional<c10::SymInt>& num_types) {
     std::vector<std::string_view> given;
     for (const Named& one : ids) {
@@ -130,10 +136,11 @@ Graph graph_of_arguments(const std::pair<c10::SymInt, c10::SymInt>& size,
             given.push_back(one.argument.name);
         }
     }
-    const bool csr = ids[2].tensor.defined();
-    const bool csc = ids[3].tensor.defined();
-    const End src{ids[csr ? 2 : 0], size.first, {"SparseGraph", "size", 0}, csr};
-    const End dst{ids[csc ? 3 : 1], size.second, {"SparseGraph", "size", 1}, csc};
+    const auto& [src_ids, dst_ids, csrc_ids, cdst_ids] = ids;
+    const bool csr = csrc_ids.tensor.defined();
+    const bool csc = cdst_ids.tensor.defined();
+    const End src{csr ? csrc_ids : src_ids, size.first, {"SparseGraph", "size", 0}, csr};
+    const End dst{csc ? cdst_ids : dst_ids, size.second, {"SparseGraph", "size", 1}, csc};
     TORCH_CHECK_VALUE(
         given.size() == 2 && src.given.tensor.defined() && dst.given.tensor.defined() &&
             !(csr && csc),
@@ -144,7 +151,7 @@ Graph graph_of_arguments(const std::pair<c10::SymInt, c10::SymInt>& size,
     return csr || csc ? graph : with_own_ids(std::move(graph));
 }
 
-/// The type of the ids that `graph` was built from, which its marker has.
+/// Returns the type of the ids that `graph` was built from, which is the type of its marker.
 at::ScalarType id_type(const Graph& graph) { return graph.tensors().front().scalar_type(); }
 
 Compressed compressed(const SparseGraph& sparse, Axis view, Axis other) {
@@ -190,7 +197,8 @@ Graph GraphAccess::get(const SparseGraph& graph, ViewSet wanted, std::int64_t ro
                0;
     };
     if (may_cache(state.graph.tensors()) && misses(state.graph)) {
-        // What is derived during inference may serve training later.
+        // A view that is built in inference mode may serve training later, so it must consist of
+        // normal tensors.
         const c10::InferenceMode normal_tensors(false);
         Graph fuller = state.graph;
         fuller.build_views(wanted);
@@ -251,7 +259,7 @@ const SparseGraph& SparseGraph::prepare(bool backward) const {
         detail::wide_row_bytes);
     graph.widen_offsets();
     detail::publish_views(graph.tensors());
-    // Kept even inside a trace, where the caller has asked for just that.
+    // The views are cached even inside a trace, because that is what the caller asked for.
     const std::scoped_lock lock(state_->mutex);
     state_->graph = std::move(graph);
     return *this;

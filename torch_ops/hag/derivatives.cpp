@@ -1,4 +1,4 @@
-// The derivatives of the primitive over a HAG, and its rule for torch's older vmap.
+// The derivatives of the primitive `_hag_reduce`, and its rule for torch's older vmap.
 
 #include <string_view>
 
@@ -14,11 +14,13 @@
 namespace keyreduce::detail::autograd {
 namespace {
 
-/// The context holds the HAG, whether the forward pass was transposed, and the type of its values.
+/// A sum through the levels is `out = A x`, where A is the adjacency matrix. So `grad_x = Aᵀ grad`,
+/// which is the sum through the levels of the other direction. The context holds the HAG, whether
+/// the forward pass was transposed, and the type of its values.
 Tensors hag_sum_backward(const BackwardCall& call) {
-    const std::vector<std::int64_t>& numbers = call.context.numbers;
-    return {hag_reduce(call.context.stored, call.grad, "sum", numbers[0] == 0,
-                       static_cast<at::ScalarType>(numbers[1]))};
+    const bool was_transposed = call.context.numbers[0] != 0;
+    const auto type = static_cast<at::ScalarType>(call.context.numbers[1]);
+    return {hag_reduce(call.context.stored, call.grad, "sum", !was_transposed, type)};
 }
 
 at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& values,
@@ -27,7 +29,8 @@ at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& value
         return hag_reduce(hag, values, op, transposed, result_type);
     };
     if (op == "min" || op == "max") {
-        // An extra node cannot tell how many edges tie behind it, so the graph finds the winners.
+        // The levels compute the result, but the derivative is that of the edge product on the
+        // original graph. An extra node cannot tell how many edges behind it are tied.
         EdgeProduct product{.graph = load_hag(hag).graph,
                             .aggregation = aggregation_of(op, "_hag_reduce"),
                             .target = transposed ? Axis::src : Axis::dst,
@@ -50,7 +53,7 @@ at::Tensor differentiable_hag_reduce(at::TensorList hag, const at::Tensor& value
     return out;
 }
 
-/// A batch is more columns.
+/// Treats the samples of a batch as more columns.
 at::Tensor batched_hag_reduce(at::TensorList hag, const at::Tensor& values, std::string_view op,
                               bool transposed, at::ScalarType type) {
     for (const at::Tensor& part : hag) {
@@ -60,7 +63,8 @@ at::Tensor batched_hag_reduce(at::TensorList hag, const at::Tensor& values, std:
     const at::VmapPhysicalView view = at::MultiBatchVmapTransform::logicalToPhysical(values);
     const at::Tensor rows = view.tensor().movedim(-2, 0);
     const at::Tensor out = hag_reduce(hag, rows.flatten(1), op, transposed, type);
-    // A tangent must have the strides of its primal, and a batch cannot be given others later.
+    // The result is made contiguous here. A tangent must have the strides of its primal, and the
+    // strides of a batch cannot be changed later.
     return view.getPhysicalToLogicalMap().apply(
         out.unflatten(1, rows.sizes().slice(1)).movedim(0, -2).contiguous());
 }

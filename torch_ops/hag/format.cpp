@@ -9,9 +9,20 @@
 namespace keyreduce::detail {
 namespace {
 
-constexpr std::size_t first_direction = 5;
+/// The positions at the start of the list, as laid out in format.hpp.
+enum HagSlot : std::uint8_t {
+    additions_slot = 1,
+    original_additions_slot,
+    used_additions_slot,
+    pays_slot,
+    first_direction
+};
+
+/// The positions of one direction's tensors, counted from its first.
+enum DirectionSlot : std::uint8_t { level_offsets_slot, level_ids_slot, first_level_slot };
+
 constexpr std::size_t level_slots = 9;
-constexpr std::size_t slots_per_direction = 2 + level_slots;
+constexpr std::size_t slots_per_direction = first_level_slot + level_slots;
 constexpr std::size_t own_slots = first_direction + (2 * slots_per_direction);
 static_assert(level_slots > spmm::max_hag_depth);
 
@@ -62,19 +73,19 @@ StoredHag load_hag(at::TensorList tensors) {
     };
     const auto levels_at = [&](std::size_t first) {
         StoredLevels levels;
-        levels.offsets = part(first, 1);
-        levels.ids = part(first + 1, 1);
-        for (std::size_t i = first + 2; i < first + slots_per_direction; ++i) {
+        levels.offsets = part(first + level_offsets_slot, 1);
+        levels.ids = part(first + level_ids_slot, 1);
+        for (std::size_t i = first + first_level_slot; i < first + slots_per_direction; ++i) {
             levels.sizes.push_back(part(i, 3));
         }
         return levels;
     };
     const auto number = [&](std::size_t position) { return part(position, 2).sym_size(0); };
     return {graph,
-            number(1),
-            number(2),
-            number(3),
-            number(4),
+            number(additions_slot),
+            number(original_additions_slot),
+            number(used_additions_slot),
+            number(pays_slot),
             levels_at(first_direction),
             levels_at(first_direction + slots_per_direction)};
 }

@@ -1,14 +1,16 @@
 #pragma once
 
-// A HAG as a list of tensors. Version 1 is
+// A HAG (spmm/hag.hpp) as a list of tensors. Version 1 has these positions:
 //
-//   0                 the marker of stored_format.hpp
-//   1 to 4            `[n, 0]`, for the three counts of additions of `spmm::Hag`, and its `pays`
-//   each further 11   forward and backward in turn:
-//                       the int64 offsets of all levels, each starting at 0
-//                       the int32 ids of all levels
-//                       nine times `[0, rows, ids]`, for each level. Unused ones come first, empty
-//   the rest          its graph, as in graph.hpp
+//   0          the marker of common/stored_format.hpp
+//   1 to 4     empty tensors `[n, 0]`, where n is the `additions`, `original_additions`,
+//              `used_additions` and `pays` of `spmm::Hag`
+//   5          the int64 offsets of all forward levels, where each level starts again at 0
+//   6          the int32 ids of all forward levels
+//   7 to 15    an empty tensor `[0, rows, ids]` with the sizes of each forward level. Unused levels
+//              come first and have no rows, so position 15 always describes the result
+//   16 to 26   the same eleven tensors for the backward levels
+//   27 on      the original graph, as in graph/graph.hpp
 
 #include <cstdint>
 #include <vector>
@@ -20,14 +22,15 @@
 
 namespace keyreduce::detail {
 
-/// One direction of a HAG.
+/// The levels of one direction of a HAG, forward or backward.
 struct StoredLevels {
     at::Tensor offsets;
     at::Tensor ids;
     std::vector<at::Tensor> sizes;
 };
 
-/// The metadata that a trace can see fit together. The kernel checks the rest.
+/// A stored HAG whose tensors have types, ranks and devices that fit together. The kernel checks
+/// the sizes of the levels and their contents.
 struct StoredHag {
     Graph graph;
     c10::SymInt additions;
@@ -37,6 +40,7 @@ struct StoredHag {
     StoredLevels forward;
     StoredLevels backward;
 
+    /// Returns whether rows of this many columns go through the levels, and not the original graph.
     bool is_used(const c10::SymInt& columns) const {
         return pays != static_cast<std::int64_t>(spmm::Pays::never) &&
                (pays != static_cast<std::int64_t>(spmm::Pays::for_wide_rows) ||
@@ -44,8 +48,10 @@ struct StoredHag {
     }
 };
 
+/// Returns the list of tensors for `hag`, on the device of its original `graph`.
 std::vector<at::Tensor> store_hag(const spmm::Hag& hag, const Graph& graph);
 
+/// Reads a stored HAG, and checks its version and metadata.
 StoredHag load_hag(at::TensorList tensors);
 
 } // namespace keyreduce::detail

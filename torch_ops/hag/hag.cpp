@@ -1,4 +1,4 @@
-// The public functions for HAGs, and the same as operators.
+// The functions of keyreduce/hag.hpp, and their operators for Python and TorchScript.
 
 #include "keyreduce/hag.hpp"
 
@@ -29,7 +29,8 @@ template <class T> std::vector<T> on_host(const at::Tensor& vector) {
     return {dense.const_data_ptr<T>(), dense.const_data_ptr<T>() + dense.numel()};
 }
 
-/// The sources of each destination, checked once more, since the search trusts them.
+/// Returns the sources of each destination, on the host. They are checked again here, because the
+/// search trusts them and the user may have edited the graph.
 spmm::Lists lists_of(const Graph& graph) {
     const at::Tensor sources = graph.ids_in(Axis::dst, Axis::src).cpu();
     checked_size(sources, graph.size(Axis::src), "keyreduce.hag.build: the stored ids");
@@ -73,10 +74,15 @@ at::Tensor aggregate_stored(at::TensorList tensors, const at::Tensor& input, std
     }
     const at::Tensor rows = with_trailing(input, {product_of(trailing)});
     const at::ScalarType type = input.scalar_type();
+    const auto through_levels = [&](std::string_view level_op, at::ScalarType result_type) {
+        // The dispatcher would load the HAG a second time.
+        return is_eager(tensors, rows) ? reduce_levels(stored, rows, level_op, false, result_type)
+                                       : hag_reduce(tensors, rows, level_op, false, result_type);
+    };
     if (aggregation != Aggregation::mean) {
-        return with_trailing(hag_reduce(tensors, rows, op, false, type), trailing);
+        return with_trailing(through_levels(op, type), trailing);
     }
-    const at::Tensor sums = hag_reduce(tensors, rows, "sum", false, compute_type(type));
+    const at::Tensor sums = through_levels("sum", compute_type(type));
     Graph graph = stored.graph;
     graph.build_views(view_set(Axis::dst));
     return with_trailing(
@@ -132,7 +138,8 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                          return std::vector(
                              build(SparseGraph::from_tensors(graph), capacity, always).tensors());
                      });
-    // The tensors of its graph, and `[n, 0]` for each of its three counts of additions.
+    // The results are the tensors of the original graph, and an empty tensor `[n, 0]` for each of
+    // the three counts of additions.
     define_composite(
         library, "_hag_load(Tensor[] hag) -> (Tensor[], Tensor[])", [](at::TensorList tensors) {
             const StoredHag stored = load_hag(tensors);

@@ -1,4 +1,4 @@
-// The primitive that runs the levels of a HAG, each as an edge job.
+// The primitive `_hag_reduce`, which runs each level of a HAG as one edge job.
 
 #include <algorithm>
 #include <vector>
@@ -19,7 +19,7 @@
 namespace keyreduce::detail {
 namespace {
 
-/// The levels of one direction, checked against each other.
+/// The levels of one direction, with their sizes and offsets checked against each other.
 class CheckedLevels {
 public:
     struct Level {
@@ -66,21 +66,22 @@ private:
     std::vector<Level> levels_;
 };
 
-/// Whole cache lines that fit the registers, in an even number of tiles, so that threads share
-/// them.
+/// Returns the columns per tile. A tile consists of whole cache lines and fits in the registers.
+/// The number of tiles is even where the width allows it, so that threads get equal shares.
 std::int64_t tile_for(std::int64_t width, std::int64_t element_bytes) {
     const std::int64_t line = 64 / element_bytes;
     const std::int64_t tiles = 2 * ceil_div(width * element_bytes, 2 * cpu::register_tile_bytes);
     return std::min(width, line * ceil_div(width, line * tiles));
 }
 
-at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::string_view op,
-                             bool transposed, at::ScalarType type) {
+} // namespace
+
+at::Tensor reduce_levels(const StoredHag& stored, const at::Tensor& values, std::string_view op,
+                         bool transposed, at::ScalarType type) {
     constexpr Argument argument{"_hag_reduce", "values"};
     const Aggregation aggregation = aggregation_of(op, argument.function);
     TORCH_CHECK_VALUE(aggregation != Aggregation::mean, Argument{argument.function, "op"},
                       " must be one that can be taken level by level, got 'mean'");
-    const StoredHag stored = load_hag(hag);
     const Axis from = transposed ? Axis::dst : Axis::src;
     const at::ScalarType compute_dtype = compute_type(type);
     check_floats(values, argument);
@@ -113,6 +114,8 @@ at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::
     void* const result = out.mutable_data_ptr();
     void* const scratch = rows.mutable_data_ptr();
     const auto run_tile = [&](std::int64_t column, void* start) {
+        // The scratch holds the inputs, and after them the rows of each level. The first job copies
+        // the inputs there.
         spmm::EdgeJob job;
         job.mapping = {values.size(0), 1};
         job.shape = {1, std::min(tile, width - column)};
@@ -148,6 +151,13 @@ at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::
         }
     });
     return out;
+}
+
+namespace {
+
+at::Tensor hag_reduce_kernel(at::TensorList hag, const at::Tensor& values, std::string_view op,
+                             bool transposed, at::ScalarType type) {
+    return reduce_levels(load_hag(hag), values, op, transposed, type);
 }
 
 } // namespace

@@ -23,7 +23,8 @@ void check_distinct(const Names& names, const Argument& argument) {
     }
 }
 
-/// `keys` as a table that fits `values`, and `names` if there are any.
+/// Checks `values`, `keys` and the optional `names` against each other, and returns the keys as a
+/// table.
 at::Tensor checked_table(std::string_view owner, const at::Tensor& values, const at::Tensor& keys,
                          const Names* names) {
     detail::check_values(values, {owner, "values"});
@@ -38,7 +39,7 @@ at::Tensor checked_table(std::string_view owner, const at::Tensor& values, const
     return table;
 }
 
-/// How errors name a gradient block, or a `part` of it.
+/// Returns the name that errors give to a gradient block, or to a `part` of it.
 std::string gradient_label(const std::string& name, std::string_view part = "") {
     return ("gradients['" + name + "']").append(part);
 }

@@ -15,8 +15,9 @@ namespace {
 using Tensors = std::vector<at::Tensor>;
 using Names = std::vector<std::string>;
 
-/// The values and the keys of the block come first in their lists, and then those of each gradient
-/// block. `columns` may hold the names of the key columns of each of those, or none.
+/// Builds a `Block` from its parts. `values` and `keys` hold the block's own tensors first, and
+/// then those of each gradient block. `columns` may hold the names of each gradient block's key
+/// columns.
 Block block_of(at::TensorList values, at::TensorList keys, const Names& names,
                const Names& gradient_names, const std::vector<Names>& columns = {}) {
     TORCH_CHECK_VALUE(values.size() == gradient_names.size() + 1 && keys.size() == values.size(),
@@ -34,7 +35,7 @@ Block block_of(at::TensorList values, at::TensorList keys, const Names& names,
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(reduce, library) {
-    // These two check their arguments, and give the keys as a table.
+    // `_gradient` and `_block` check their arguments, and return the keys as a table.
     define_composite(
         library, "_gradient(Tensor values, Tensor keys, str[]? names) -> Tensor",
         [](const at::Tensor& values, const at::Tensor& keys, const std::optional<Names>& names) {
@@ -47,7 +48,8 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
            const Names& gradient_names) {
             return at::Tensor(block_of(values, keys, names, gradient_names).keys());
         });
-    // `torch.jit.trace` cannot record a list of strings, so it records what these two do inside.
+    // `torch.jit.trace` cannot record a list of strings, so it records the calls inside these two
+    // operators instead.
     for (const char* name : {"_gradient", "_block"}) {
         library.impl(
             name, torch::dispatch(c10::DispatchKey::Tracer, torch::CppFunction::makeFallthrough()));

@@ -1,4 +1,4 @@
-// Blocks as text.
+// Prints blocks and gradient blocks, for `operator<<` and Python's `repr`.
 
 #include <algorithm>
 #include <iomanip>
@@ -17,7 +17,7 @@ void print_values(std::ostream& out, const at::Tensor& values) {
         << " on " << values.device();
 }
 
-/// The names, and beneath them the first rows, each on a new line.
+/// Prints the names of the key columns, and beneath them the first rows of the keys.
 void print_head(std::ostream& out, const at::Tensor& keys, const std::vector<std::string>& names) {
     constexpr std::int64_t most_rows = 5;
     if (keys.is_meta() || !detail::is_concrete(keys) || keys.size(1) == 0) {

@@ -7,10 +7,11 @@
 namespace keyreduce::detail {
 namespace {
 
-/// The sum of `gradient` over `mapping`, with each row multiplied by its row of `weights`.
+/// Reduces a gradient block by the chain rule: `out[j] = Σ weights[value_row[i]] * gradient[i]`,
+/// summed over the gradient rows i that merge into the reduced gradient row j.
 ///
-/// That is a product over the edges from the rows of the values to the reduced gradient rows, with
-/// the directions as heads.
+/// That is an edge product. Each gradient row is an edge of `graph`, from its row of the values to
+/// its reduced gradient row. The directions of the gradient are the heads.
 at::Tensor weighted_sum(const at::Tensor& gradient, std::int64_t value_dims,
                         const at::Tensor& weights, bool zero_weight_masks, const Graph& graph) {
     const auto shape = gradient.sym_sizes();
@@ -52,7 +53,8 @@ BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
                           const Argument& columns_argument, const std::vector<Named>& gradient_keys,
                           bool weighted) {
     const at::Tensor table = as_key_table(keys.tensor, keys.argument);
-    // Gradient keys are remapped through the inverse, which a compact mapping lacks.
+    // Gradient keys are remapped through the inverse, which a compact mapping lacks. The mapping of
+    // the values may therefore be compact only if there are no gradient blocks.
     BlockGrouping result{group(table, as_columns(columns, columns_argument, table),
                                gradient_keys.empty() && may_be_compact(table)),
                          {},
@@ -85,7 +87,8 @@ BlockValues::BlockValues(const Named& values, std::string_view op,
     }
     reduction_ = &reduction_of(op, values.argument.function, gradients_.front());
     if (dtype && weighted() && !gradients.empty()) {
-        // The product of weights and gradient rows converts nothing as it reads.
+        // The edge product that weights the gradient rows cannot widen float32 as it reads, so all
+        // tensors are converted first.
         for (at::Tensor& tensor : gradients_) {
             tensor = as_type(tensor, *dtype);
         }

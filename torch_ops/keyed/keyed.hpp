@@ -1,6 +1,7 @@
 #pragma once
 
-// The two halves of a keyed reduction, which `by_key`, `reduce`, `Block` and `Plan` share.
+// A keyed reduction has two halves: grouping the keys, and reducing the values. `by_key`, `reduce`
+// and `Block` do both at once, and a `Plan` stores the result of the first.
 
 #include <string_view>
 #include <vector>
@@ -15,20 +16,21 @@
 
 namespace keyreduce::detail {
 
-/// The elements of a list argument.
+/// Pairs each tensor of a list argument with its name, such as "gradients[1]".
 std::vector<Named> named(at::TensorList tensors, const Argument& argument);
 
 /// The groupings of a block's values and of each of its gradient blocks.
 struct BlockGrouping {
     Grouping values;
     std::vector<Grouping> gradients;
-    /// Per gradient block: the row of the values that each of its rows belongs to.
+    /// For each gradient block, the row of the values that each of its rows belongs to.
     std::vector<at::Tensor> value_rows;
 
     std::vector<at::Tensor> gradient_keys() const;
 };
 
-/// Without `weighted`, the result has no `value_rows` and serves only sums.
+/// Groups the keys of a block and of its gradient blocks. Unless `weighted` is true, the result has
+/// no `value_rows`, and can be used only for sums.
 BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
                           const Argument& columns_argument, const std::vector<Named>& gradient_keys,
                           bool weighted);
@@ -39,14 +41,17 @@ public:
     BlockValues(const Named& values, std::string_view op, const std::vector<Named>& gradients,
                 ResultType dtype);
 
-    /// Whether the rows of gradient blocks have other weights than 1.
+    /// Returns whether the op multiplies the rows of gradient blocks by weights. Only a sum does
+    /// not.
     bool weighted() const { return reduction_->weights != nullptr; }
 
-    /// Requires a grouping with the same rows, and at least as many gradient blocks.
+    /// Reduces the values and the gradient blocks. `grouping` must have the same numbers of rows,
+    /// and at least as many gradient blocks.
     PlanResult reduce(const BlockGrouping& grouping) const;
 
 private:
-    /// What each row of the values contributes to the derivative of its group, as `[rows, 1, n]`.
+    /// Returns the derivative of each group's result by each of its rows, as
+    /// `[rows, 1, width or 1]`.
     at::Tensor weights(const MappingTensors& mapping) const;
 
     at::Tensor values_;
@@ -55,10 +60,10 @@ private:
     ResultType dtype_;
 };
 
-/// Requires one row of `keys` per row of `data`, on a device that can serve it.
+/// Requires one row of `keys` per row of `data`, on the CPU or on the device of `data`.
 void check_keys_of(const Named& keys, const Named& data);
 
-/// Both halves. Requires one key table per gradient block.
+/// Groups a block and reduces it. The caller must pass one key table per gradient block.
 KeyedResult reduce_block(const Named& values, const Named& keys, at::IntArrayRef columns,
                          const Argument& columns_argument, std::string_view op,
                          const std::vector<Named>& gradients,

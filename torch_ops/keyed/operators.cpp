@@ -55,7 +55,7 @@ std::tuple<at::Tensor, Tensors> plan_reduce_operator(at::TensorList plan, const 
     return {std::move(result.values), std::move(result.gradients)};
 }
 
-/// Stands for `function` without its last argument, which is the type of the result.
+/// Calls `function` without a value for its last argument, which is the type of the result.
 template <auto& function, class... Args> auto without_dtype(Args... args) {
     return function(std::forward<Args>(args)..., std::nullopt);
 }
@@ -136,7 +136,7 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
     define_plan(library);
 }
 
-// The namespace of the research prototype that this library replaces.
+// Programs that were written for the research prototype behind this library use this namespace.
 TORCH_LIBRARY_FRAGMENT(reduce_cuda_cpp, library) { define_reduce(library); }
 
 } // namespace keyreduce::detail

@@ -13,7 +13,7 @@ namespace {
 
 using detail::Argument;
 
-/// Requires `data` to have `rows` rows, on a device that `mapping` can serve.
+/// Requires `data` to have `rows` rows, and `mapping` to be on the CPU or on the device of `data`.
 void check_fits(const detail::Named& data, const detail::MappingTensors& mapping,
                 const c10::SymInt& rows, std::string_view owner) {
     detail::check_row_count(data.tensor, data.argument, rows, owner);

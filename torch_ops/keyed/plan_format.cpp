@@ -5,7 +5,11 @@
 namespace keyreduce::detail {
 namespace {
 
-constexpr std::size_t tensors_per_grouping = 4;
+/// The positions of a grouping's tensors, counted from its first.
+enum GroupingSlot : std::uint8_t { keys_slot, offsets_slot, order_slot, inverse_slot };
+
+constexpr std::size_t first_grouping = 1;
+constexpr std::size_t tensors_per_grouping = inverse_slot + 1;
 constexpr std::size_t tensors_per_gradient = tensors_per_grouping + 1;
 constexpr Argument stored{"Plan", "tensors"};
 
@@ -15,7 +19,9 @@ void append(std::vector<at::Tensor>& tensors, const Grouping& grouping) {
 }
 
 Grouping grouping_at(at::TensorList tensors, std::size_t first) {
-    Grouping grouping{tensors[first], {tensors[first + 1], tensors[first + 2], tensors[first + 3]}};
+    Grouping grouping{tensors[first + keys_slot],
+                      {tensors[first + offsets_slot], tensors[first + order_slot],
+                       tensors[first + inverse_slot]}};
     const at::Tensor& keys = grouping.keys;
     TORCH_CHECK_VALUE(
         grouping.mapping.well_formed() && keys.defined() && keys.dim() == 2 &&
@@ -44,8 +50,8 @@ BlockGrouping load_plan(at::TensorList tensors) {
     TORCH_CHECK_VALUE(tensors.size() % tensors_per_gradient == 0, stored,
                       " must be the whole list that Plan.tensors() gave, got ", tensors.size(),
                       " tensors");
-    BlockGrouping result{grouping_at(tensors, 1), {}, {}};
-    for (std::size_t first = 1 + tensors_per_grouping; first < tensors.size();
+    BlockGrouping result{grouping_at(tensors, first_grouping), {}, {}};
+    for (std::size_t first = first_grouping + tensors_per_grouping; first < tensors.size();
          first += tensors_per_gradient) {
         result.gradients.push_back(grouping_at(tensors, first));
         const at::Tensor& value_rows = tensors[first + tensors_per_grouping];

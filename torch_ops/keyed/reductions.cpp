@@ -107,7 +107,8 @@ at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymI
         detail::checked_size(vector, num_groups, argument.label());
         return reduction.over_occupied(vector, num_groups.expect_int());
     }
-    // Beside its offset, a group first has a counter, and then a result.
+    // Each group needs 8 bytes for its offset. Beside that it needs first a counter for the sort,
+    // and later its result.
     detail::check_memory(num_groups, count, vector,
                          std::max(detail::bytes_to_sort, 8 + reduction.bytes_per_group(true)));
     return reduction.over(detail::group_index(vector, std::move(num_groups),

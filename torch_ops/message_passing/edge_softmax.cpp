@@ -17,6 +17,9 @@ at::Tensor edge_softmax(const SparseGraph& graph, const at::Tensor& scores) {
         as_type(edges.offsets(Axis::dst), at::kLong), order,
         edges.compact(Axis::dst) ? order : as_type(edges.ids(Axis::dst), at::kLong)};
     const at::Tensor widened = as_type(scores, compute_type(scores.scalar_type()));
+    // out[e] = exp(s[e] - m[v]) / Σ exp(s[e'] - m[v]), over the edges e' into the destination v of
+    // e. The result does not depend on the maximum m, which only prevents overflow, so m is
+    // detached.
     const at::Tensor greatest = segment_reduce(widened.detach(), mapping, "max");
     const at::Tensor powers =
         widened.sub(broadcast(greatest.masked_fill(greatest.isneginf(), 0), mapping)).exp_();

@@ -12,7 +12,8 @@
 namespace keyreduce::detail {
 namespace {
 
-/// The bytes in a row of nodes on the CPU, or else 0.
+/// Returns the bytes in one row of `operand`, by which the graph decides on partitions. It is 0 for
+/// rows of edges and for other devices than the CPU, which gain nothing from partitions.
 std::int64_t gathered_bytes(const Operand& operand) {
     const auto columns = product_of(operand.tensor.sym_sizes().slice(1)).maybe_as_int();
     return operand.axis == Axis::edge || !operand.tensor.is_cpu()

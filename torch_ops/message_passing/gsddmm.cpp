@@ -14,7 +14,8 @@ namespace keyreduce {
 namespace detail {
 namespace {
 
-/// The dot products of two operands with the same number of dimensions and the same last one.
+/// Returns the dot product over the last dimension, for each edge. The operands must have the same
+/// number of dimensions and the same last dimension.
 at::Tensor dot(const Features& features, const Operand& lhs, const Operand& rhs) {
     Sizes trailing;
     for (std::int64_t dim = 1; dim < lhs.tensor.dim(); ++dim) {
@@ -23,7 +24,8 @@ at::Tensor dot(const Features& features, const Operand& lhs, const Operand& rhs)
         const Operand& large = lhs_broadcasts ? rhs : lhs;
         trailing.push_back(large.tensor.sym_size(dim));
         if (small.axis == Axis::edge && is_one(small.tensor.sym_size(dim)) && trailing.back() > 1) {
-            // Expanded, it or its gradient would take edges times width.
+            // Broadcasting an edge operand, or its gradient, would take memory for the edges times
+            // the whole width. Take the other operand one slice at a time instead.
             const Operand shared{for_repeated_use(small.tensor.squeeze(dim)), small.axis};
             std::vector<at::Tensor> results;
             for (const at::Tensor& slice : large.tensor.unbind(dim)) {

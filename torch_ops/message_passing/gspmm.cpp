@@ -12,8 +12,9 @@ namespace keyreduce {
 namespace detail {
 namespace {
 
-/// `gspmm` with edge data that broadcasts, and so must not be expanded. The dimensions that it has
-/// become the heads, and it is one number for each.
+/// Computes `gspmm` for edge data that broadcasts against the node data. Expanding the edge data
+/// would take memory for the edges times the whole width. Instead, the dimensions that the edge
+/// data has become the heads, and the edge data is one number per head.
 at::Tensor gspmm_by_heads(Formula formula, Aggregation aggregation, const Features& features,
                           const Sizes& trailing, const at::Tensor& edge_data) {
     std::vector<std::int64_t> dims(trailing.size() + 1);

@@ -15,7 +15,10 @@ namespace keyreduce {
 namespace detail {
 namespace {
 
-/// Two products whose sum is the complex one, with the halves that change places swapped up front.
+/// Builds the complex product of the input x and the relation r, as the formula `a * b + c * d`.
+/// The last dimension holds the real half and then the imaginary half, so
+///
+///   x r = [x_re, x_im] * [r_re, r_re] + [x_im, x_re] * [-r_im, r_im]
 Message rotation(const Features& features, const Sizes& trailing) {
     const Argument argument{"rspmm", "input"};
     TORCH_CHECK_VALUE(!trailing.empty() && same_size(trailing.back() % 2, 0), argument,
@@ -45,7 +48,7 @@ Message rotation(const Features& features, const Sizes& trailing) {
              joined(imaginary(relation).neg(), imaginary(relation), Axis::type)}};
 }
 
-/// The product behind `rspmm`, and the trailing shape of its result.
+/// Returns the edge product that computes `rspmm`, and the trailing shape of its result.
 std::pair<EdgeProduct, Sizes> relational(std::string_view function, const SparseGraph& graph,
                                          const at::Tensor& relation, const at::Tensor& input,
                                          const at::Tensor& edge_weight, std::string_view message,
@@ -100,7 +103,8 @@ at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edg
     check_floats(relation, {self, "relation"});
     Graph edges = graph_of_edge_index({edge_index, {self, "edge_index"}}, 1, input.sym_size(0),
                                       {edge_type, {self, "edge_type"}}, relation.sym_size(0));
-    // Partitions would not repay their cost in one call.
+    // This graph serves a single call, in which partitions would not repay the cost of building
+    // them.
     edges.fix_schedule({.partitions = 1});
     const SparseGraph graph = GraphAccess::wrap(std::move(edges));
     auto [product, trailing] =

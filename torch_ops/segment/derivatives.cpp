@@ -1,5 +1,13 @@
-// The derivatives of the primitives over a mapping. Each is written in primitives, so every order
-// follows.
+// The derivatives of the primitives over a mapping. Let g(r) be the group of row r, and n[g] the
+// number of rows in group g. Everything holds for each column separately:
+//
+//   sum         out[g] = Σ x[r]           grad_x[r] = grad[g(r)]
+//   mean        out[g] = Σ x[r] / n[g]    grad_x[r] = grad[g(r)] / n[g(r)]
+//   other ops   out[g] = f(x[r], ...)     grad_x[r] = w[r] * grad[g(r)]
+//   broadcast   out[r] = y[g(r)]          grad_y[g] = Σ grad[r]
+//
+// The *row weight* w[r] = ∂out[g(r)] / ∂x[r] is the primitive `row_weights`. Each derivative is
+// written in primitives, so it can be differentiated again, to any order.
 
 #include <string>
 
@@ -10,31 +18,37 @@
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/segment/primitives.hpp"
+#include "torch_ops/segment/reduction_table.hpp"
 
 namespace keyreduce::detail::autograd {
 namespace {
 
+/// The positions of the tensors that every node in this file saves. Not all need the values.
+enum SavedTensor : std::uint8_t { saved_offsets, saved_order, saved_inverse, saved_values };
+
 MappingTensors saved_mapping(const BackwardCall& call) {
-    return {call.saved[0], call.saved[1], call.saved[2]};
+    return {call.saved[saved_offsets], call.saved[saved_order], call.saved[saved_inverse]};
 }
 
-/// One row per group, divided by the rows of that group.
+/// Returns `reduced[g] / max(n[g], 1)`, which is each row's share of its group's entry.
 at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
     const at::ScalarType type = reduced.scalar_type();
     const at::Tensor counts = divisors(mapping.counts(), type);
     return as_type(reduced.div(as_column_for(counts, reduced)), type);
 }
 
-/// `rows` times the derivative of `op`. What belongs to a loser of min or max vanishes, even NaN.
+/// Returns `w[r] * rows[r]`, where w holds the row weights of `op`. For min and max, the result is
+/// 0 wherever w is 0, even if `rows` is infinite or NaN there.
 at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const MappingTensors& mapping,
                     std::string_view op) {
     const at::Tensor weights = row_weights(values, mapping, op);
-    const bool zero_weight_masks = op == "min" || op == "max";
-    // Under vmap, `rows` alone may be a batch.
+    const bool zero_weight_masks = reduction_of(op, "_segment_reduce", values).zero_weight_masks;
+    // The product cannot be taken in place if it will be differentiated, or if `rows` is a batch
+    // under vmap and the weights are not.
     if (weights.requires_grad() || at::areAnyTensorSubclassLike({weights, rows})) {
         return weights.mul(zero_weight_masks ? rows.masked_fill(weights.eq(0), 0) : rows);
     }
-    // Fresh memory would cost more than the product.
+    // Otherwise it is taken in place, because fresh memory would cost more than the multiplication.
     const at::Tensor losers = zero_weight_masks ? weights.eq(0) : at::Tensor();
     weights.mul_(rows);
     return zero_weight_masks ? weights.masked_fill_(losers, 0) : weights;
@@ -42,15 +56,17 @@ at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const Mapp
 
 bool is_linear(std::string_view op) { return op == "sum" || op == "mean"; }
 
-/// The context holds the op and the type of the values, which may be narrower than the result's.
+/// Computes `grad_x` by the formulas at the top of this file. The context holds the op, and the
+/// type of the values, which may be narrower than the type of the result.
 Tensors segment_reduce_backward(const BackwardCall& call) {
     const std::string& op = call.context.words[0];
     const auto type = static_cast<at::ScalarType>(call.context.numbers[0]);
     const MappingTensors mapping = saved_mapping(call);
     const at::Tensor grad_rows =
         broadcast(as_type(op == "mean" ? per_row(call.grad, mapping) : call.grad, type), mapping);
-    return {is_linear(op) ? grad_rows
-                          : as_type(weighted(grad_rows, call.saved[3], mapping, op), type)};
+    return {is_linear(op)
+                ? grad_rows
+                : as_type(weighted(grad_rows, call.saved[saved_values], mapping, op), type)};
 }
 
 void record_reduction(const at::Tensor& out, const at::Tensor& values,
@@ -72,6 +88,7 @@ at::Tensor differentiable_segment_reduce(const at::Tensor& values, const at::Ten
     at::Tensor out = below_autograd([&] { return segment_reduce(values, mapping, op, empty); });
     record_reduction(out, values, mapping, op);
     if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
+        // tangent(out)[g] = Σ w[r] * tangent(x)[r], which for a linear op is the op itself.
         const at::Tensor change =
             is_linear(op)
                 ? segment_reduce(tangent, mapping, op)
@@ -96,7 +113,11 @@ at::Tensor differentiable_widening_reduce(const at::Tensor& values, const at::Te
     return out;
 }
 
-/// The Hessian of var or std, which is symmetric, applied to `direction`.
+/// Returns the derivative of the row weights w in a `direction` d, which is the Hessian of var or
+/// std times d. The Hessian is symmetric, so this serves both reverse and forward mode.
+///
+///   var   w = 2 (x - mean(x)) / n      H d = 2 (d - mean(d)) / n, the row weights of d
+///   std   w = (x - mean(x)) / (n σ)    H d = ((d - mean(d)) / n - w Σ(w d)) / σ, or 0 if σ = 0
 at::Tensor hessian_times(const at::Tensor& direction, const at::Tensor& values,
                          const MappingTensors& mapping, std::string_view op) {
     at::Tensor of_var = row_weights(direction, mapping, "var");
@@ -119,12 +140,13 @@ at::Tensor differentiable_row_weights(const at::Tensor& values, const at::Tensor
                                       std::string_view op) {
     const MappingTensors mapping{offsets, order, inverse};
     at::Tensor out = below_autograd([&] { return row_weights(values, mapping, op); });
+    // The row weights of min and max are piecewise constant, so their derivative is 0.
     if (op == "min" || op == "max") {
         return out;
     }
     record("RowWeightsBackward", out, values, {offsets, order, inverse, values},
            [](const BackwardCall& call) -> Tensors {
-               const at::Tensor& saved = call.saved[3];
+               const at::Tensor& saved = call.saved[saved_values];
                return {as_type(
                    hessian_times(call.grad, saved, saved_mapping(call), call.context.words[0]),
                    saved.scalar_type())};

@@ -1,4 +1,4 @@
-// The primitives that make a mapping.
+// The kernels of the primitives that make a mapping, or that check indices.
 
 #include <limits>
 #include <utility>

@@ -1,7 +1,8 @@
 #pragma once
 
-// The primitives of primitives.hpp on plain tensors, with the dispatcher's signatures. Anyone can
-// call an operator, so they trust neither the metadata nor the contents of their arguments.
+// The kernels that compute the primitives of primitives.hpp on ordinary tensors. They have the
+// signatures that the dispatcher expects. Anyone can call an operator with any arguments, so the
+// kernels trust neither the metadata nor the contents of their tensors.
 
 #include <string_view>
 #include <tuple>

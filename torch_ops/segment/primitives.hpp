@@ -1,12 +1,13 @@
 #pragma once
 
-// The flat operators from which every public function is composed. Each call goes through the
-// dispatcher, so derivatives, vmap, compile and export need rules for these alone.
+// The primitives that group rows and reduce over the groups. A *primitive* is an operator with a
+// kernel of its own, and all public functions are composed of primitives. Each function here calls
+// one through the dispatcher, so autograd, vmap, compile and export need rules only for primitives.
+// The primitives over graphs are in edge_product/ and hag/.
 //
-// Those over graphs are in edge_product.hpp and hag_format.hpp.
-//
-// A `label` is the argument that an error about the tensor's contents should name. With `compact`,
-// a mapping may take its compact form, so the result's rank then depends on the data.
+// `label` is the name that an error about a tensor's contents gives to that tensor. If `compact` is
+// true, the mapping may take its compact form, and the ranks of the results then depend on the
+// data.
 
 #include <string_view>
 
@@ -19,35 +20,42 @@ namespace keyreduce::detail {
 /// Groups the rows of `keys` by `columns`.
 Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact);
 
-/// Groups the rows of `gradient_keys` by all columns, with `inverse` applied to column 0.
+/// Groups the rows of `gradient_keys` by all columns. Column 0 is first replaced by
+/// `inverse[column 0]`, so that it names a reduced row instead of an input row.
 Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse, bool compact,
                         std::string_view label);
 
-/// The mapping that puts row `r` in group `index[r]`.
+/// Returns the mapping that puts row `r` in group `index[r]`.
 MappingTensors group_index(const at::Tensor& index, c10::SymInt groups, bool compact,
                            std::string_view label);
 
-/// A tensor of the shape `[size, 0]`, once all `ids` are known to lie in `[0, size)`. A trace keeps
-/// the check for as long as it needs the size.
+/// Requires all `ids` to lie in `[0, size)`, and returns an empty tensor of the shape `[size, 0]`.
+/// A trace drops calls whose results are unused, so it keeps this check only if the size is read
+/// from the result.
 at::Tensor checked_size(const at::Tensor& ids, c10::SymInt size, std::string_view label);
 
-/// An int64 copy of `offsets`, which must ascend from 0 to `rows`.
+/// Requires `offsets` to ascend from 0 to `rows`, and returns an int64 copy of them.
 at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::string_view label);
 
-/// One row per group. The transpose of a sum is `broadcast`.
+/// Reduces the rows of each group to one row. A group without rows gets `empty`.
 at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mapping,
                           std::string_view op = "sum", const at::Scalar& empty = 0);
 
-/// The sum or mean of each group, added and returned in a `type` that is wider than that of the
-/// values. The values must be float32, and `type` float64.
+/// Returns the sum or mean of each group, added and stored in a `type` that is wider than the type
+/// of the values. The values must be float32, and `type` float64.
 at::Tensor widening_reduce(const at::Tensor& values, const MappingTensors& mapping,
                            std::string_view op, const at::Scalar& empty, at::ScalarType type);
 
-/// The derivative of its group's var, std, min or max by each element, in the arithmetic type.
+/// Returns `w[r] = ∂out[g] / ∂x[r]` for each element, where g is the group of row r and has n rows.
+/// The result has the compute type of the values.
+///
+///   var        w = 2 (x - mean) / n
+///   std        w = (x - mean) / (n σ), or 0 if σ = 0
+///   min, max   w = 1 / (the number of tied rows) where x attains the result, and 0 elsewhere
 at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
                        std::string_view op);
 
-/// One row per input row: a copy of its group's.
+/// Gives each input row a copy of its group's row of `reduced`. This is the transpose of a sum.
 at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping);
 
 } // namespace keyreduce::detail

@@ -7,12 +7,13 @@
 namespace keyreduce::detail {
 namespace {
 
+/// Returns the row weights of a mean: `1 / n` for each row of a group with n rows.
 at::Tensor equal_shares(const at::Tensor& values, const MappingTensors& mapping,
                         std::string_view /*op*/) {
     return broadcast(divisors(mapping.counts(), values.scalar_type()).reciprocal(), mapping);
 }
 
-/// The engine's own come first, in the order of `Op`.
+/// The ops that the engine runs itself come first, in the order of `Op`. Add a new op at the end.
 constexpr auto reductions = std::to_array<Reduction>({
     {.name = "sum", .weights = nullptr, .takes_integers = true},
     {.name = "mean", .weights = equal_shares},
@@ -37,9 +38,10 @@ const Reduction& reduction_of(std::string_view op, std::string_view function,
 }
 
 Op engine_op(std::string_view op, std::string_view function, const at::Tensor& values) {
-    reduction_of(op, function, values);
-    const auto own = std::span(reduction_names).first(static_cast<std::size_t>(Op::max) + 1);
-    return static_cast<Op>(choice_of(op, own, {function, "op"}));
+    const std::ptrdiff_t position = &reduction_of(op, function, values) - reductions.data();
+    TORCH_CHECK_VALUE(position <= static_cast<std::ptrdiff_t>(Op::max), Argument{function, "op"},
+                      " must be one that the engine runs itself, got '", op, "'");
+    return static_cast<Op>(position);
 }
 
 at::ScalarType result_type(const at::Tensor& values, std::string_view op, ResultType dtype) {

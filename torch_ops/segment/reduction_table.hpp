@@ -13,29 +13,35 @@
 
 namespace keyreduce::detail {
 
-/// Its functions get its name as their `op`. Written in primitives and torch's operators, they have
-/// every derivative on every device.
+/// An op. Both of its functions receive `name` as their argument `op`. If they are written in
+/// primitives and torch's operators, the op has every order of derivative on every device.
 struct Reduction {
     std::string_view name;
-    /// One row per group.
+    /// Reduces the rows of each group to one row.
     decltype(&segment_reduce) reduce = segment_reduce;
-    /// The derivative of its group's result by each element, or by each row. Null for 1.
+    /// Returns the derivative of a group's result by each of its elements, or one number per row if
+    /// that holds for the whole row. Gradient blocks are multiplied by it. Null means that it is 1.
     decltype(&row_weights) weights = row_weights;
     bool takes_integers = false;
-    /// Whether a weight of 0 cancels even an infinite gradient, as that of a loser must.
+    /// Whether a weight of 0 gives 0 even beside an infinite or NaN gradient. Min and max need this
+    /// for the rows that did not attain the result.
     bool zero_weight_masks = false;
 };
 
-/// The row of that name, which must be one that takes the type of `values`.
+/// Returns the row of the table that is named `op`. It throws if there is none, or if the op does
+/// not take the type of `values`.
 const Reduction& reduction_of(std::string_view op, std::string_view function,
                               const at::Tensor& values);
 
-/// The same for the ops that the engine runs itself.
+/// Makes the checks of `reduction_of`, and returns the engine's number for `op`. The op must be one
+/// that the engine runs itself.
 Op engine_op(std::string_view op, std::string_view function, const at::Tensor& values);
 
 /// The `dtype` argument of a public function: the type of the result, if the caller chose one.
 using ResultType = std::optional<at::ScalarType>;
 
+/// Returns `dtype` if it is given. Otherwise an integer sum is int64, and any other result has the
+/// type of the values.
 at::ScalarType result_type(const at::Tensor& values, std::string_view op, ResultType dtype = {});
 
 /// Returns whether the engine converts `values` to `type` as it reads them, so that no copy is
@@ -50,7 +56,7 @@ at::Tensor converted_for(const Named& values, std::string_view op, ResultType dt
 at::Tensor reduce_as(const Reduction& reduction, const at::Tensor& values,
                      const MappingTensors& mapping, const at::Scalar& empty, ResultType dtype);
 
-/// The row of "sum", by which gradient blocks without weights are reduced.
+/// Returns the row of "sum", by which gradient blocks without weights are reduced.
 const Reduction& unweighted_sum();
 
 } // namespace keyreduce::detail

@@ -1,4 +1,4 @@
-// The primitives that run the engine over a mapping.
+// The kernels of the primitives that run the engine over a mapping.
 
 #include <algorithm>
 
@@ -11,7 +11,7 @@
 namespace keyreduce::detail::kernels {
 namespace {
 
-/// Room for `copies` float64 matrices with a row per group.
+/// Allocates `copies` float64 matrices with one row per group.
 at::Tensor scratch_for(const Backend& backend, std::int64_t copies, const Mapping& mapping,
                        std::int64_t width, const at::Tensor& like) {
     return backend.allocate({copies, mapping.groups, width}, like.options().dtype(at::kDouble));
@@ -109,7 +109,7 @@ at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const
 
     at::Tensor out = backend->allocate(with_rows(reduced, mapping.view().rows), reduced.options());
     const Matrix matrix(reduced);
-    // A complex128 moves as two words.
+    // The engine moves at most 8 bytes as one element, so a complex128 counts as two.
     const std::int64_t bytes = std::min<std::int64_t>(reduced.element_size(), 8);
     const std::int64_t words = reduced.element_size() / bytes;
     backend->run(BroadcastJob{.mapping = mapping.view(),

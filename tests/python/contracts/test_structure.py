@@ -9,6 +9,51 @@ from support.paths import ROOT
 
 pytestmark = pytest.mark.no_kernels
 TORCH = "ATen/", "c10/", "torch/", "torch_ops/", "keyreduce/"
+OPS = ROOT / "torch_ops"
+
+# A folder of torch_ops/ may include itself and the folders before it.
+LAYERS = [
+    "common",
+    "backend",
+    "segment",
+    "graph",
+    "edge_product",
+    "keyed",
+    "message_passing",
+    "hag",
+]
+MAY_INCLUDE = {folder: LAYERS[: position + 1] for position, folder in enumerate(LAYERS)}
+MAY_INCLUDE["equivariant"] = [*MAY_INCLUDE["graph"], "equivariant"]
+
+# A public header counts as part of the folder that implements it. keyreduce.hpp includes them all,
+# so it belongs to no folder, and none may include it.
+FOLDER_OF_PUBLIC_HEADER = {
+    "keyreduce.hpp": None,
+    "buffers.hpp": "common",
+    "export.hpp": "common",
+    "build_info.hpp": "backend",
+    "sparse_graph.hpp": "graph",
+    "block.hpp": "keyed",
+    "plan.hpp": "keyed",
+    "reductions.hpp": "keyed",
+    "message_passing.hpp": "message_passing",
+    "hag.hpp": "hag",
+    "equivariant.hpp": "equivariant",
+}
+
+
+def includes_of(path):
+    return re.findall(r'^\s*#\s*include\s*[<"](.*?)[>"]', path.read_text(), re.MULTILINE)
+
+
+def includes_in(folder):
+    return [(path.name, name) for path in folder.rglob("*.*") for name in includes_of(path)]
+
+
+def folder_of(name):
+    """Return the folder of torch_ops/ that a header belongs to, given its name in an include."""
+    top, second = name.split("/")[:2]
+    return FOLDER_OF_PUBLIC_HEADER[second] if top == "keyreduce" else second
 
 
 @pytest.mark.parametrize(
@@ -23,13 +68,30 @@ TORCH = "ATen/", "c10/", "torch/", "torch_ops/", "keyreduce/"
     ],
 )
 def test_includes_point_one_way(folder, forbidden):
-    included = [
-        (path.name, name)
-        for path in (ROOT / folder).rglob("*.*")
-        for name in re.findall(r'^#include [<"](.*)[>"]', path.read_text(), re.MULTILINE)
-    ]
+    included = includes_in(ROOT / folder)
     assert included
     assert [pair for pair in included if pair[1].startswith(forbidden)] == []
+
+
+def test_each_folder_of_torch_ops_includes_only_those_before_it():
+    public_headers = OPS / "include/keyreduce"
+    owners = {path: FOLDER_OF_PUBLIC_HEADER[path.name] for path in public_headers.iterdir()}
+    for path in OPS.rglob("*.[ch]pp"):
+        owners.setdefault(path, path.relative_to(OPS).parts[0])
+    del owners[public_headers / "keyreduce.hpp"]
+    assert set(LAYERS) <= set(owners.values()) <= set(MAY_INCLUDE)
+    backwards = [
+        (str(path.relative_to(OPS)), name)
+        for path, folder in owners.items()
+        for name in includes_of(path)
+        # A relative path could reach any folder unnoticed.
+        if ".." in name
+        or (
+            name.startswith(("torch_ops/", "keyreduce/"))
+            and folder_of(name) not in MAY_INCLUDE[folder]
+        )
+    ]
+    assert backwards == []
 
 
 def public(owner, prefix):

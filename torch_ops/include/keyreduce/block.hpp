@@ -21,7 +21,8 @@ public:
     Gradient(at::Tensor values, const at::Tensor& keys,
              std::optional<std::vector<std::string>> names = {});
 
-    /// These three give what it was built from, with the keys as a table of int32 or int64.
+    /// The accessors return what the constructor was given, with the keys as a table of int32 or
+    /// int64.
     const at::Tensor& values() const { return values_; }
     const at::Tensor& keys() const { return keys_; }
     const std::optional<std::vector<std::string>>& names() const { return names_; }
@@ -39,20 +40,22 @@ private:
 /// Values with named key columns and named gradient blocks. It shares the tensors that it is given.
 class KEYREDUCE_API Block {
 public:
-    /// By a name such as "positions", "cell" or "strain".
+    /// The gradient blocks by name, such as "positions", "cell" or "strain".
     using Gradients = std::map<std::string, Gradient>;
 
     /// `names` has one distinct name per key column. A vector of keys is one column.
     Block(at::Tensor values, const at::Tensor& keys, std::vector<std::string> names,
           Gradients gradients = {});
 
-    /// These four give what it was built from, with the keys as a table of int32 or int64.
+    /// The accessors return what the constructor was given, with the keys as a table of int32 or
+    /// int64.
     const at::Tensor& values() const { return values_; }
     const at::Tensor& keys() const { return keys_; }
     const std::vector<std::string>& names() const { return names_; }
     const Gradients& gradients() const { return gradients_; }
 
-    /// `by_key`, keeping the key columns of these `names`.
+    /// Reduces the rows that agree in the key columns called `names`, as `by_key` does. The result
+    /// keeps those columns.
     Block reduce_by(const std::vector<std::string>& names, std::string_view op = "sum") const;
     Block reduce_by(std::initializer_list<std::string> names, std::string_view op = "sum") const {
         return reduce_by(std::vector<std::string>(names), op);
@@ -72,7 +75,7 @@ private:
     Gradients gradients_;
 };
 
-/// These show the shapes and the first rows of the key table.
+/// Printing a block or a gradient block shows its shapes and the first rows of its key table.
 KEYREDUCE_API std::ostream& operator<<(std::ostream& out, const Gradient& gradient);
 KEYREDUCE_API std::ostream& operator<<(std::ostream& out, const Block& block);
 

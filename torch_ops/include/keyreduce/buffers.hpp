@@ -11,14 +11,14 @@ namespace keyreduce {
 /// them.
 class Buffers : public torch::nn::Module {
 public:
-    /// Shares them, under the names "0", "1" and so on.
+    /// Registers `tensors` as buffers named "0", "1" and so on. The buffers share their memory.
     explicit Buffers(const std::vector<at::Tensor>& tensors) {
         for (std::size_t i = 0; i < tensors.size(); ++i) {
             register_buffer(std::to_string(i), tensors[i]);
         }
     }
 
-    /// The tensors, in the order given.
+    /// Returns the tensors, in the order in which they were given.
     std::vector<at::Tensor> forward() const { return buffers(); }
 };
 

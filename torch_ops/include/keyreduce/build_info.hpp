@@ -10,11 +10,12 @@ namespace keyreduce {
 
 /// What this build can do, and how it will run here.
 struct BuildInfo {
-    /// Of keyreduce.
+    /// The version of keyreduce.
     std::string version;
-    /// The torch that it was built against.
+    /// The version of torch that keyreduce was built against.
     std::string torch_version;
-    /// As `TORCH_CUDA_ARCH_LIST` spells them, such as "9.0+PTX". Empty without CUDA.
+    /// The GPU architectures that were compiled, as `TORCH_CUDA_ARCH_LIST` spells them, such as
+    /// "9.0+PTX". The list is empty in a build without CUDA.
     std::vector<std::string> cuda_architectures;
     /// The kernels chosen for this processor: "baseline", "avx2" or "avx512".
     std::string cpu_instruction_set;

@@ -19,24 +19,26 @@ namespace keyreduce::hag {
 /// A hierarchically aggregated computation graph, with the graph that it came from.
 class KEYREDUCE_API Hag {
 public:
-    /// Takes back what `tensors()` gave, in this release or an earlier one.
+    /// Restores a HAG from the result of `tensors()`, in this release or an earlier one.
     static Hag from_tensors(at::TensorList tensors);
 
-    /// The stored form. Its layout is private, and versioned.
+    /// Returns the HAG as a list of tensors, for saving. Their layout is private and has a version.
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
-    /// The same HAG on `device`. `non_blocking` is as for a tensor.
+    /// Returns the same HAG on `device`. `non_blocking` is as for a tensor.
     Hag to(at::Device device, bool non_blocking = false) const;
 
-    /// The additions per column that a sum takes through all extra nodes found, and through none.
+    /// `additions` counts the additions per column of a sum through all the extra nodes that the
+    /// search found. `plain_additions` counts those of a sum on the original graph.
     c10::SymInt additions() const;
     c10::SymInt plain_additions() const;
 
-    /// Those that `aggregate` does, with only the extra nodes that save time. Where that saving is
-    /// modest, rows of under 64 columns take the plain graph.
+    /// Returns the additions per column that `aggregate` does, which uses only the extra nodes that
+    /// save time. If that saving is modest, rows of under 64 columns use the original graph
+    /// instead.
     c10::SymInt used_additions() const;
 
-    /// The graph that it came from, prepared.
+    /// Returns the original graph, prepared as by `SparseGraph::prepare`.
     SparseGraph graph() const;
 
 private:
@@ -45,12 +47,13 @@ private:
     std::vector<at::Tensor> tensors_;
 };
 
-/// Searches for extra nodes, at most `capacity` of them. Those that are expected to save time are
-/// used, or with `always` all. The search runs on the CPU, is deterministic and cannot be traced.
+/// Searches for at most `capacity` extra nodes. The HAG uses those that are expected to save time,
+/// or all of them if `always` is true. The search runs on the CPU, is deterministic and cannot be
+/// traced.
 KEYREDUCE_API Hag build(const SparseGraph& graph, std::optional<std::int64_t> capacity = {},
                         bool always = false);
 
-/// `gspmm(graph, "copy_lhs", op, input, {})`, up to the rounding of sums.
+/// Computes `gspmm(graph, "copy_lhs", op, input, {})`, up to the rounding of sums.
 KEYREDUCE_API at::Tensor aggregate(const Hag& hag, const at::Tensor& input,
                                    std::string_view op = "sum");
 

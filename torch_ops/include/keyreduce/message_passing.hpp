@@ -50,8 +50,8 @@ KEYREDUCE_API at::Tensor gsddmm(const SparseGraph& graph, std::string_view messa
                                 std::string_view lhs_target = "u",
                                 std::string_view rhs_target = "v");
 
-/// The softmax of `scores [edges, ...]` over the edges into each destination. Where all of them are
-/// minus infinity, it is 0.
+/// Returns the softmax of `scores [edges, ...]` over the edges into each destination. Where all
+/// those scores are minus infinity, the result is 0.
 KEYREDUCE_API at::Tensor edge_softmax(const SparseGraph& graph, const at::Tensor& scores);
 
 } // namespace keyreduce

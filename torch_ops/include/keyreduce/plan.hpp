@@ -13,7 +13,7 @@ namespace keyreduce {
 
 /// What `Plan::reduce` returns. The keys that go with it are the plan's.
 struct PlanResult {
-    /// `[groups, ...]`.
+    /// The reduced values, of the shape `[groups, ...]`.
     at::Tensor values;
     /// One reduced gradient block per input block.
     std::vector<at::Tensor> gradients;
@@ -22,16 +22,17 @@ struct PlanResult {
 /// The grouping of `by_key`, done once for many reductions. Copies share their tensors.
 class KEYREDUCE_API Plan {
 public:
-    /// Takes the arguments of `by_key`, and keeps no reference to them.
+    /// Groups the keys. The arguments are as for `by_key`, and the plan keeps no reference to them.
     Plan(const at::Tensor& keys, at::IntArrayRef columns, at::TensorList gradient_keys = {});
 
-    /// Takes back what `tensors()` gave, in this release or an earlier one.
+    /// Restores a plan from the result of `tensors()`, in this release or an earlier one.
     static Plan from_tensors(at::TensorList tensors);
 
-    /// The stored form. Its layout is private, and versioned.
+    /// Returns the plan as a list of tensors, for saving. Their layout is private and has a
+    /// version.
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
-    /// The same plan on `device`. `non_blocking` is as for a tensor.
+    /// Returns the same plan on `device`. `non_blocking` is as for a tensor.
     Plan to(at::Device device, bool non_blocking = false) const;
 
     /// Reduces `values`, and either no gradient blocks or one per gradient key table of the plan.
@@ -40,7 +41,7 @@ public:
                       at::TensorList gradients = {},
                       std::optional<at::ScalarType> dtype = {}) const;
 
-    /// From one row per group, of any type, to one row per input row.
+    /// Gives each input row a copy of its group's row of `reduced`, which may have any type.
     at::Tensor broadcast(const at::Tensor& reduced) const;
 
     // These four return tensors of their own, so an edit does not reach the plan.

@@ -19,7 +19,8 @@ struct KeyedResult {
     at::Tensor keys;
     /// One reduced gradient block per input block.
     std::vector<at::Tensor> gradients;
-    /// Their key tables, sorted and without duplicates. Column 0 is a row index into `values`.
+    /// The key table of each reduced gradient block, sorted and without duplicates. Column 0 is a
+    /// row index into `values`.
     std::vector<at::Tensor> gradient_keys;
 };
 
@@ -68,7 +69,8 @@ struct ReduceResult {
     std::optional<KeyedTensor> cell_grad;
 };
 
-/// `by_key` summing over the one key column `dim`, with the arguments of `torch.ops.reduce.reduce`.
+/// Sums as `by_key` does, keeping the one key column `dim`. It takes the arguments of
+/// `torch.ops.reduce.reduce`.
 KEYREDUCE_API ReduceResult reduce(const at::Tensor& values, const at::Tensor& keys,
                                   std::int64_t dim,
                                   const std::optional<at::Tensor>& positions_grad = {},

@@ -26,26 +26,27 @@ struct Coo {
 
 /// The edges by source (CSR) or by destination (CSC).
 struct Compressed {
-    /// Where the edges of each node start, and then their number.
+    /// The position at which the edges of each node start, and as a last entry the number of edges.
     at::Tensor offsets;
-    /// The other end of each of those edges.
+    /// The node at the other end of each edge.
     at::Tensor ids;
-    /// The position of each of those edges in the caller's order.
+    /// The position of each edge in the caller's list.
     at::Tensor edge_ids;
 };
 
 /// How the CPU goes over the edges, so that the rows that it gathers stay in its caches.
 struct Schedule {
-    /// The columns that one pass takes.
+    /// The number of columns that one pass over the edges handles.
     std::int64_t tile;
-    /// The ranges into which the gathered nodes are cut, with a pass for each.
+    /// The number of ranges into which the gathered nodes are cut. Each range gets its own pass.
     std::int64_t partitions;
 };
 
 /// A directed graph, which may be bipartite and have a type per edge.
 ///
-/// It derives other formats when they are first needed, and keeps them. Copies share what they
-/// derive, and threads can share a graph. Ids are int32 or int64 and are checked once, here.
+/// It builds other formats, such as CSR and CSC, when they are first needed, and caches them.
+/// Copies share that cache, and threads can share a graph. Ids are int32 or int64, and are checked
+/// when the graph is built.
 class KEYREDUCE_API SparseGraph {
 public:
     /// A vector of int32 or int64, or nothing.
@@ -62,49 +63,54 @@ public:
                          const OptionalIds& edge_type = {},
                          const std::optional<c10::SymInt>& num_types = {});
 
-    /// From `[2, edges]`, whose row 0 holds the sources.
+    /// Builds a square graph from ids of the shape `[2, edges]`, whose row 0 holds the sources.
     static SparseGraph from_edge_index(const at::Tensor& edge_index, const c10::SymInt& num_nodes,
                                        const OptionalIds& edge_type = {},
                                        const std::optional<c10::SymInt>& num_types = {});
 
-    /// Takes back what `tensors()` gave, in this release or an earlier one.
+    /// Restores a graph from the result of `tensors()`, in this release or an earlier one.
     static SparseGraph from_tensors(at::TensorList tensors);
 
-    /// The stored form, with the formats derived so far. Its layout is private, and versioned.
+    /// Returns the graph as a list of tensors, for saving, with the formats that are cached so far.
+    /// Their layout is private and has a version.
     std::vector<at::Tensor> tensors() const;
 
-    /// The same graph on `device`, with the formats derived so far.
+    /// Returns the same graph on `device`, with the formats that are cached so far.
     SparseGraph to(at::Device device, bool non_blocking = false) const;
 
-    /// Derives now what forward passes, and with `backward` also all derivatives, can need.
+    /// Builds every format that a forward pass can need. If `backward` is true, it also builds
+    /// those that derivatives can need.
     const SparseGraph& prepare(bool backward = true) const;
 
-    /// What features with `width` numbers per node get. `sweep` is "spmm" for `gspmm` and `rspmm`,
-    /// "transposed" for the gradient of their input, or "sddmm" for a dot.
+    /// Returns the schedule for features with `width` numbers per node. `sweep` names the
+    /// operation: "spmm" for `gspmm` and `rspmm`, "transposed" for the gradient of their input, or
+    /// "sddmm" for a dot.
     Schedule schedule(std::int64_t width, at::ScalarType dtype = at::kFloat,
                       std::string_view sweep = "spmm") const;
 
-    /// The same graph with a fixed tile, a fixed number of partitions up to 32, or both. The cost
-    /// model chooses what is left out. Sums change only in their rounding.
+    /// Returns the same graph with a fixed tile, a fixed number of partitions up to 32, or both.
+    /// The cost model chooses whichever is left out. Sums change only in their rounding.
     SparseGraph with_schedule(std::optional<std::int64_t> tile = {},
                               std::optional<std::int64_t> partitions = {}) const;
 
-    /// The edges for which the bool `mask` is true, in their order. Nothing is sorted again.
+    /// Returns the graph of the edges for which the bool `mask` is true, in their order. Nothing is
+    /// sorted again.
     SparseGraph select_edges(const at::Tensor& mask) const;
 
-    /// The edges as listed, by source and by destination. The ids have the type of those that the
-    /// graph was built from, and are copies, so an edit does not reach the graph.
+    /// These return the edges as the caller listed them, by source and by destination. The ids have
+    /// the type of those that the graph was built from. They are copies, so an edit does not reach
+    /// the graph.
     Coo coo() const;
     Compressed csr() const;
     Compressed csc() const;
-    /// A copy of the type of each edge, or nothing for a graph without types.
+    /// Returns a copy of the type of each edge, or nothing for a graph without types.
     OptionalIds edge_type() const;
 
-    /// These three count isolated nodes and duplicate edges too.
+    /// The counts include isolated nodes and duplicate edges.
     c10::SymInt num_src_nodes() const;
     c10::SymInt num_dst_nodes() const;
     c10::SymInt num_edges() const;
-    /// Nothing for a graph without types.
+    /// Returns the number of edge types, or nothing for a graph without types.
     std::optional<c10::SymInt> num_types() const;
 
 private:
