@@ -1,4 +1,4 @@
-"""Checks of Python types, for which the dispatcher would raise a plain `RuntimeError`.
+"""Checks of Python types, for which the dispatcher would raise only a `RuntimeError`.
 
 TorchScript checks types itself and skips these. All other checks are in C++.
 """
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     DeviceOrType = torch.device | str | torch.dtype
     DType = torch.dtype
 else:
-    # TorchScript converts strings to this type itself, and cannot pass the union on.
+    # TorchScript converts a string to a device itself, and cannot pass a union on to an operator.
     Device = DeviceOrType = torch.device
     # Under TorchScript a dtype is an integer.
     DType = int
@@ -61,7 +61,8 @@ _TENSOR = ("a tensor", torch.is_tensor)
 _WORD = ("a string", lambda x: isinstance(x, str))
 _NAMES = ("a string or a list of strings", lambda x: isinstance(x, str) or _is_list_of(str, x))
 _COUNTS = ["num_groups", "num_nodes", "num_types", "width", "tile", "partitions", "capacity"]
-# What the argument of each name must be. Any other name stands for a tensor.
+# For each argument name: how errors describe its type, and the test for that type. An argument with
+# any other name must be a tensor.
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(["op", "message", "sum", "mul", "lhs_target", "rhs_target", "sweep"], _WORD),
     **dict.fromkeys(_COUNTS, ("an integer", _is_integer)),
@@ -79,7 +80,7 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "gradients": _OPTIONAL_TENSORS,
     "gradient_keys": _OPTIONAL_TENSORS,
 }
-# The type that passes without a closer look.
+# For each argument name: the type that is accepted at once, without running its test.
 _USUAL: dict[str, type | None] = {
     name: str if rule is _WORD else None for name, rule in _EXPECTED.items()
 }
@@ -105,12 +106,12 @@ def check_types(function: str, arguments: dict[str, Any], optional: bool = False
 
 
 def check_optional_types(function: str, arguments: dict[str, Any]) -> None:
-    """The same for arguments that may also be `None`."""
+    """Do as `check_types` does, for arguments that may also be `None`."""
     check_types(function, arguments, optional=True)
 
 
 def check_class(function: str, name: str, value: object, kind: Any) -> None:
-    """Raise unless `value` is of one of our classes."""
+    """Raise a `TypeError` unless `value` is an instance of the class `kind`."""
     if not isinstance(value, kind):
         raise TypeError(
             f"keyreduce.{function}: {name} must be a {kind.__name__}, got {type(value).__name__}"
@@ -120,7 +121,7 @@ def check_class(function: str, name: str, value: object, kind: Any) -> None:
 def device_and_type(
     function: str, first: Any, dtype: Any, non_blocking: Any
 ) -> tuple[Any, torch.dtype | None]:
-    """Sort the arguments of a `to`, the first of which may be either, as for a tensor."""
+    """Return the device and the type from the arguments of a `to`, whose first may be either."""
     check_types(function, {"non_blocking": non_blocking})
     if isinstance(first, torch.dtype) and dtype is None:
         return None, first
@@ -129,7 +130,7 @@ def device_and_type(
 
 
 def traced_size(name: str, size: Any) -> Any:
-    """Give the size to pass as the argument `name` of the operator that is called next.
+    """Return the size to pass as the argument `name` of the operator that is called next.
 
     Under `torch.jit.trace`, `x.shape[0]` is a tensor, which `torch.ops` would record as a constant.
     """

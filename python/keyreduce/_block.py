@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ._arguments import DeviceOrType, DType, check_types, device_and_type
 from ._reductions import by_key
+from ._stored import to_cpu, to_cuda
 
 
 def as_names(names: str | list[str]) -> list[str]:
@@ -16,7 +17,8 @@ def as_names(names: str | list[str]) -> list[str]:
 def _moved(
     tensor: Tensor, device: DeviceOrType | None, dtype: DType | None, non_blocking: bool
 ) -> Tensor:
-    # One step, since a conversion on the CPU must not follow a copy that may be unfinished.
+    # This is one call, because a separate conversion on the CPU could read a copy from the GPU
+    # that has not finished.
     return tensor.to(
         tensor.device if device is None else device,  # type: ignore[arg-type]
         tensor.dtype if dtype is None else dtype,
@@ -88,6 +90,9 @@ class Gradient:
             self.names,
         )
 
+    cpu = to_cpu
+    cuda = to_cuda
+
     @torch.jit.unused
     def __repr__(self) -> str:
         return str(torch.ops.reduce._gradient_text(self.values, self.keys, self.names))
@@ -124,6 +129,7 @@ class Block:
         self.keys = torch.ops.reduce._block(all_values, all_keys, self.names, gradient_names)
 
     def _parts(self) -> tuple[list[Tensor], list[Tensor], list[str]]:
+        """Return all values and all keys, the block's own first, and the gradients' names."""
         values, keys = [self.values], [self.keys]
         for gradient in self.gradients.values():
             values.append(gradient.values)
@@ -131,7 +137,7 @@ class Block:
         return values, keys, list(self.gradients.keys())
 
     def reduce_by(self, names: str | list[str], op: str = "sum") -> "Block":
-        """Reduce the rows that agree in the key columns of these `names`, which are kept."""
+        """Reduce the rows that agree in the key columns called `names`, and keep those columns."""
         if not torch.jit.is_scripting():
             check_types("Block.reduce_by", {"names": names, "op": op})
         kept = as_names(names)
@@ -162,6 +168,9 @@ class Block:
             self.names,
             gradients,
         )
+
+    cpu = to_cpu
+    cuda = to_cuda
 
     @torch.jit.unused
     def __repr__(self) -> str:

@@ -42,7 +42,7 @@ class Buffers(torch.nn.Module):
             self.register_buffer(str(position), tensor.detach())
 
     def forward(self) -> list[Tensor]:
-        """Give the tensors, in their order."""
+        """Return the tensors, in their order."""
         if not torch.jit.is_scripting():
             return list(self._buffers.values())  # type: ignore[arg-type]
         tensors: list[Tensor] = []
@@ -54,8 +54,9 @@ class Buffers(torch.nn.Module):
     def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, torch.nn.Module]]:
         """List this module as usual, but not to DistributedDataParallel.
 
-        That would overwrite each rank's tensors with those of rank 0, whose shapes may even differ.
-        It reads a list of buffers to ignore from the root module alone, which a part cannot reach.
+        DistributedDataParallel would overwrite each rank's tensors with those of rank 0, whose
+        shapes may even differ. It can be told to ignore buffers, but only through the root module,
+        which a submodule cannot reach.
         """
         if not _is_listed_for_broadcast():
             yield from torch.nn.Module.named_modules(self, *args, **kwargs)
@@ -70,7 +71,7 @@ class Buffers(torch.nn.Module):
         if len(saved) >= len(self._buffers):
             held = self.forward()
             for position, tensor in enumerate(saved):
-                # New memory, since the old may still belong to the plan that it came from.
+                # Load into new memory, since the old may still belong to a plan or graph.
                 device = held[0].device if held else tensor.device
                 self.register_buffer(str(position), torch.empty_like(tensor, device=device))
         else:

@@ -1,4 +1,4 @@
-"""What the compiled library says of itself."""
+"""A description of the compiled library, for bug reports."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,10 @@ class BuildInfo(NamedTuple):
     """What this build can do, and how it will run here.
 
     Attributes:
-        version: Of keyreduce.
-        torch_version: The torch that it was built against.
-        cuda_architectures: As `TORCH_CUDA_ARCH_LIST` spells them. Empty without CUDA.
+        version: The version of keyreduce.
+        torch_version: The version of torch that keyreduce was built against.
+        cuda_architectures: The GPU architectures that were compiled, as `TORCH_CUDA_ARCH_LIST`
+            spells them. The list is empty in a build without CUDA.
         cpu_instruction_set: The kernels chosen for this processor.
         threads: How many threads a call from this thread uses.
     """

@@ -11,6 +11,12 @@ from torch import Tensor
 _Mapping = tuple[Tensor, Tensor, Tensor]
 _Grouping = tuple[Tensor, Tensor, Tensor, Tensor]
 
+# The position of the first of a graph's sizes, from torch_ops/graph/graph.hpp. There is one for
+# each axis.
+_FIRST_GRAPH_SIZE = 1
+# Positions from torch_ops/hag/format.hpp. Each holds an empty tensor `[0, rows, ids]`.
+_LAST_FORWARD_LEVEL, _LAST_BACKWARD_LEVEL = 15, 26
+
 
 def _mapping(keys: Tensor, groups: Any) -> _Mapping:
     offsets, order, inverse = (
@@ -76,16 +82,19 @@ def _edge_product(
     roles: list[int],
     axes: list[int],
     formula: str,
-    gather: str,
+    aggregation: str,
     target: int,
-    entrant_formula: str,
+    forward_formula: str,
     dtype: torch.dtype,
     empty: float,
     shares_ties: bool,
 ) -> Tensor:
     heads, width = torch.broadcast_shapes(*(operand.shape[1:] for operand in operands))
-    # The sizes of the axes follow the graph's marker.
-    shape = (graph[1 + target].shape[0], heads, 1 if gather == "dot" else width)
+    shape = (
+        graph[_FIRST_GRAPH_SIZE + target].shape[0],
+        heads,
+        1 if aggregation == "dot" else width,
+    )
     return operands[0].new_empty(shape, dtype=dtype)
 
 
@@ -93,7 +102,8 @@ def _hag_reduce(
     hag: list[Tensor], values: Tensor, op: str, transposed: bool, dtype: torch.dtype
 ) -> Tensor:
     # The last level of each direction is its result.
-    return values.new_empty((hag[26 if transposed else 15].shape[1], values.shape[1]), dtype=dtype)
+    last_level = hag[_LAST_BACKWARD_LEVEL if transposed else _LAST_FORWARD_LEVEL]
+    return values.new_empty((last_level.shape[1], values.shape[1]), dtype=dtype)
 
 
 def _broadcast(reduced: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
@@ -101,7 +111,7 @@ def _broadcast(reduced: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor)
 
 
 def register() -> None:
-    """Register each kernel for the primitive of its name."""
+    """Register each fake kernel for the primitive that has the same name."""
     for kernel in (
         _group,
         _group_gradient,

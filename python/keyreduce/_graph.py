@@ -1,4 +1,9 @@
-"""A graph that keeps the formats that it derives."""
+"""The graph class, which caches the formats that it builds.
+
+A *view* is the list of edges grouped by source, destination or type. A set of views is an integer
+with one bit for each, as in `ViewSet` of torch_ops/graph/graph.hpp. An operator cannot change its
+arguments, so the cache is kept here, and asks the operator `_graph_keep` for what it lacks.
+"""
 
 from typing import NamedTuple
 
@@ -6,22 +11,31 @@ import torch
 from torch import Tensor
 
 from ._arguments import Device, DType, check_optional_types, check_types, traced_size
-from ._stored import moved, sent_in_one_piece
+from ._stored import moved, sent_in_one_piece, to_cpu, to_cuda
 from ._torch_sparse import edges_of_matrix, matrix_of_edges
 
 
 def towards(axis: str) -> int:
-    """Give the bit of a sweep towards sources (u), destinations (v), types (t) or edges (e)."""
-    # The operator refuses any other word.
-    return 1 << "uvte".find(axis) if axis in "uvte" else 0
+    """Return the set that holds only the view needed to aggregate towards `axis`.
+
+    The axes are sources ("u"), destinations ("v"), types ("t") and edges ("e"). This is `view_set`
+    in C++. Any other word gives the empty set, and is refused later by the operator.
+    """
+    return 1 << "uvte".find(axis) if len(axis) == 1 and axis in "uvte" else 0
+
+
+def partitioned(views: int) -> int:
+    """Return the partitioned forms of those `views` that are by source or by destination."""
+    number_of_axes = 4
+    return (views & (towards("u") | towards("v"))) << number_of_axes
 
 
 class Schedule(NamedTuple):
     """How the CPU goes over the edges, so that the rows that it gathers stay in its caches.
 
     Attributes:
-        tile: The columns that one pass takes.
-        partitions: The ranges into which the gathered nodes are cut, with a pass for each.
+        tile: The number of columns that one pass over the edges handles.
+        partitions: The number of ranges into which the gathered nodes are cut. Each gets a pass.
     """
 
     tile: int
@@ -32,17 +46,18 @@ class Schedule(NamedTuple):
 class SparseGraph:
     """A directed graph, which may be bipartite and have a type per edge.
 
-    Ids are int32 or int64, and are checked once, here. Other formats are derived when they are
-    first needed, and kept. It is a TorchScript class, so a scripted `forward` can build one. To
-    keep one in a module, use `Buffers(graph.prepare().tensors())`.
+    Ids are int32 or int64, and are checked when the graph is built. Other formats, such as CSR and
+    CSC, are built when they are first needed, and are cached. This is a TorchScript class, so a
+    scripted `forward` can build a graph. To keep one in a module, use
+    `Buffers(graph.prepare().tensors())`.
 
     Args:
         size: The number of sources and of destinations.
-        src_ids, dst_ids: Both, for COO. They are copied.
-        csrc_ids: With `dst_ids`, for CSR: where the edges of each source start, and their number.
-        cdst_ids: With `src_ids`, for CSC. As for CSR, the graph shares the given memory.
+        src_ids, dst_ids: The two ends of each edge, for COO. They are copied.
+        csrc_ids: The offsets of CSR, to go with `dst_ids`. The graph shares their memory.
+        cdst_ids: The offsets of CSC, to go with `src_ids`. The graph shares their memory.
         edge_type: The relation of each edge, for `rspmm`.
-        num_types: By default, one more than the greatest type.
+        num_types: The number of relations. By default it is one more than the greatest type.
     """
 
     def __init__(
@@ -56,7 +71,7 @@ class SparseGraph:
         num_types: int | None = None,
         _stored: list[Tensor] | None = None,
     ) -> None:
-        # TorchScript can make an object through __init__ alone, hence the private argument.
+        # TorchScript can create an object only through __init__, so loading needs this argument.
         if _stored is None:
             if not torch.jit.is_scripting():
                 check_types("SparseGraph", {"size": size})
@@ -79,7 +94,7 @@ class SparseGraph:
         else:
             tensors = torch.ops.reduce._graph_load(_stored)
         self._tensors = tensors
-        # Which of the things that `_with` takes are known to be among the tensors.
+        # The set of views that `_with` need not ask for again. Pickles hold this attribute.
         self._present = 0
 
     @staticmethod
@@ -101,7 +116,7 @@ class SparseGraph:
 
     @staticmethod
     def from_tensors(tensors: list[Tensor]) -> "SparseGraph":
-        """Take back what `tensors()` gave, in this release or an earlier one."""
+        """Restore a graph from the result of `tensors()`, in this release or an earlier one."""
         if not torch.jit.is_scripting():
             check_types("SparseGraph.from_tensors", {"tensors": tensors})
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
@@ -109,7 +124,7 @@ class SparseGraph:
     @staticmethod
     @torch.jit.unused
     def from_torch_sparse(matrix: Tensor) -> tuple["SparseGraph", Tensor]:
-        """Give the graph of a COO, CSR or CSC matrix `[destinations, sources]`, and its values.
+        """Return the graph and the values of a COO, CSR or CSC matrix `[destinations, sources]`.
 
         `gspmm(graph, "mul", "sum", x, values)` is then `matrix @ x`. Python only.
         """
@@ -120,31 +135,37 @@ class SparseGraph:
     def to_torch_sparse(
         self, values: Tensor | None = None, layout: torch.layout | None = None
     ) -> Tensor:
-        """Give the matrix `[destinations, sources]`, in which duplicate edges add up. Python only.
+        """Return the matrix `[destinations, sources]`, in which duplicate edges add up.
+
+        Python only.
 
         Args:
-            values: One per edge. Ones by default.
+            values: One value per edge. By default they are all 1.
             layout: `torch.sparse_coo`, which is the default, `sparse_csr` or `sparse_csc`.
         """
         size = (self.num_dst_nodes, self.num_src_nodes)
         return matrix_of_edges(*self.coo(), size, values, layout)
 
     def tensors(self) -> list[Tensor]:
-        """Give the stored form, with what is derived so far. It is private, and versioned."""
+        """Return the graph, with its cached formats, as tensors to save in a private layout."""
         return list(self._tensors)
 
     def to(self, device: Device, non_blocking: bool = False) -> "SparseGraph":
-        """Give the same graph on `device`. `non_blocking` is as for a tensor."""
-        # Loading makes this CUDA stream wait for views that another stream is deriving.
+        """Return the same graph on `device`. `non_blocking` is as for a tensor."""
+        # Loading makes this CUDA stream wait for views that another stream is building.
         ready: list[Tensor] = torch.ops.reduce._graph_load(self._tensors)
         tensors = moved("SparseGraph.to", ready, device, non_blocking)
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
-    def prepare(self, backward: bool = True) -> "SparseGraph":
-        """Derive now what forward passes, and with `backward` all derivatives, can need.
+    cpu = to_cpu
+    cuda = to_cuda
 
-        A graph keeps nothing while it is compiled, exported, transformed by `torch.func` or
-        captured in a CUDA graph, so call this before. Returns the graph itself.
+    def prepare(self, backward: bool = True) -> "SparseGraph":
+        """Build every format that a forward pass can need, and return the graph itself.
+
+        If `backward` is true, also build those that derivatives can need. A graph caches nothing
+        while it is compiled, exported, transformed by `torch.func` or captured in a CUDA graph, so
+        call this beforehand.
         """
         if not torch.jit.is_scripting():
             check_types("SparseGraph.prepare", {"backward": backward})
@@ -152,13 +173,13 @@ class SparseGraph:
         return self
 
     def schedule(self, width: int, dtype: DType | None = None, sweep: str = "spmm") -> Schedule:
-        """Give the schedule that features with `width` numbers per node get.
+        """Return the schedule that features with `width` numbers per node get.
 
         Args:
-            width: Of all heads together.
-            dtype: float32 by default.
-            sweep: "spmm" for `gspmm` and `rspmm`, "transposed" for the gradient of their input, or
-                "sddmm" for a dot.
+            width: The number of columns, counting all heads.
+            dtype: The type of the features. By default it is float32.
+            sweep: The operation. It is "spmm" for `gspmm` and `rspmm`, "transposed" for the
+                gradient of their input, or "sddmm" for a dot.
         """
         if not torch.jit.is_scripting():
             check_types("SparseGraph.schedule", {"width": width, "sweep": sweep})
@@ -171,9 +192,9 @@ class SparseGraph:
     def with_schedule(
         self, tile: int | None = None, partitions: int | None = None
     ) -> "SparseGraph":
-        """Give the same graph with a fixed tile, a fixed number of partitions up to 32, or both.
+        """Return the same graph with a fixed tile, a fixed number of partitions up to 32, or both.
 
-        The cost model chooses what is `None`. Sums change only in their rounding.
+        The cost model chooses whichever is `None`. Sums change only in their rounding.
         """
         if not torch.jit.is_scripting():
             check_optional_types(
@@ -183,7 +204,7 @@ class SparseGraph:
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
     def select_edges(self, mask: Tensor) -> "SparseGraph":
-        """Give the graph of the edges for which the bool `mask` is true, without sorting again."""
+        """Return the graph of the edges where the bool `mask` is true. Nothing is sorted again."""
         if not torch.jit.is_scripting():
             check_types("SparseGraph.select_edges", {"mask": mask})
         tensors = torch.ops.reduce._graph_select(
@@ -192,19 +213,19 @@ class SparseGraph:
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
     def coo(self) -> tuple[Tensor, Tensor]:
-        """Give `(src_ids, dst_ids)`, in the order in which the caller listed the edges."""
+        """Return `(src_ids, dst_ids)`, in the order in which the caller listed the edges."""
         result: tuple[Tensor, Tensor] = torch.ops.reduce._graph_coo(self._with(towards("e"), None))
         return result
 
     def csr(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Give `(csrc_ids, dst_ids, edge_ids)`. The last are positions in the caller's order."""
+        """Return `(csrc_ids, dst_ids, edge_ids)`. `edge_ids` index the caller's list of edges."""
         result: tuple[Tensor, Tensor, Tensor] = torch.ops.reduce._graph_compressed(
             self._with(towards("u"), None), True
         )
         return result
 
     def csc(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Give `(cdst_ids, src_ids, edge_ids)`. The last are positions in the caller's order."""
+        """Return `(cdst_ids, src_ids, edge_ids)`. `edge_ids` index the caller's list of edges."""
         result: tuple[Tensor, Tensor, Tensor] = torch.ops.reduce._graph_compressed(
             self._with(towards("v"), None), False
         )
@@ -213,17 +234,20 @@ class SparseGraph:
     @property
     def num_src_nodes(self) -> int:
         """The number of sources."""
-        return self._sizes()[0]
+        sources, _, _ = self._sizes()[:3]
+        return sources
 
     @property
     def num_dst_nodes(self) -> int:
         """The number of destinations."""
-        return self._sizes()[1]
+        _, destinations, _ = self._sizes()[:3]
+        return destinations
 
     @property
     def num_edges(self) -> int:
         """The number of edges, duplicates included."""
-        return self._sizes()[2]
+        _, _, edges = self._sizes()[:3]
+        return edges
 
     @property
     def num_types(self) -> int | None:
@@ -238,25 +262,27 @@ class SparseGraph:
         return types[0] if len(types) > 0 else None
 
     def _sizes(self) -> list[int]:
+        """Return the numbers of sources, destinations, edges and, if there are any, types."""
         return [size.shape[0] for size in torch.ops.reduce._graph_sizes(self._tensors)]
 
     def _with(self, wanted: int, gathered: Tensor | None) -> list[Tensor]:
-        """Give the tensors, after deriving and keeping what the `wanted` sweeps need.
+        """Build and cache the `wanted` views, and return the graph's tensors.
 
-        `gathered` holds the rows of nodes that it reads, which may call for partitions. This only
-        saves time: an operator derives what it misses, for that call alone.
+        `gathered` holds the node rows that the operator will read. If they are wide, the graph also
+        caches partitioned views. All this only saves time: an operator that lacks a view builds it
+        for that one call.
         """
         if not torch.jit.is_scripting():
             if torch.compiler.is_compiling() or torch.jit.is_tracing():
                 return self._tensors
-        partitioned = 0 if gathered is None else (wanted & 3) << 4
-        if (wanted | partitioned) & self._present != wanted | partitioned:
+        needed = wanted if gathered is None else wanted | partitioned(wanted)
+        if needed & self._present != needed:
             row_bytes = 0
             if gathered is not None and gathered.is_cpu and gathered.numel() > 1:
                 row_bytes = gathered.numel() // gathered.shape[0] * gathered.element_size()
-            tensors, present = torch.ops.reduce._graph_keep(self._tensors, wanted, row_bytes)
+            tensors, ready = torch.ops.reduce._graph_keep(self._tensors, wanted, row_bytes)
             self._tensors = tensors
-            self._present = present
+            self._present = ready
         return self._tensors
 
     @torch.jit.unused

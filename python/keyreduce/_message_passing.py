@@ -1,7 +1,7 @@
 """The operators on graphs. Each also compiles under TorchScript.
 
 Messages flow from source to destination. Per-edge tensors are in the order in which the caller
-listed the edges. The shapes behind the rows broadcast against each other, from the right.
+listed the edges. The dimensions after the first broadcast against each other, from the right.
 """
 
 import torch
@@ -12,7 +12,7 @@ from ._graph import SparseGraph, towards
 
 
 def _if_trained(axis: str, tensor: Tensor | None) -> int:
-    """Give the sweep that the backward pass will take for `tensor`, if it will."""
+    """Return the view that the gradient of `tensor` will need, or no view if it gets none."""
     if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
         return towards(axis)
     return 0
@@ -26,7 +26,7 @@ def rspmm(
     message: str = "mul",
     op: str = "sum",
 ) -> Tensor:
-    """Give `out[dst] = op of edge_weight[e] * message(relation[type[e]], input[src])`.
+    """Return `out[dst] = op of edge_weight[e] * message(relation[type[e]], input[src])`.
 
     Args:
         graph: A graph with edge types.
@@ -88,7 +88,7 @@ def gspmm(
     node_data: Tensor | None = None,
     edge_data: Tensor | None = None,
 ) -> Tensor:
-    """Give `out[dst] = op of message(node_data[src], edge_data[e])`.
+    """Return `out[dst] = op of message(node_data[src], edge_data[e])`.
 
     Args:
         graph: The edges.
@@ -116,11 +116,11 @@ def gsddmm(
     lhs_target: str = "u",
     rhs_target: str = "v",
 ) -> Tensor:
-    """Give `out[e] = message(lhs, rhs)`, with one row per edge.
+    """Return `out[e] = message(lhs, rhs)`, with one row per edge.
 
     Args:
         graph: The edges.
-        message: One of those of `gspmm`, or "dot", which keeps a last dimension of 1.
+        message: Any message of `gspmm`, or "dot", which keeps a last dimension of 1.
         lhs, rhs: The two sides.
         lhs_target, rhs_target: What the rows of each side stand for: sources ("u"),
             destinations ("v") or edges ("e").
@@ -141,9 +141,9 @@ def gsddmm(
 
 
 def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
-    """Give the softmax of `scores [edges, ...]` over the edges into each destination.
+    """Return the softmax of `scores [edges, ...]` over the edges into each destination.
 
-    Where all of them are minus infinity, it is 0.
+    Where all those scores are minus infinity, the result is 0.
     """
     if not torch.jit.is_scripting():
         check_class("edge_softmax", "graph", graph, SparseGraph)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ._arguments import Device, DType, check_types
 from ._reductions import as_columns
-from ._stored import moved, sent_in_one_piece
+from ._stored import moved, sent_in_one_piece, to_cpu, to_cuda
 
 
 @sent_in_one_piece
@@ -23,7 +23,7 @@ class Plan:
         gradient_keys: list[Tensor] | None = None,
         _stored: list[Tensor] | None = None,
     ) -> None:
-        # TorchScript can make an object through __init__ alone, hence the private argument.
+        # TorchScript can create an object only through __init__, so loading needs this argument.
         if _stored is None:
             if not torch.jit.is_scripting():
                 check_types(
@@ -36,19 +36,22 @@ class Plan:
 
     @staticmethod
     def from_tensors(tensors: list[Tensor]) -> "Plan":
-        """Take back what `tensors()` gave, in this release or an earlier one."""
+        """Restore a plan from the result of `tensors()`, in this release or an earlier one."""
         if not torch.jit.is_scripting():
             check_types("Plan.from_tensors", {"tensors": tensors})
         return Plan(torch.empty(0), 0, None, tensors)
 
     def tensors(self) -> list[Tensor]:
-        """Give the stored form. Its layout is private, and versioned."""
+        """Return the plan as a list of tensors, for saving. Their layout is private."""
         return list(self._tensors)
 
     def to(self, device: Device, non_blocking: bool = False) -> "Plan":
-        """Give the same plan on `device`. `non_blocking` is as for a tensor."""
+        """Return the same plan on `device`. `non_blocking` is as for a tensor."""
         # TorchScript cannot compile a class that calls its own static methods.
         return Plan(torch.empty(0), 0, None, moved("Plan.to", self._tensors, device, non_blocking))
+
+    cpu = to_cpu
+    cuda = to_cuda
 
     def reduce(
         self,
@@ -77,7 +80,7 @@ class Plan:
         return result
 
     def broadcast(self, reduced: Tensor) -> Tensor:
-        """Go from one row per group, of any type, to one row per input row."""
+        """Give each input row a copy of its group's row of `reduced`, which may have any type."""
         if not torch.jit.is_scripting():
             check_types("Plan.broadcast", {"reduced": reduced})
         result: Tensor = torch.ops.reduce._plan_broadcast(self._tensors, reduced)

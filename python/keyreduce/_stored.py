@@ -1,28 +1,60 @@
-"""What all stored objects share. Each is a class that keeps a list of tensors in `_tensors`.
+"""What the classes of stored objects share. Each keeps a list of tensors in `_tensors`.
 
-TorchScript classes cannot inherit. A new one calls `moved` in its `to`, is decorated with
-`sent_in_one_piece`, and lives in a model as `Buffers(stored.tensors())`.
+TorchScript classes cannot inherit, so a new class takes these parts one by one:
+
+- It is decorated with `sent_in_one_piece`.
+- Its `to` calls `moved`.
+- Its body says `cpu = to_cpu` and `cuda = to_cuda`.
+
+A model keeps such an object as `Buffers(stored.tensors())`.
 """
 
 import pickle
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from ._arguments import Device, check_types
+from ._arguments import Device, check_optional_types, check_types
 
 _Class = TypeVar("_Class", bound=type)
+_Self = TypeVar("_Self")
 # Up to this size, the pipe between two processes is as fast as shared memory.
 _MOST_BYTES_BY_PIPE = 1 << 16
 
 
 def moved(function: str, tensors: list[Tensor], device: Device, non_blocking: bool) -> list[Tensor]:
-    """Check the arguments of the `to` that is called `function`, and move the tensors."""
+    """Check the arguments of a `to` method, whose name is `function`, and move the tensors."""
     if not torch.jit.is_scripting():
         check_types(function, {"device": device, "non_blocking": non_blocking})
     return [tensor.to(device, non_blocking=non_blocking) for tensor in tensors]
+
+
+# PyG's `Data.cpu()` and `Data.cuda()` call these methods, and silently skip an object without them.
+# TorchScript compiles only the methods that a class holds under the function's own name. It leaves
+# these two alone because they are held as `cpu` and `cuda`.
+
+
+def to_cpu(self: _Self) -> _Self:
+    """Return the same object on the CPU. Python only: TorchScript has `to`."""
+    return cast("_Self", cast("Any", self).to(torch.device("cpu")))
+
+
+def to_cuda(self: _Self, device: Device | int | None = None, non_blocking: bool = False) -> _Self:
+    """Return the same object on a GPU, by default the current one.
+
+    The arguments are as for `Tensor.cuda`. Python only: TorchScript has `to`.
+    """
+    function = f"{type(self).__name__}.cuda"
+    check_optional_types(function, {"device": device})
+    check_types(function, {"non_blocking": non_blocking})
+    if isinstance(device, int):
+        device = f"cuda:{device}"
+    target = torch.device("cuda" if device is None else device)
+    if target.type != "cuda":
+        raise ValueError(f"keyreduce.{function}: device must be a CUDA device, got {target}")
+    return cast("_Self", cast("Any", self).to(target, non_blocking=non_blocking))
 
 
 def sent_in_one_piece(kind: _Class) -> _Class:
@@ -48,6 +80,7 @@ class _Part(NamedTuple):
 
 
 def _packed(stored: Any) -> Any:
+    """Pickle a stored object for another process, with all its tensors in one array of bytes."""
     attributes = dict(vars(stored))
     tensors: list[Tensor] = attributes.pop("_tensors")
     if not all(tensor.is_cpu for tensor in tensors):
@@ -72,8 +105,10 @@ def _unpacked(
     parts: dict[int, _Part],
     keys: list[int],
 ) -> Any:
+    """Rebuild the object that `_packed` took apart."""
     packed = pickle.loads(payload) if isinstance(payload, bytes) else payload
-    # Copies free the descriptor at once, and `torch.save` refuses views of different types.
+    # The parts are copied, which frees the file descriptor at once. Views would also trouble
+    # `torch.save`, which refuses views of different types into one storage.
     distinct = {key: part.view_of(packed).clone() for key, part in parts.items()}
     stored: Any = object.__new__(kind)
     vars(stored).update(attributes, _tensors=[distinct[key] for key in keys])

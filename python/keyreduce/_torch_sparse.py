@@ -1,4 +1,4 @@
-"""Between lists of edges and torch's sparse matrices, whose rows are the destinations."""
+"""Converts between lists of edges and torch's sparse matrices, whose rows are destinations."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ def _check_layout(function: str, name: str, layout: object) -> None:
 
 
 def edges_of_matrix(matrix: Tensor) -> tuple[dict[str, Any], Tensor]:
-    """Give the arguments of `SparseGraph` that hold the edges, and the value of each edge."""
+    """Return the arguments of `SparseGraph` that hold the edges, and the value of each edge."""
     function = "SparseGraph.from_torch_sparse"
     check_types(function, {"matrix": matrix})
     _check_layout(function, "the layout of matrix", matrix.layout)
@@ -41,7 +41,7 @@ def matrix_of_edges(
     values: Tensor | None,
     layout: torch.layout | None,
 ) -> Tensor:
-    """Give the coalesced matrix with `values[e]` in row `dst[e]` and column `src[e]`."""
+    """Return the coalesced matrix with `values[e]` in row `dst[e]` and column `src[e]`."""
     function = "SparseGraph.to_torch_sparse"
     check_optional_types(function, {"values": values})
     layout = torch.sparse_coo if layout is None else layout

@@ -1,4 +1,4 @@
-"""How `torch.vmap` treats the primitives: a batch of values is just wider rows."""
+"""The rules by which `torch.vmap` runs the primitives. A batch of values becomes wider rows."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -17,6 +17,8 @@ def _refuse(*_: Any) -> NoReturn:
 
 
 def _widening(primitive: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, int]]:
+    """Return the rule that moves the batch dimension of the first argument into its rows."""
+
     def rule(_: Any, dims: _Dims, rows: Tensor, *rest: Any) -> tuple[Tensor, int]:
         if dims[0] is None or any(dim is not None for dim in dims[1:]):
             _refuse()
@@ -38,7 +40,7 @@ def _as_heads(batch: Tensor, samples: int, heads: int) -> Tensor:
 def _edge_product(
     info: Any, dims: tuple[Any, ...], graph: list[Tensor], operands: list[Tensor], *rest: Any
 ) -> tuple[Tensor, int]:
-    """Make a batch of operands into more heads."""
+    """Treat the samples of a batch as more heads."""
     if any(dim is not None for dim in dims[0]):
         _refuse()
     batches = [
@@ -54,6 +56,7 @@ def _edge_product(
 def _hag_reduce(
     _: Any, dims: tuple[Any, ...], hag: list[Tensor], values: Tensor, *rest: Any
 ) -> tuple[Tensor, int]:
+    """Treat the samples of a batch as more columns."""
     if any(dim is not None for dim in dims[0]):
         _refuse()
     rows = values.movedim(dims[1], 1)

@@ -68,14 +68,23 @@ def _array_like(model: Any, tensor: Tensor) -> Any:
     return tensor if isinstance(model, Tensor) else tensor.numpy()
 
 
-def _block_like(model: TensorBlock, values: Tensor, names: list[str], keys: Tensor) -> TensorBlock:
+def _block_like(
+    model: TensorBlock,
+    arrays: tuple[Tensor, Tensor],
+    values: Tensor,
+    names: list[str],
+    keys: Tensor,
+) -> TensorBlock:
+    """Build a block with the class, components and properties of `model`.
+
+    `arrays` are the values and the keys of `model`, whose types the new ones take.
+    """
     if not torch.jit.is_scripting():
         if isinstance(model, _core.TensorBlock):
-            samples = _core.Labels(
-                names, _array_like(model.samples.values, keys), assume_unique=True
-            )
+            model_values, model_keys = arrays
+            samples = _core.Labels(names, _array_like(model_keys, keys), assume_unique=True)
             return _core.TensorBlock(
-                _array_like(model.values, values), samples, model.components, model.properties
+                _array_like(model_values, values), samples, model.components, model.properties
             )
     return TensorBlock(
         values, Labels(names, keys, assume_unique=True), model.components, model.properties
@@ -108,24 +117,33 @@ def _reduced(function: str, block: TensorBlock, sample_names: list[str], op: str
                 f"keyreduce.{function}: gradients of gradients are not supported"
             )
 
+    # Each read of an array is a call into metatensor, so each is read once.
+    own_values, own_keys = block.values, samples.values
+    gradient_values = [gradient.values for gradient in gradients]
+    gradient_keys = [labels.values for labels in gradient_samples]
     values, keys, blocks, tables = torch.ops.reduce.by_key(
-        _tensor(block.values),
-        _tensor(samples.values),
+        _tensor(own_values),
+        _tensor(own_keys),
         columns,
         op,
-        [_tensor(gradient.values) for gradient in gradients],
-        [_tensor(labels.values) for labels in gradient_samples],
+        [_tensor(array) for array in gradient_values],
+        [_tensor(array) for array in gradient_keys],
     )
     kept = [names[column] for column in columns]
     if len(kept) == 0:
-        # Also for a block without rows, so that it fits into one map with the others.
+        # metatensor calls the only column "_" then. A block without rows gets that name too, so
+        # that it fits into one map with the others.
         kept, keys = ["_"], keys.new_zeros([keys.shape[0], 1])
-    result = _block_like(block, values, kept, keys)
+    result = _block_like(block, (own_values, own_keys), values, kept, keys)
     for index, parameter in enumerate(parameters):
         result.add_gradient(
             parameter,
             _block_like(
-                gradients[index], blocks[index], gradient_samples[index].names, tables[index]
+                gradients[index],
+                (gradient_values[index], gradient_keys[index]),
+                blocks[index],
+                gradient_samples[index].names,
+                tables[index],
             ),
         )
     return result
@@ -150,40 +168,40 @@ def _over_map(tensor: TensorMap, sample_names: str | list[str], op: str) -> Tens
 
 
 def sum_over_samples(tensor: TensorMap, sample_names: str | list[str]) -> TensorMap:
-    """Give the sum of each block over `sample_names`."""
+    """Return the sum of each block over `sample_names`."""
     return _over_map(tensor, sample_names, "sum")
 
 
 def sum_over_samples_block(block: TensorBlock, sample_names: str | list[str]) -> TensorBlock:
-    """Give the sum of `block` over `sample_names`."""
+    """Return the sum of `block` over `sample_names`."""
     return _over_block(block, sample_names, "sum")
 
 
 def mean_over_samples(tensor: TensorMap, sample_names: str | list[str]) -> TensorMap:
-    """Give the mean of each block over `sample_names`."""
+    """Return the mean of each block over `sample_names`."""
     return _over_map(tensor, sample_names, "mean")
 
 
 def mean_over_samples_block(block: TensorBlock, sample_names: str | list[str]) -> TensorBlock:
-    """Give the mean of `block` over `sample_names`."""
+    """Return the mean of `block` over `sample_names`."""
     return _over_block(block, sample_names, "mean")
 
 
 def var_over_samples(tensor: TensorMap, sample_names: str | list[str]) -> TensorMap:
-    """Give the variance, which divides by N, of each block over `sample_names`."""
+    """Return the variance, which divides by N, of each block over `sample_names`."""
     return _over_map(tensor, sample_names, "var")
 
 
 def var_over_samples_block(block: TensorBlock, sample_names: str | list[str]) -> TensorBlock:
-    """Give the variance, which divides by N, of `block` over `sample_names`."""
+    """Return the variance, which divides by N, of `block` over `sample_names`."""
     return _over_block(block, sample_names, "var")
 
 
 def std_over_samples(tensor: TensorMap, sample_names: str | list[str]) -> TensorMap:
-    """Give the standard deviation, which divides by N, of each block over `sample_names`."""
+    """Return the standard deviation, which divides by N, of each block over `sample_names`."""
     return _over_map(tensor, sample_names, "std")
 
 
 def std_over_samples_block(block: TensorBlock, sample_names: str | list[str]) -> TensorBlock:
-    """Give the standard deviation, which divides by N, of `block` over `sample_names`."""
+    """Return the standard deviation, which divides by N, of `block` over `sample_names`."""
     return _over_block(block, sample_names, "std")

@@ -1,4 +1,4 @@
-"""What ranks tell each other before any data moves, so that all raise where one must."""
+"""Ranks compare their arguments before any data moves, so that an error is raised on them all."""
 
 import re
 from typing import Any, NamedTuple
@@ -10,16 +10,16 @@ _KINDS = (ValueError, TypeError, IndexError, RuntimeError)
 
 
 class Announcement(NamedTuple):
-    """One rank's part in a call."""
+    """What one rank tells the others about its arguments."""
 
-    # What must be the same on all ranks, by name.
+    # The properties that must be the same on all ranks, under the names that errors use.
     terms: dict[str, object]
-    # The groups of its values, and of each gradient block.
+    # The number of groups in the rank's values, and then in each of its gradient blocks.
     groups: list[int]
 
 
 def agree(outcome: Announcement | Exception, group: Any) -> list[list[int]]:
-    """Give the `groups` of every rank, or raise on all of them."""
+    """Return the `groups` of every rank, or raise on all of them."""
     own: object = outcome
     if isinstance(outcome, Exception):
         kind = next((kind for kind in _KINDS if isinstance(outcome, kind)), RuntimeError)

@@ -16,7 +16,7 @@ from ._partials import METHODS, Merger, Partial
 
 
 class _Local:
-    """One rank's share of a call, up to where it needs the others."""
+    """The part of a call that one rank can do alone: checking, grouping and reducing its rows."""
 
     def __init__(
         self,
@@ -32,7 +32,8 @@ class _Local:
             "by_key", {"values": values, "keys": keys, "columns": columns, "op": op, **lists}
         )
         blocks, tables = list(gradients or []), list(gradient_keys or [])
-        # Without rows, this costs nothing, and checks all that a conversion would hide.
+        # A call on no rows costs nothing. It gives the result's type, and raises the type errors
+        # that the conversion below would hide.
         none = [
             [one[:0] if one.dim() else one for one in part]
             for part in ([values, keys], blocks, tables)
@@ -66,10 +67,12 @@ class _Local:
 
 
 def _merger(local: _Local, groups: list[list[int]], device: torch.device, group: Any) -> Merger:
+    """Exchange the keys and counts of all ranks' groups, and plan how those groups merge."""
     sent = [table.to(device, torch.int64) for table in (local.plan.counts, *local.tables)]
     counts, *gathered = all_rows(sent, [[rows[0], *rows] for rows in groups], group)
     keys, *tables = (table.to(own) for table, own in zip(gathered, local.tables, strict=True))
-    # Each rank's gradient keys name its own groups, which now stand behind those of the others.
+    # Column 0 of a rank's gradient keys indexes its own groups. Those now follow the groups of all
+    # lower ranks, so the index is shifted by their number.
     for position, table in enumerate(tables, 1):
         first = 0
         for part, rows in zip(
@@ -81,6 +84,7 @@ def _merger(local: _Local, groups: list[list[int]], device: torch.device, group:
 
 
 def _all_partials(own: Partial, groups: list[list[int]], group: Any) -> Partial:
+    """Return the partial results of all ranks, in rank order."""
     lists: Sequence[list[Tensor]] = [own.values, *own.gradients]
     rows = [
         [count for count, part in zip(counts, lists, strict=True) for _ in part]

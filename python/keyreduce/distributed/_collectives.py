@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 class _Exchange(torch.autograd.Function):
-    """Each rank sends a run of a vector to each other. Its transpose sends them back."""
+    """Each rank sends one slice of a vector to each rank. The backward pass sends them back."""
 
     @staticmethod
     def forward(vector: Tensor, sent: list[int], received: list[int], group: Any) -> Tensor:
@@ -37,10 +37,10 @@ def all_rows(tensors: Sequence[Tensor], rows: Sequence[Sequence[int]], group: An
     """Give each of `tensors` with the rows of all ranks, in rank order.
 
     Args:
-        tensors: Of one type. They travel as one message, so that no backward pass can make ranks
-            meet in different orders.
-        rows: For each rank, the rows of each of its tensors.
-        group: The ranks.
+        tensors: Tensors of one type. They travel as one message, so that no backward pass can make
+            the ranks enter collectives in different orders.
+        rows: For each rank, the number of rows in each of its tensors.
+        group: The process group.
     """
     widths = [math.prod(tensor.shape[1:]) for tensor in tensors]
     lengths = [

@@ -1,6 +1,7 @@
 """For each op: the partial results of one rank, and how those of all ranks merge.
 
-Partial results are the rows of a second block, whose plan has one row per rank and local group.
+A partial result is what one rank makes of its own rows of one group. The partial results of all
+ranks are the rows of a second block, which is reduced by the same keys.
 """
 
 from collections.abc import Callable
@@ -22,13 +23,13 @@ class Partial(NamedTuple):
 
 
 class Merger:
-    """The second block: its plan, the rows behind each partial result, and its gradient keys."""
+    """The block of all ranks' partial results, with its plan, row counts and gradient keys."""
 
     def __init__(self, plan: Plan, counts: Tensor, tables: list[Tensor]) -> None:
         self.plan, self._counts, self._tables = plan, counts, tables
 
     def counts(self, like: Tensor) -> Tensor:
-        """Give the rows behind each partial result, to be broadcast against `like`."""
+        """Return the number of rows behind each partial result, shaped to broadcast to `like`."""
         return self._counts.to(like).view(-1, *[1] * (like.dim() - 1))
 
     def total(self, rows: Tensor) -> Tensor:
@@ -36,7 +37,7 @@ class Merger:
         return self.plan.broadcast(self.plan.reduce(rows)[0])
 
     def at_gradient(self, rows: Tensor, table: int, gradient: Tensor) -> Tensor:
-        """Give the row that each row of a gradient block belongs to, to be broadcast against it."""
+        """Pick the one of `rows` that each row of `gradient` belongs to, shaped to broadcast."""
         picked = rows.index_select(0, self._tables[table][:, 0].to(rows.device))
         return picked.view(len(picked), *[1] * (gradient.dim() - rows.dim()), *rows.shape[1:])
 
@@ -47,6 +48,7 @@ def _split_sum(plan: Plan, op: str, values: Tensor, gradients: list[Tensor]) -> 
 
 
 def _merge_sum(merger: Merger, op: str, partial: Partial) -> Reduced:
+    """Add the ranks' sums. For a mean, divide them and their gradients by all the rows."""
     (sums,), blocks = partial.values, [block for (block,) in partial.gradients]
     if op == "sum":
         return merger.plan.reduce(sums, "sum", blocks)
@@ -58,17 +60,27 @@ def _merge_sum(merger: Merger, op: str, partial: Partial) -> Reduced:
 
 
 def _split_variance(plan: Plan, op: str, values: Tensor, gradients: list[Tensor]) -> Partial:
-    # A mean travels in two parts, so that its rounding cannot swamp a small variance.
+    # A mean is sent as pivot + rest, so that its rounding cannot swamp a small variance. Each
+    # gradient block is reduced twice, into the gradients of the mean and of the variance.
     pivots = plan.reduce(values.detach(), "mean")[0]
-    rests, sums = plan.reduce(values - plan.broadcast(pivots), "mean", gradients)
-    variances, slopes = plan.reduce(values, "var", gradients)
+    rests, of_mean = plan.reduce(values - plan.broadcast(pivots), "mean", gradients)
+    variances, of_variance = plan.reduce(values, "var", gradients)
     return Partial(
-        [pivots, rests, variances], [list(pair) for pair in zip(sums, slopes, strict=True)]
+        [pivots, rests, variances], [list(pair) for pair in zip(of_mean, of_variance, strict=True)]
     )
 
 
 def _merge_variance(merger: Merger, op: str, partial: Partial) -> Reduced:
-    """By the law of total variance."""
+    """Merge by the law of total variance.
+
+    Rank k has n_k of a group's n rows, with the mean m_k and the variance v_k. With the group's
+    mean m,
+
+        var  = Σ n_k / n * (v_k + (m_k - m)²)
+        dvar = Σ n_k / n * (dv_k + 2 (m_k - m) dm_k)
+
+    For std, the gradient is divided by 2 sqrt(var), and is 0 where var is.
+    """
     plan, (pivots, rests, variances) = merger.plan, partial.values
     pivots, counts = pivots.detach(), merger.counts(pivots)
     rows = merger.total(counts)
@@ -83,8 +95,8 @@ def _merge_variance(merger: Merger, op: str, partial: Partial) -> Reduced:
         )
     blocks = [
         merger.at_gradient(shares, i, mean)
-        * (slope + 2 * merger.at_gradient(offsets, i, mean) * mean)
-        for i, (mean, slope) in enumerate(partial.gradients)
+        * (variance + 2 * merger.at_gradient(offsets, i, mean) * mean)
+        for i, (mean, variance) in enumerate(partial.gradients)
     ]
     result, gradients = plan.reduce(parts, "sum", blocks)
     if op == "std":
@@ -92,20 +104,24 @@ def _merge_variance(merger: Merger, op: str, partial: Partial) -> Reduced:
     return result, gradients
 
 
-def _wins(plan: Plan, rows: Tensor, best: Tensor) -> Tensor:
-    return (rows == plan.broadcast(best.detach())) | rows.isnan()
+def _wins(plan: Plan, rows: Tensor, extremum: Tensor) -> Tensor:
+    """Return where `rows` attain the min or max of their group. A NaN always does."""
+    return (rows == plan.broadcast(extremum.detach())) | rows.isnan()
 
 
 def _split_extreme(plan: Plan, op: str, values: Tensor, gradients: list[Tensor]) -> Partial:
-    best, blocks = plan.reduce(values, op, gradients)
-    if not best.is_floating_point():
-        return Partial([best], [])
-    ties = plan.reduce(_wins(plan, values, best).to(best))[0]
-    return Partial([best, ties], [[block] for block in blocks])
+    extremum, blocks = plan.reduce(values, op, gradients)
+    if not extremum.is_floating_point():
+        return Partial([extremum], [])
+    ties = plan.reduce(_wins(plan, values, extremum).to(extremum))[0]
+    return Partial([extremum, ties], [[block] for block in blocks])
 
 
 class _ValuedAs(torch.autograd.Function):
-    """The second tensor with the derivatives of the first. Subtracting would fail at infinities."""
+    """Returns `value` with the derivatives of `carrier`.
+
+    The usual `carrier - carrier.detach() + value` would give NaN at an infinity.
+    """
 
     @staticmethod
     def forward(carrier: Tensor, value: Tensor) -> Tensor:
@@ -125,12 +141,16 @@ class _ValuedAs(torch.autograd.Function):
 
 
 def _merge_extreme(merger: Merger, op: str, partial: Partial) -> Reduced:
-    """A rank shares in the derivative by its number of tied winners."""
+    """Take the min or max of the ranks' results.
+
+    Tied rows share the derivative equally, so rank k gets `ties_k / Σ ties`. `ties_k` counts its
+    rows that attain the overall result.
+    """
     plan, candidates = merger.plan, partial.values[0]
-    best = plan.reduce(candidates.detach(), op)[0]
-    if not best.is_floating_point():
-        return best, []
-    ties = partial.values[1].detach() * _wins(plan, candidates, best)
+    extremum = plan.reduce(candidates.detach(), op)[0]
+    if not extremum.is_floating_point():
+        return extremum, []
+    ties = partial.values[1].detach() * _wins(plan, candidates, extremum)
     shares = ties / merger.total(ties)
 
     def weighted(rows: Tensor, weights: Tensor) -> Tensor:
@@ -141,11 +161,11 @@ def _merge_extreme(merger: Merger, op: str, partial: Partial) -> Reduced:
         for i, (block,) in enumerate(partial.gradients)
     ]
     carrier, gradients = plan.reduce(weighted(candidates, shares), "sum", blocks)
-    return _ValuedAs.apply(carrier, best), gradients
+    return _ValuedAs.apply(carrier, extremum), gradients
 
 
 class Method(NamedTuple):
-    """How an op is done in two steps."""
+    """An op in two steps: `split` reduces one rank's rows, and `merge` combines all ranks."""
 
     split: Callable[[Plan, str, Tensor, list[Tensor]], Partial]
     merge: Callable[[Merger, str, Partial], Reduced]

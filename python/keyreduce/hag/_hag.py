@@ -1,11 +1,11 @@
-"""The HAG and its two functions. All compile under TorchScript."""
+"""The HAG class, `build` and `aggregate`. All three compile under TorchScript."""
 
 import torch
 from torch import Tensor
 
 from .._arguments import Device, check_class, check_optional_types, check_types
 from .._graph import SparseGraph
-from .._stored import moved, sent_in_one_piece
+from .._stored import moved, sent_in_one_piece, to_cpu, to_cuda
 
 
 @sent_in_one_piece
@@ -18,47 +18,50 @@ class Hag:
     def __init__(self, _stored: list[Tensor]) -> None:
         _, numbers = torch.ops.reduce._hag_load(_stored)
         self._tensors = list(_stored)
-        self._numbers = [number.shape[0] for number in numbers]
+        self._numbers: list[int] = [number.shape[0] for number in numbers]
 
     @staticmethod
     def from_tensors(tensors: list[Tensor]) -> "Hag":
-        """Take back what `tensors()` gave, in this release or an earlier one."""
+        """Restore a HAG from the result of `tensors()`, in this release or an earlier one."""
         if not torch.jit.is_scripting():
             check_types("Hag.from_tensors", {"tensors": tensors})
         return Hag(tensors)
 
     def tensors(self) -> list[Tensor]:
-        """Give the stored form. Its layout is private, and versioned."""
+        """Return the HAG as a list of tensors, for saving. Their layout is private."""
         return list(self._tensors)
 
     def to(self, device: Device, non_blocking: bool = False) -> "Hag":
-        """Give the same HAG on `device`. `non_blocking` is as for a tensor."""
+        """Return the same HAG on `device`. `non_blocking` is as for a tensor."""
         return Hag(moved("Hag.to", self._tensors, device, non_blocking))
+
+    cpu = to_cpu
+    cuda = to_cuda
 
     @property
     def additions(self) -> int:
         """The additions per column that a sum takes through all the extra nodes found."""
-        count: int = self._numbers[0]
-        return count
+        additions, _, _ = self._numbers
+        return additions
 
     @property
     def plain_additions(self) -> int:
-        """The additions per column that a sum takes without them."""
-        count: int = self._numbers[1]
-        return count
+        """The additions per column that a sum takes on the original graph."""
+        _, original_additions, _ = self._numbers
+        return original_additions
 
     @property
     def used_additions(self) -> int:
         """The additions that `aggregate` does, with only the extra nodes that save time.
 
-        Where that saving is modest, rows of under 64 columns take the plain graph.
+        If that saving is modest, rows of under 64 columns use the original graph instead.
         """
-        count: int = self._numbers[2]
-        return count
+        _, _, used_additions = self._numbers
+        return used_additions
 
     @property
     def graph(self) -> SparseGraph:
-        """The graph that it came from."""
+        """The original graph, from which the HAG was built."""
         tensors, _ = torch.ops.reduce._hag_load(self._tensors)
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
@@ -75,8 +78,8 @@ def build(graph: SparseGraph, capacity: int | None = None, always: bool = False)
 
     Args:
         graph: The edges. It is prepared, as by `graph.prepare()`.
-        capacity: The most extra nodes allowed.
-        always: Use all of them, even those that are not expected to save time.
+        capacity: The largest number of extra nodes to search for.
+        always: Use all the extra nodes found, even those that are not expected to save time.
     """
     if not torch.jit.is_scripting():
         check_class("hag.build", "graph", graph, SparseGraph)
@@ -89,10 +92,10 @@ def build(graph: SparseGraph, capacity: int | None = None, always: bool = False)
 
 
 def aggregate(hag: Hag, input: Tensor, op: str = "sum") -> Tensor:
-    """Give `gspmm(graph, "copy_lhs", op, input, None)`, up to the rounding of sums.
+    """Return `gspmm(graph, "copy_lhs", op, input, None)`, up to the rounding of sums.
 
     Args:
-        hag: What `build` gave.
+        hag: The result of `build`.
         input: `[sources, ...]`.
         op: "sum", "mean", "min" or "max".
     """

@@ -17,6 +17,7 @@ from support.inputs import PlannedModel
 from support.ranks import Ranks
 from support.tracing import saved_and_loaded, script
 from torch._dynamo import compiled_autograd
+from torch._subclasses import FakeTensorMode
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
@@ -253,3 +254,50 @@ def test_pyg_moves_a_block(pyg_data):
     moved = pyg_data(block=block).to("meta").block
     parts = moved, moved.gradients["cell"]
     assert all(part.values.is_meta and part.keys.is_meta for part in parts)
+
+
+each_movable = pytest.mark.parametrize("name", [*STORED, "Gradient", "Block"])
+
+
+def movable(name, convert=lambda tensor: tensor):
+    """Make an object of the class `name`, with each of its tensors passed through `convert`."""
+    if name in STORED:
+        stored = STORED[name][0](index_of(7))
+        return type(stored).from_tensors([convert(tensor) for tensor in stored.tensors()])
+    values, keys = convert(torch.ones(2)), convert(torch.arange(2))
+    gradient = keyreduce.Gradient(values, keys)
+    block = keyreduce.Block(values, keys, ["atom"], {"cell": gradient})
+    return block if name == "Block" else gradient
+
+
+def devices_of(thing):
+    if hasattr(thing, "tensors"):
+        return {str(tensor.device) for tensor in thing.tensors()}
+    parts = [thing, *getattr(thing, "gradients", {}).values()]
+    return {str(tensor.device) for part in parts for tensor in (part.values, part.keys)}
+
+
+@each_movable
+def test_pyg_moves_it_with_cuda_and_cpu_on_fake_gpus(name, pyg_data):
+    mode = FakeTensorMode()
+    data = pyg_data(thing=movable(name, mode.from_tensor))
+    with mode:
+        assert devices_of(data.cuda().thing) == {"cuda:0"}
+        assert devices_of(data.cuda(1, non_blocking=True).thing) == {"cuda:1"}
+        assert devices_of(data.cuda("cuda:0").thing) == {"cuda:0"}
+        assert devices_of(data.cpu().thing) == {"cpu"}
+
+
+@each_movable
+def test_pyg_moves_it_with_cuda_and_cpu(name, gpu, pyg_data):
+    data = pyg_data(thing=movable(name))
+    assert devices_of(data.cuda().thing) == {str(gpu)}
+    assert devices_of(data.cpu().thing) == {"cpu"}
+
+
+@each_movable
+def test_cuda_refuses_other_devices(name):
+    with pytest.raises(ValueError, match=r"\.cuda: device must be a CUDA device, got cpu"):
+        movable(name).cuda("cpu")
+    with pytest.raises(TypeError, match=r"\.cuda: device must be a device, got dtype"):
+        movable(name).cuda(torch.float32)
