@@ -1,4 +1,12 @@
-add_library(keyreduce_spmm STATIC cpu/dispatch.cpp cpu/passes.cpp hag.cpp pair_search.cpp schedule.cpp)
+add_library(keyreduce_spmm STATIC
+  cpu/dispatch.cpp
+  cpu/passes.cpp
+  hag.cpp
+  pair_search.cpp
+  schedule.cpp
+  tensor_product/cpu/contraction.cpp
+  tensor_product/cpu/convolution.cpp
+  tensor_product/cpu/steps.cpp)
 target_link_libraries(keyreduce_spmm PUBLIC keyreduce_engine)
-keyreduce_add_per_isa(keyreduce_spmm cpu/kernels.cpp)
-keyreduce_add_cuda_kernels(cuda/kernels.cu)
+keyreduce_add_per_isa(keyreduce_spmm cpu/kernels.cpp tensor_product/cpu/loops.cpp)
+keyreduce_add_cuda_kernels(cuda/kernels.cu tensor_product/cuda/kernels.cu)

@@ -207,6 +207,20 @@ template <class T, int lanes> struct Pack {
         return load(column.in(row));
     }
 
+    /// Loads `count` elements, fewer than the lanes, and fills the other lanes with zeros.
+    template <class Stored> KEYREDUCE_INLINE static Pack load_first(const Stored* row, int count) {
+        Stored elements[lanes];
+        copy_first<true>(elements, row, count);
+        return load(elements);
+    }
+
+    /// Stores the first `count` lanes, which are fewer than all.
+    template <class Stored> KEYREDUCE_INLINE void store_first(Stored* row, int count) const {
+        Stored elements[lanes];
+        store(elements);
+        copy_first<false>(row, elements, count);
+    }
+
     template <class To> KEYREDUCE_INLINE Pack<To, lanes> as() const {
         return {convert<To, lanes>(vector)};
     }
@@ -275,6 +289,37 @@ template <class T, int lanes> struct Pack {
                                   std::make_integer_sequence<int, lanes>())};
             });
             return reduce_add_each<half / 2>(folded);
+        }
+    }
+
+private:
+    /// Copies `count` elements. With `fills`, `to` has room for all lanes, and the rest become
+    /// zero.
+    template <bool fills, class Stored>
+    KEYREDUCE_INLINE static void copy_first(Stored* to, const Stored* from, int count) {
+        [[maybe_unused]] constexpr int bytes = lanes * sizeof(Stored);
+#ifdef __AVX512F__
+        const std::uint64_t mask = (std::uint64_t{1} << (count * sizeof(Stored))) - 1;
+        if constexpr (bytes == 64) {
+            const __m512i first = _mm512_maskz_loadu_epi8(mask, from);
+            return fills ? _mm512_storeu_si512(to, first)
+                         : _mm512_mask_storeu_epi8(to, mask, first);
+        } else if constexpr (bytes == 32) {
+            const __m256i first = _mm256_maskz_loadu_epi8(mask, from);
+            return fills ? _mm256_storeu_epi8(to, first) : _mm256_mask_storeu_epi8(to, mask, first);
+        }
+#elif defined(__AVX2__)
+        if constexpr (bytes == 32 && sizeof(Stored) >= 4) {
+            const __m256i mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(count * (8 / lanes)),
+                                                    _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            const __m256 first = _mm256_maskload_ps(reinterpret_cast<const float*>(from), mask);
+            auto* const target = reinterpret_cast<float*>(to);
+            return fills ? _mm256_storeu_ps(target, first)
+                         : _mm256_maskstore_ps(target, mask, first);
+        }
+#endif
+        for (int lane = 0; lane < (fills ? lanes : count); ++lane) {
+            to[lane] = lane < count ? from[lane] : Stored{};
         }
     }
 };

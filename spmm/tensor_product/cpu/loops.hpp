@@ -1,0 +1,117 @@
+#pragma once
+
+// The vector loops of this folder, which are compiled once per instruction set. The code that cuts
+// a job into calls of them is compiled only once, which keeps the build short.
+//
+// The loops of the convolution read *padded* rows, in which each block is `[component][channel]`
+// and the channels are filled up with zeros to whole vectors.
+
+#include <cstdint>
+
+#include "reduce/types.hpp"
+#include "spmm/tensor_product/contraction.hpp"
+#include "spmm/tensor_product/table.hpp"
+
+namespace keyreduce::detail::tensor_product {
+
+/// The same columns of one row per edge.
+template <class T> struct EdgeRows {
+    T* const* rows = nullptr;
+    std::int64_t column = 0;
+};
+
+/// A coefficient of a `Step`, with the places of the two vectors that it connects.
+template <class T> struct Link {
+    /// In elements, from the start of the node's own padded row.
+    std::int64_t own;
+    /// In vectors, from the start of the matrix S or B, which is `[m][vector of channels][j]`.
+    std::int64_t matrix;
+    T value;
+};
+
+/// One path, restricted to a piece of its edge block. S and B are defined in arithmetic.hpp.
+template <class T> struct Step {
+    /// How many vectors hold the channels.
+    std::int64_t vectors;
+    /// The components m of the other end that have coefficients: where they start in its padded
+    /// row, and how many they are.
+    std::int64_t feature_start;
+    std::int64_t components;
+    /// The components j of the edge: where they start in its row, and how many they are.
+    std::int64_t attribute_start;
+    int piece;
+    List<Link<T>> links;
+};
+
+/// Memory that a loop fetches into the cache for a later call, while it computes.
+struct Lookahead {
+    /// The first `lines` cache lines from byte `offset` on, in one row per edge.
+    const void* const* rows = nullptr;
+    std::int64_t offset = 0;
+    std::int64_t lines = 0;
+};
+
+/// What both loops read about some edges of one node.
+template <class T> struct EdgeBatch {
+    std::int64_t edges = 0;
+    /// The padded row at the other end of each edge.
+    const T* const* features = nullptr;
+    const T* const* attributes = nullptr;
+    /// The path's weights, in whole vectors.
+    EdgeRows<const T> weights{};
+    Lookahead lookahead{};
+    /// Room for S or B.
+    T* matrix = nullptr;
+};
+
+/// Where the derivatives by the weights and the attributes go. Either may be absent.
+template <class T> struct DotResults {
+    /// The derivative by the path's weights, in whole vectors.
+    EdgeRows<T> weights{};
+    Lookahead lookahead{};
+    /// Whether to add to `weights`, rather than overwrite them.
+    bool accumulate = false;
+    /// For each edge and j, a vector is added whose lanes sum to dy[j]. The vectors of successive
+    /// edges lie `attribute_stride` elements apart.
+    T* attributes = nullptr;
+    std::int64_t attribute_stride = 0;
+};
+
+/// One path's channels in a row per edge, where they are not whole vectors of the arithmetic type.
+template <class Void> struct StoredWeights {
+    std::int64_t edges;
+    EdgeRows<Void> rows;
+    std::int64_t channels;
+    Type type;
+    /// For a spline: the elements between its rows, of which `rows` names the first.
+    std::int64_t spline_stride = 0;
+};
+
+/// Below, `padded` holds the path's channels for each edge, in whole vectors.
+template <class T> struct Loops {
+    std::int64_t lanes;
+    /// Adds the messages of the edges to the node's padded row `own`.
+    void (*sum)(const Step<T>&, const EdgeBatch<T>&, T* own);
+    /// Takes the derivatives by weights and attributes, for the node's padded row `own`.
+    void (*dots)(const Step<T>&, const EdgeBatch<T>&, const T* own, const DotResults<T>&);
+    /// Replaces the first `count` elements by the sums of the lanes of the first `count` vectors.
+    /// There must be room for `count` rounded up to a multiple of the lanes.
+    void (*sum_lanes)(T* vectors, std::int64_t count);
+    void (*load_weights)(const StoredWeights<const void>&, T* padded);
+    void (*store_weights)(const StoredWeights<void>&, const T* padded, bool accumulate);
+    /// Evaluates a spline for each edge, whose basis functions have the values `basis[edge]`.
+    void (*load_spline)(const StoredWeights<const void>&, const T* const* basis, T* padded);
+    /// The transpose of `load_spline`: for each edge and basis function, it adds a vector to `sums`
+    /// whose lanes sum to the derivative by that function.
+    void (*spline_dots)(const StoredWeights<const void>&, const T* padded, T* sums);
+    /// Runs a contraction for one node, with `lanes` elements of `scratch` per pack that it needs.
+    void (*contract)(const ContractionJob&, std::int64_t node, std::int64_t species, T* scratch);
+};
+
+/// The loops of one instruction set.
+struct LoopsByType {
+    Loops<float> float32;
+    Loops<double> float64;
+};
+
+} // namespace keyreduce::detail::tensor_product

@@ -1,0 +1,108 @@
+#include "spmm/tensor_product/cuda/kernels.hpp"
+
+#include <algorithm>
+#include <cassert>
+
+#include "spmm/cuda/kernels.hpp"
+#include "spmm/tensor_product/cuda/convolution.cuh"
+
+namespace keyreduce::detail::cuda {
+namespace {
+
+using namespace tensor_product;
+
+template <class AnyTable> __global__ void check_table(const AnyTable table) {
+    assert(is_valid(table, thread_index(), thread_count()) && "keyreduce: a table is damaged");
+}
+
+/// One channel of a contraction. The scratch memory of a warp's threads is interleaved.
+template <class T> struct OneChannel {
+    using P = Pack<T, 1>;
+
+    T* scratch;
+    std::int64_t channel;
+
+    KEYREDUCE_INLINE P get(std::int64_t index) const {
+        return P::load(scratch, index * warp_threads);
+    }
+    KEYREDUCE_INLINE void set(std::int64_t index, const P& pack) const {
+        pack.store(scratch, index * warp_threads);
+    }
+    KEYREDUCE_INLINE P load(const ChannelArray& array, std::int64_t row,
+                            std::int64_t component) const {
+        return P::load(array.at<T>(row, channel, component), 0);
+    }
+    KEYREDUCE_INLINE void store(const ChannelArray& array, std::int64_t row, std::int64_t component,
+                                const P& pack) const {
+        pack.store(array.at<T>(row, channel, component), 0);
+    }
+};
+
+/// A thread takes one channel of one node at a time.
+template <class T> struct Contractions {
+    ContractionJob job;
+    T* scratch;
+    WarpCount layout;
+
+    __device__ void run(std::int64_t warp, int lane) const {
+        T* const own = scratch + (warp * warp_threads * ContractionScratch(job).size) + lane;
+        for (std::int64_t item = (warp * warp_threads) + lane; item < job.nodes * job.channels;
+             item += layout.warps * warp_threads) {
+            const std::int64_t node = item / job.channels;
+            contract_channels<Pack<T, 1>>(job, OneChannel<T>{own, item % job.channels}, node,
+                                          unchecked_id(job.species, node));
+        }
+    }
+};
+
+template <class T> void convolve(const ConvolutionJob& job, Stream stream) {
+    for (const Slot end : {destination, source}) {
+        if (job.results[end] != nullptr) {
+            const Neighbours& neighbours = job.neighbours(end);
+            launch_warps(
+                NodeSums<T>{
+                    job, neighbours, end, {neighbours.mapping.groups * job.table.blocks[end].size}},
+                stream);
+        }
+    }
+    if (job.results[edge] != nullptr || job.results[weight] != nullptr) {
+        launch_warps(EdgeDots<T>{job, {job.by_destination.mapping.rows}}, stream);
+    }
+}
+
+template <class T>
+void contract(const ContractionJob& job, Stream stream, AllocateScratch allocate) {
+    constexpr std::int64_t most_scratch_bytes = 128 << 20;
+    const std::int64_t bytes =
+        ContractionScratch(job).size * warp_threads * std::int64_t{sizeof(T)};
+    const std::int64_t warps =
+        std::min(ceil_div<std::int64_t>(job.nodes * job.channels, warp_threads),
+                 ceil_div(most_scratch_bytes, bytes));
+    if (warps > 0) {
+        launch_warps(Contractions<T>{job, static_cast<T*>(allocate(warps * bytes)), {warps}},
+                     stream);
+    }
+}
+
+} // namespace
+
+void run(const ConvolutionJob& job, Stream stream, AllocateScratch /*allocate*/) {
+    launch(check_table<Table>, 1, stream, job.table);
+    for (const Neighbours& neighbours : {job.by_destination, job.by_source}) {
+        assert_ids(neighbours.nodes, neighbours.mapping.rows, stream);
+        assert_ids(neighbours.edges, neighbours.mapping.rows, stream);
+    }
+    assert_ids(job.weights.rows,
+               std::max(job.by_destination.mapping.rows, job.by_source.mapping.rows), stream);
+    return job.arithmetic == Type::float64 ? convolve<double>(job, stream)
+                                           : convolve<float>(job, stream);
+}
+
+void run(const ContractionJob& job, Stream stream, AllocateScratch allocate) {
+    launch(check_table<PolynomialTable>, 1, stream, job.table);
+    assert_ids(job.species, job.nodes, stream);
+    return job.type == Type::float64 ? contract<double>(job, stream, allocate)
+                                     : contract<float>(job, stream, allocate);
+}
+
+} // namespace keyreduce::detail::cuda
