@@ -43,7 +43,18 @@ add_library(keyreduce_ops OBJECT
   hag/derivatives.cpp
   hag/format.cpp
   hag/hag.cpp
-  hag/kernel.cpp)
+  hag/kernel.cpp
+  equivariant/batching.cpp
+  equivariant/contraction.cpp
+  equivariant/contraction_derivatives.cpp
+  equivariant/convolution.cpp
+  equivariant/convolution_derivatives.cpp
+  equivariant/convolution_kernel.cpp
+  equivariant/operators.cpp
+  equivariant/polynomial_format.cpp
+  equivariant/product_format.cpp
+  equivariant/radial_table.cpp
+  equivariant/tables.cpp)
 target_include_directories(keyreduce_ops PUBLIC include)
 target_compile_definitions(keyreduce_ops PRIVATE KEYREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_spmm)

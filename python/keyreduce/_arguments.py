@@ -52,8 +52,13 @@ def _is_list_of(kind: Any, value: Any) -> bool:
     return True
 
 
-def _is_size(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and len(value) == 2 and all(map(_is_integer, value))
+def _are_integers(value: Any, count: int | None = None) -> bool:
+    is_sequence = isinstance(value, (list, tuple)) and count in (None, len(value))
+    return is_sequence and all(map(_is_integer, value))
+
+
+def _rows_of(count: int) -> Callable[[Any], bool]:
+    return lambda x: isinstance(x, (list, tuple)) and all(_are_integers(row, count) for row in x)
 
 
 _OPTIONAL_TENSORS = ("a list of tensors", lambda x: x is None or _is_list_of(torch.Tensor, x))
@@ -66,17 +71,30 @@ _COUNTS = ["num_groups", "num_nodes", "num_types", "width", "tile", "partitions"
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(["op", "message", "sum", "mul", "lhs_target", "rhs_target", "sweep"], _WORD),
     **dict.fromkeys(_COUNTS, ("an integer", _is_integer)),
-    "size": ("a pair of integers, (sources, destinations)", _is_size),
-    "empty": ("a real number", lambda x: isinstance(x, _NUMBER)),
+    "size": ("a pair of integers, (sources, destinations)", lambda x: _are_integers(x, 2)),
+    **dict.fromkeys(
+        ["empty", "low", "high", "tolerance"], ("a real number", lambda x: isinstance(x, _NUMBER))
+    ),
+    **dict.fromkeys(
+        ["node_blocks", "out_blocks"], ("a list of (channels, components)", _rows_of(2))
+    ),
+    "edge_blocks": ("a list of integers", _are_integers),
+    "paths": ("a list of (node block, edge block, out block)", _rows_of(3)),
+    "function": ("callable", callable),
+    "max_intervals": ("an integer", _is_integer),
+    "layout": _WORD,
     "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
     "dtype": ("a torch.dtype", lambda x: isinstance(x, torch.dtype)),
     **dict.fromkeys(
-        ["backward", "always", "non_blocking"], ("a bool", lambda x: isinstance(x, bool))
+        ["backward", "always", "non_blocking", "per_type", "tabulate"],
+        ("a bool", lambda x: isinstance(x, bool)),
     ),
     "columns": ("an integer or a list of integers", _is_columns),
     "names": _NAMES,
     "sample_names": _NAMES,
-    "tensors": ("a list of tensors", lambda x: _is_list_of(torch.Tensor, x)),
+    **dict.fromkeys(
+        ["tensors", "coefficients"], ("a list of tensors", lambda x: _is_list_of(torch.Tensor, x))
+    ),
     "gradients": _OPTIONAL_TENSORS,
     "gradient_keys": _OPTIONAL_TENSORS,
 }
@@ -85,7 +103,9 @@ _USUAL: dict[str, type | None] = {
     name: str if rule is _WORD else None for name, rule in _EXPECTED.items()
 }
 _USUAL |= dict.fromkeys(["dtype", "gradients", "gradient_keys"], type(None))
-_HOLDING_INTEGERS = frozenset([*_COUNTS, "columns", "size", "empty"])
+_HOLDING_INTEGERS = frozenset(
+    [*_COUNTS, "columns", "size", "empty", "node_blocks", "edge_blocks", "out_blocks", "paths"]
+)
 
 
 def check_types(function: str, arguments: dict[str, Any], optional: bool = False) -> None:
@@ -100,9 +120,15 @@ def check_types(function: str, arguments: dict[str, Any], optional: bool = False
                 got += f" of {', '.join(sorted({type(item).__name__ for item in value}))}"
             raise TypeError(f"keyreduce.{function}: {name} must be {expected}, got {got}")
         if name in _HOLDING_INTEGERS and not torch.compiler.is_compiling():
-            for item in value if isinstance(value, (list, tuple)) else [value]:
-                if isinstance(item, int) and not -(2**63) <= item < 2**63:
-                    raise ValueError(f"keyreduce.{function}: {name} must fit in int64, got {item}")
+            _check_int64(function, name, value)
+
+
+def _check_int64(function: str, name: str, value: Any) -> None:
+    if isinstance(value, (list, tuple)):
+        for item in value:
+            _check_int64(function, name, item)
+    elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise ValueError(f"keyreduce.{function}: {name} must fit in int64, got {value}")
 
 
 def check_optional_types(function: str, arguments: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Writes the files that every later release must load, into a new folder of tests/fixtures.
 
-Run it with the oldest supported torch, whenever a stored format gets a new version.
+Run it with the oldest supported torch, whenever a stored format gets a new version. A folder
+named equivariant-N gets the tables of `keyreduce.equivariant`, and version-N gets the others.
 """
 
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import torch
 from keyreduce import Buffers, Plan, SparseGraph, gspmm, rspmm
+from support.equivariant import Layers, layer_arguments
 from support.scriptable_calls import all_together, arguments, small_hag, through_a_hag
 from support.tracing import Module, script
 
@@ -41,6 +43,20 @@ def main(folder):
     torch.manual_seed(0)
     inputs, model = arguments(7), Model(plan, graph)
     torch.save([inputs, model(*inputs)], folder / "expected.pt")
+    save_programs(model, inputs, folder)
+
+
+def write_equivariant(folder):
+    folder.mkdir(parents=True)
+    torch.manual_seed(0)
+    inputs, model = tuple(one.detach() for one in layer_arguments(4, 9)), Layers()
+    for name, held in model.named_children():
+        torch.save(held(), folder / f"{name}.pt")
+    torch.save([inputs, model.weights, model(*inputs)], folder / "expected.pt")
+    save_programs(model, inputs, folder)
+
+
+def save_programs(model, inputs, folder):
     script(model).save(folder / "scripted.pt")
     compress(folder / "scripted.pt")
     program = torch.export.export(Module(model), inputs).run_decompositions()
@@ -62,4 +78,5 @@ def compress(path):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    target = Path(sys.argv[1])
+    (write_equivariant if target.name.startswith("equivariant") else main)(target)

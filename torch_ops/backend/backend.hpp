@@ -8,6 +8,8 @@
 
 #include "reduce/jobs.hpp"
 #include "spmm/jobs.hpp"
+#include "spmm/tensor_product/contraction.hpp"
+#include "spmm/tensor_product/jobs.hpp"
 #include "torch_ops/common/mapping_tensors.hpp"
 
 namespace keyreduce::detail {
@@ -56,6 +58,11 @@ public:
     /// it reads them.
     virtual void run(const Job& job, at::Device device) const = 0;
     virtual void run(const spmm::EdgeJob& job, at::Device device) const = 0;
+    virtual void run(const tensor_product::ConvolutionJob& job, at::Device device) const = 0;
+    virtual void run(const tensor_product::ContractionJob& job, at::Device device) const = 0;
+
+    /// Returns whether a `ConvolutionJob` may have `ranks`.
+    virtual bool takes_ranks() const = 0;
 };
 
 const Backend& cpu_backend();

@@ -10,6 +10,7 @@
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "spmm/cpu/kernels.hpp"
+#include "spmm/tensor_product/cpu/kernels.hpp"
 #include "torch_ops/backend/backend.hpp"
 
 namespace keyreduce::detail {
@@ -156,6 +157,18 @@ public:
         with_torch_errors("keyreduce: the graph, plan or HAG",
                           [&] { cpu::run(job, cpu::kernels(), threads()); });
     }
+
+    void run(const tensor_product::ConvolutionJob& job, at::Device /*device*/) const override {
+        with_torch_errors("keyreduce.SparseGraph: the graph",
+                          [&] { cpu::run(job, cpu::kernels(), threads()); });
+    }
+
+    void run(const tensor_product::ContractionJob& job, at::Device /*device*/) const override {
+        with_torch_errors("keyreduce.equivariant.contract: species",
+                          [&] { cpu::run(job, cpu::kernels(), threads()); });
+    }
+
+    bool takes_ranks() const override { return true; }
 };
 
 } // namespace

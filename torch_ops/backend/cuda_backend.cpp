@@ -6,6 +6,7 @@
 #include <ATen/ops/empty.h>
 
 #include "spmm/cuda/kernels.hpp"
+#include "spmm/tensor_product/cuda/kernels.hpp"
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/device_grouping.hpp"
 #include "torch_ops/backend/devices.hpp"
@@ -61,6 +62,16 @@ public:
     void run(const Job& job, at::Device device) const override { enqueue(job, device); }
 
     void run(const spmm::EdgeJob& job, at::Device device) const override { enqueue(job, device); }
+
+    void run(const tensor_product::ConvolutionJob& job, at::Device device) const override {
+        enqueue(job, device);
+    }
+
+    void run(const tensor_product::ContractionJob& job, at::Device device) const override {
+        enqueue(job, device);
+    }
+
+    bool takes_ranks() const override { return false; }
 
 private:
     template <class AnyJob> void enqueue(const AnyJob& job, at::Device device) const {

@@ -24,6 +24,9 @@ struct StoredFormat {
 inline constexpr StoredFormat plan_format{"Plan", "plan", 1, 1};
 inline constexpr StoredFormat graph_format{"SparseGraph", "graph", 2, 1};
 inline constexpr StoredFormat hag_format{"Hag", "HAG", 3, 1};
+inline constexpr StoredFormat product_format{"equivariant.TensorProduct", "tensor product", 4, 1};
+inline constexpr StoredFormat polynomial_format{"equivariant.Polynomial", "polynomial", 5, 1};
+inline constexpr StoredFormat radial_table_format{"equivariant.RadialTable", "radial table", 6, 1};
 
 /// Returns the marker of `format`, with the type and device of `like`.
 inline at::Tensor marker_of(const StoredFormat& format, const at::Tensor& like) {

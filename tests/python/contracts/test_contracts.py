@@ -47,9 +47,12 @@ def loss_of(results):
 
 def test_every_public_function_and_stored_class_has_a_row():
     public = {name: getattr(keyreduce, name) for name in keyreduce.__all__}
-    public |= {f"hag.{name}": getattr(keyreduce.hag, name) for name in keyreduce.hag.__all__}
+    for prefix in "hag", "equivariant":
+        module = getattr(keyreduce, prefix)
+        public |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     functions = {name for name, thing in public.items() if inspect.isfunction(thing)}
-    assert functions - {name.split("-")[0] for name in OPERATORS} == {"build_info", "hag.build"}
+    not_operators = {"accelerate", "build_info", "hag.build", "restore"}
+    assert functions - {name.split("-")[0] for name in OPERATORS} == not_operators
     assert {name for name, thing in public.items() if hasattr(thing, "from_tensors")} == {*STORED}
 
 
@@ -142,7 +145,7 @@ def result_and_gradient(name, stored, x):
     return result, torch.autograd.grad(result.sin().sum(), x)[0]
 
 
-@each_stored
+@pytest.mark.parametrize("name", [name for name, row in STORED.items() if row[2]])
 def test_editing_what_accessors_return_changes_nothing(name):
     make, _, accessors = STORED[name]
     stored, x = make(index_of(7)), torch.randn(7, 4)

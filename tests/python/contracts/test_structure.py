@@ -9,6 +9,7 @@ from support.paths import ROOT
 
 pytestmark = pytest.mark.no_kernels
 TORCH = "ATen/", "c10/", "torch/", "torch_ops/", "keyreduce/"
+ENGINES = "reduce", "spmm", "spmm/tensor_product"
 OPS = ROOT / "torch_ops"
 
 # A folder of torch_ops/ may include itself and the folders before it.
@@ -61,8 +62,8 @@ def folder_of(name):
     [
         ("reduce", ("spmm/", *TORCH)),
         ("spmm", TORCH),
-        *((f"{one}/cpu", ("reduce/cuda/", "spmm/cuda/")) for one in ("reduce", "spmm")),
-        *((f"{one}/cuda", ("reduce/cpu/", "spmm/cpu/")) for one in ("reduce", "spmm")),
+        *((f"{one}/cpu", tuple(f"{other}/cuda/" for other in ENGINES)) for one in ENGINES),
+        *((f"{one}/cuda", tuple(f"{other}/cpu/" for other in ENGINES)) for one in ENGINES),
         ("torch_ops", ("tests/", "Python.h", "pybind11/", "torch/torch.h")),
         ("torch_ops/include", ("reduce/", "spmm/", "torch_ops/")),
     ],

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import keyreduce
 import torch
-from keyreduce import Block, Gradient, Plan, SparseGraph
+from keyreduce import Block, Gradient, Plan, SparseGraph, equivariant
 
 
 class Structure:
@@ -53,6 +53,37 @@ def _block(s, x, w):
     return reduced.values, reduced.gradients["positions"].values
 
 
+def _product(index):
+    """Return a product whose rows all have 4 columns, with coefficients that depend on `index`."""
+    coefficients = [(index[:4] + 1.0).view(2, 1, 2), (index[:4] - 3.0).view(2, 2, 1)]
+    blocks = [(2, 2)], [1, 2, 1], [(2, 2), (2, 1)]
+    return equivariant.TensorProduct(*blocks, [(0, 0, 0), (0, 1, 1)], coefficients)
+
+
+def _polynomial(index):
+    return equivariant.Polynomial([(index[:4] + 1.0).view(1, 2, 2, 1), torch.ones(1, 2, 1)])
+
+
+def _radial_table(index):
+    return equivariant.RadialTable.fit(lambda r: (r[:, None] + index[:4]).sin(), 0, 1, 1e-2)
+
+
+# A trace cannot build these, so the operators get the same ones for every index.
+_PRODUCT, _POLYNOMIAL, _TABLE = (
+    make(torch.arange(4)) for make in (_product, _polynomial, _radial_table)
+)
+
+
+def _on_loops(function, product, x, *rest):
+    """Call a convolution on the graph that has an edge from each row of `x` to itself."""
+    graph = SparseGraph.from_edge_index(torch.arange(len(x)).expand(2, -1), len(x))
+    return function(graph, product, x, x.cos(), *rest)
+
+
+def _contract(polynomial, x, w, species):
+    return equivariant.contract(polynomial, x.unflatten(1, (2, 2)), w.unflatten(1, (2, 2)), species)
+
+
 # Each row takes a `Structure` and two float32 matrices `[rows, 4]`. It returns a tensor or a tuple
 # of them, exactly as the operator gave them. A name is the operator's, with a variant after a dash.
 OPERATORS = {
@@ -80,10 +111,20 @@ OPERATORS = {
     "edge_softmax": lambda s, x, w: keyreduce.edge_softmax(s.graph, x * w),
     "hag.aggregate-sum": lambda s, x, w: keyreduce.hag.aggregate(s.hag, (x * w)[:6]),
     "hag.aggregate-max": lambda s, x, w: keyreduce.hag.aggregate(s.hag, (x * w)[:6], "max"),
+    "equivariant.convolve": lambda s, x, w: equivariant.convolve(
+        s.bipartite, _PRODUCT, x, w, x * w
+    ),
+    "equivariant.convolve-per_type": lambda s, x, w: equivariant.convolve(
+        s.graph, _PRODUCT, x, w, x * w, True
+    ),
+    "equivariant.convolve_radial": lambda s, x, w: equivariant.convolve_radial(
+        s.graph, _PRODUCT, x, w, w[:, 0].sigmoid(), _TABLE
+    ),
+    "equivariant.contract": lambda s, x, w: _contract(_POLYNOMIAL, x, w, s.index),
 }
 
 # Each row makes an object from an index as above, applies it to a matrix `[rows, 4]`, and gives
-# the tensors that all its accessors return.
+# the tensors that all its accessors return, if it has any.
 STORED = {
     "Plan": (
         lambda index: Structure(index).plan,
@@ -99,5 +140,22 @@ STORED = {
         lambda index: keyreduce.hag.build(Structure(index).graph, always=True),
         lambda hag, x: keyreduce.hag.aggregate(hag, x) + keyreduce.hag.aggregate(hag, x, "max"),
         lambda hag: [*hag.graph.coo(), *hag.graph.csr(), *hag.graph.csc(), hag.graph.edge_type],
+    ),
+    "equivariant.TensorProduct": (
+        _product,
+        lambda product, x: _on_loops(equivariant.convolve, product, x, x.sin()),
+        None,
+    ),
+    "equivariant.Polynomial": (
+        _polynomial,
+        lambda polynomial, x: _contract(polynomial, x, x.cos(), torch.arange(len(x)) % 3),
+        None,
+    ),
+    "equivariant.RadialTable": (
+        _radial_table,
+        lambda table, x: _on_loops(
+            equivariant.convolve_radial, _PRODUCT, x, x[:, 0].sigmoid(), table
+        ),
+        None,
     ),
 }

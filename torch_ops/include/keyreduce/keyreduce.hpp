@@ -9,6 +9,7 @@
 
 #include "keyreduce/block.hpp"
 #include "keyreduce/build_info.hpp"
+#include "keyreduce/equivariant.hpp"
 #include "keyreduce/hag.hpp"
 #include "keyreduce/message_passing.hpp"
 #include "keyreduce/plan.hpp"

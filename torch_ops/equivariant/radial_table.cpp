@@ -1,0 +1,174 @@
+// The stored form of a radial table, and the primitive that evaluates its basis functions.
+
+#include "torch_ops/equivariant/radial_table.hpp"
+
+#include <iomanip>
+#include <limits>
+
+#include <ATen/ops/searchsorted.h>
+
+#include "keyreduce/equivariant.hpp"
+#include "spmm/tensor_product/jobs.hpp"
+#include "torch_ops/backend/backend.hpp"
+#include "torch_ops/common/autograd_node.hpp"
+#include "torch_ops/common/registration.hpp"
+#include "torch_ops/equivariant/tables.hpp"
+
+namespace keyreduce::detail {
+namespace {
+
+using tensor_product::spline_order;
+using BasisAndIntervals = std::tuple<at::Tensor, at::Tensor>;
+
+/// Returns the interval of each distance. On a GPU, a distance out of range raises an assertion.
+at::Tensor intervals_of(const at::Tensor& distances, const at::Tensor& knots) {
+    constexpr Argument argument{"equivariant.convolve_radial", "distances"};
+    // The ends are compared in the type of the distances, so `high` itself is always in range.
+    const at::Tensor rounded = knots.to(distances.scalar_type());
+    const at::Tensor outside =
+        distances.ge(rounded[0]).logical_and_(distances.le(rounded[-1])).logical_not_();
+    if (distances.is_cpu() && outside.any().item<bool>()) {
+        const auto position = outside.nonzero()[0][0].item<std::int64_t>();
+        TORCH_CHECK_VALUE(false, argument, " must lie in the table's range [",
+                          knots[0].item<double>(), ", ", knots[-1].item<double>(), "], got ",
+                          std::setprecision(std::numeric_limits<float>::max_digits10),
+                          distances[position].item<double>(), " at position ", position);
+    }
+    const std::int64_t count = knots.size(0) - 1;
+    at::Tensor intervals = at::searchsorted(rounded.slice(0, 1, count), distances.contiguous(),
+                                            /*out_int32=*/false, /*right=*/true)
+                               .masked_fill_(outside, -1);
+    OnDevice(distances.device())->check_ids(intervals, count, argument.label());
+    return intervals;
+}
+
+BasisAndIntervals spline_basis_kernel(const at::Tensor& knots, const at::Tensor& basis,
+                                      const at::Tensor& distances, std::int64_t order) {
+    check_floats(distances, {"_spline_basis", "distances"});
+    TORCH_CHECK_VALUE(
+        is_id_vector(knots) && knots.scalar_type() == at::kLong && knots.size(0) > 1 &&
+            basis.defined() && basis.scalar_type() == at::kLong &&
+            basis.sizes() == at::IntArrayRef({knots.size(0) - 1, spline_order, spline_order}) &&
+            distances.dim() == 1 && order >= 0,
+        "keyreduce._spline_basis: the arguments must be parts of a radial table, and a "
+        "vector of distances");
+    const at::Tensor positions = knots.contiguous().view(at::kDouble);
+    const at::Tensor intervals = intervals_of(distances, positions);
+    const at::Tensor offsets = distances.sub(positions.index_select(0, intervals)).unsqueeze(1);
+    const at::Tensor polynomials = basis.contiguous().view(at::kDouble).index_select(0, intervals);
+    // Horner's rule. The derivative of order n of t^p is p · (p − 1) ⋯ (p − n + 1) · t^(p − n).
+    at::Tensor values = offsets.new_zeros({distances.size(0), spline_order});
+    for (std::int64_t power = spline_order - 1; power >= order; --power) {
+        std::int64_t factor = 1;
+        for (std::int64_t step = 0; step < order; ++step) {
+            factor *= power - step;
+        }
+        values.mul_(offsets).add_(polynomials.select(1, power), factor);
+    }
+    return {values.to(distances.scalar_type()), intervals};
+}
+
+BasisAndIntervals call_spline_basis(const at::Tensor& knots, const at::Tensor& basis,
+                                    const at::Tensor& distances, std::int64_t order) {
+    return call_primitive<spline_basis_kernel>("reduce::_spline_basis", knots, basis, distances,
+                                               order);
+}
+
+/// The gradient of a distance is Σ_m grad[m] · B[m]′(distance).
+autograd::Tensors spline_basis_backward(const autograd::BackwardCall& call) {
+    const auto& stored = call.context.stored;
+    const at::Tensor slopes = std::get<0>(
+        call_spline_basis(stored[0], stored[1], call.saved[0], call.context.numbers[0] + 1));
+    return {slopes.mul(call.grad).sum(1)};
+}
+
+BasisAndIntervals differentiable_spline_basis(const at::Tensor& knots, const at::Tensor& basis,
+                                              const at::Tensor& distances, std::int64_t order) {
+    using namespace autograd;
+    BasisAndIntervals result =
+        below_autograd([&] { return call_spline_basis(knots, basis, distances, order); });
+    const at::Tensor& values = std::get<0>(result);
+    record("SplineBasisBackward", values, distances, distances, spline_basis_backward,
+           {.stored = {knots, basis}, .numbers = {order}});
+    if (const at::Tensor tangent = tangent_of(distances); tangent.defined()) {
+        const at::Tensor slopes =
+            std::get<0>(call_spline_basis(knots, basis, primal_of(distances), order + 1));
+        set_tangent(values, slopes.mul(tangent.unsqueeze(1)));
+    }
+    return result;
+}
+
+/// Makes the stored form from float64 tensors. `rows` has a dimension of types if `is_typed`.
+std::vector<at::Tensor> store_radial_table(const at::Tensor& knots, const at::Tensor& basis,
+                                           const at::Tensor& rows, bool is_typed) {
+    const auto bits = [](const at::Tensor& values, at::ScalarType type, at::ScalarType integer) {
+        return values.detach()
+            .to(type, false, /*copy=*/true, at::MemoryFormat::Contiguous)
+            .view(integer);
+    };
+    const at::Tensor like = bits(knots, at::kDouble, at::kLong);
+    std::vector<at::Tensor> tensors{marker_of(radial_table_format, like),
+                                    like.new_empty({is_typed ? 1 : 0, 0}),
+                                    like,
+                                    bits(basis, at::kDouble, at::kLong),
+                                    bits(rows, at::kDouble, at::kLong),
+                                    bits(rows, at::kFloat, at::kInt)};
+    StoredRadialTable::load(tensors);
+    return tensors;
+}
+
+} // namespace
+
+StoredRadialTable StoredRadialTable::load(at::TensorList tensors) {
+    enum Position : std::uint8_t { typed = 1, knots_at, basis_at, float64_at, float32_at };
+    const StoredParts stored(tensors, radial_table_format, float32_at + 1);
+    StoredRadialTable table{stored.size(typed, 1) == 1, stored.part(knots_at, 1),
+                            stored.part(basis_at, 3), stored.part(float64_at, 3),
+                            stored.part(float32_at, 3, at::kInt)};
+    const auto has_shape = [](const at::Tensor& tensor, c10::SymIntArrayRef shape) {
+        return std::ranges::equal(tensor.sym_sizes(), shape, same_size);
+    };
+    const c10::SymInt intervals = table.knots.sym_size(0) - 1;
+    const at::Tensor& rows = table.float64_rows;
+    stored.require(intervals > 0 && has_shape(table.basis, {intervals, spline_order, spline_order}),
+                   basis_at);
+    stored.require(has_shape(rows, {table.is_typed ? rows.sym_size(0) : 1,
+                                    intervals + (spline_order - 1), rows.sym_size(2)}),
+                   float64_at);
+    stored.require(has_shape(table.float32_rows, rows.sym_sizes()), float32_at);
+    return table;
+}
+
+BasisAndIntervals spline_basis(const StoredRadialTable& table, const at::Tensor& distances) {
+    return call_spline_basis(table.knots, table.basis, distances, 0);
+}
+
+TORCH_LIBRARY_FRAGMENT(reduce, library) {
+    define_primitive(library,
+                     "_spline_basis(Tensor knots, Tensor basis, Tensor distances, int order)"
+                     " -> (Tensor, Tensor)",
+                     spline_basis_kernel);
+    define_composite(
+        library,
+        "_radial_table(Tensor knots, Tensor basis, Tensor rows, bool is_typed) -> Tensor[]",
+        store_radial_table);
+}
+
+TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
+    library.impl("_spline_basis", differentiable_spline_basis);
+}
+
+} // namespace keyreduce::detail
+
+namespace keyreduce::equivariant {
+
+RadialTable RadialTable::from_tensors(at::TensorList tensors) {
+    detail::StoredRadialTable::load(tensors);
+    return RadialTable(tensors.vec());
+}
+
+RadialTable RadialTable::to(at::Device device, bool non_blocking) const {
+    return RadialTable(detail::moved_to(tensors_, device, non_blocking));
+}
+
+} // namespace keyreduce::equivariant
