@@ -6,7 +6,8 @@ Importing the package loads the compiled library and registers `torch.ops.reduce
 from importlib import import_module as _import_module
 from types import ModuleType as _Module
 
-from . import _fake_kernels, _library, _vmap_rules, distributed, hag
+from . import _fake_kernels, _library, _vmap_rules, distributed, equivariant, hag
+from ._accelerate import accelerate, restore
 from ._block import Block, Gradient
 from ._buffers import Buffers
 from ._build_info import BuildInfo, build_info
@@ -14,6 +15,7 @@ from ._graph import Schedule, SparseGraph
 from ._message_passing import edge_softmax, generalized_rspmm, gsddmm, gspmm, rspmm
 from ._plan import Plan
 from ._reductions import by_index, by_key, by_offsets
+from .equivariant import _transforms as _equivariant_transforms
 
 __all__ = [
     "Block",
@@ -23,6 +25,7 @@ __all__ = [
     "Plan",
     "Schedule",
     "SparseGraph",
+    "accelerate",
     "build_info",
     "by_index",
     "by_key",
@@ -30,11 +33,13 @@ __all__ = [
     "cmake_prefix_path",
     "distributed",
     "edge_softmax",
+    "equivariant",
     "generalized_rspmm",
     "gsddmm",
     "gspmm",
     "hag",
     "library_path",
+    "restore",
     "rspmm",
 ]
 __version__: str = _library.BUILD["version"]
@@ -56,3 +61,4 @@ def __getattr__(name: str) -> _Module:
 _library.load()
 _fake_kernels.register()
 _vmap_rules.register()
+_equivariant_transforms.register()
