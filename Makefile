@@ -20,6 +20,8 @@ export PATH := $(abspath $(BIN)):$(PATH)
 ifeq ($(shell nvidia-smi --list-gpus 2>/dev/null | grep '^GPU'),)
 export TORCH_CUDA_ARCH_LIST ?= 9.0
 endif
+# SevenNet and NequIP share an environment. MACE has its own, because it pins an older e3nn.
+POTENTIALS ?= $(VENV)/potentials
 SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
@@ -144,6 +146,14 @@ $(VENV)/.installed: $(SOURCES) $(VENV)/.group-build
 
 $(VENV)/.group-%: pyproject.toml | $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --group build --group $* $(foreach p,$(PACKAGES),'$(p)')
+	touch $@
+
+# Such an environment adds one group of packages to $(VENV), whose torch and keyreduce it uses.
+SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+$(POTENTIALS)/%/.ready: pyproject.toml | $(VENV)/.group-test
+	$(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/python $(SITE) >"$$($(@D)/bin/python $(SITE))/parent.pth"
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --group $*
 	touch $@
 
 $(VENV)/.created:
