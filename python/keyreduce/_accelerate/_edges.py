@@ -96,4 +96,5 @@ def discard_edges(data: dict[str, Tensor]) -> None:
     """Remove what `leave_edges` put there."""
     for position in range(len(left_edges(data).graph)):
         del data[f"_keyreduce_edges_{position}"]
-    data.pop("_keyreduce_pairs", None)
+    if "_keyreduce_pairs" in data:  # noqa: RUF051 (TorchScript's pop cannot default to None)
+        del data["_keyreduce_pairs"]

@@ -5,6 +5,7 @@ through which to share a graph. In Python they share it through the model's call
 """
 
 from contextvars import ContextVar
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from ._tables import RadialFunction
 
 # During a call of a model: its input if edges may be paired, and the edges once they are built.
 _STEP: ContextVar[dict[str, Any] | None] = ContextVar("keyreduce_mace_step", default=None)
+_EMBED = stock.RadialEmbeddingBlock.forward
 
 
 def _shared_edges(edge_index: Tensor, nodes: int, uses_table: bool) -> Edges:
@@ -68,7 +70,8 @@ class ScaleShiftMACE(_Model, stock.ScaleShiftMACE):  # type: ignore[misc]
 class RadialEmbedding(Replacement, stock.RadialEmbeddingBlock):  # type: ignore[misc]
     """Hands the lengths to blocks with a table, as a last column of their argument `cutoff`."""
 
-    stock_forward = stock.RadialEmbeddingBlock.forward
+    # TorchScript knows a method by its function's name, so this is a copy under another name.
+    stock_forward = FunctionType(_EMBED.__code__, _EMBED.__globals__, "stock_forward")
 
     def forward(
         self, edge_lengths: Tensor, node_attrs: Tensor, edge_index: Tensor, atomic_numbers: Tensor

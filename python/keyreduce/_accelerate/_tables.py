@@ -66,6 +66,11 @@ class _NoRadialGradients(torch.autograd.Function):
         )
 
 
+def _needing_gradients(tensors: list[Tensor]) -> list[Tensor]:
+    # TorchScript cannot parse this line, not even in a branch that it skips.
+    return [one for one in tensors if one.requires_grad]
+
+
 class Tabulation(Module):
     """The radial table of one layer. Until `start` is called, it has none and is never ready."""
 
@@ -82,6 +87,8 @@ class Tabulation(Module):
         self.pair_count, self.is_typed, self.is_started = 0, False, False
         self.low, self.high, self.is_flat_beyond = 0.0, 0.0, True
         self.watched, self.snapshot = [], []
+        # TorchScript reads the watched tensors from here. It cannot freeze a list of parameters.
+        self.watched_by_script = Constants([])
 
     @torch.jit.unused
     def start(self, function: RadialFunction) -> None:
@@ -97,7 +104,7 @@ class Tabulation(Module):
         """Return the distances as the table takes them."""
         distances = distances.clamp(self.low, self.high if self.is_flat_beyond else None)
         if not torch.jit.is_scripting():
-            trained = [one for one in self.watched if one.requires_grad]
+            trained = _needing_gradients(self.watched)
             if trained and torch.is_grad_enabled() and not is_traced(distances):
                 distances = distances + _NoRadialGradients.apply(*trained)
         return distances
@@ -116,24 +123,25 @@ class Tabulation(Module):
             if is_traced(distances):
                 return self._is_ready_for_trace(species)
             self._update(species)
-        elif self._is_trained() or not self._is_current():
+        elif (self.training and torch.is_grad_enabled()) or not self._is_current():
             return False
         if not self.is_flat_beyond and bool((distances > self.high).any()):
             return False
         return species is None or not self.is_typed or bool(self._covers(species))
 
+    @torch.jit.unused
     def _is_trained(self) -> bool:
-        if not torch.jit.is_scripting():
-            self.watched = self._tensors()
-        needs_gradients = False
-        for tensor in self.watched:
-            needs_gradients = needs_gradients or tensor.requires_grad
-        return self.training and needs_gradients and torch.is_grad_enabled()
+        self.watched = self._tensors()
+        return self.training and torch.is_grad_enabled() and bool(_needing_gradients(self.watched))
 
     def _is_current(self) -> bool:
+        if torch.jit.is_scripting():
+            watched = self.watched_by_script()
+        else:
+            watched = self.watched
         # Values are compared, since an edit through `.data` leaves no other trace.
-        is_current = len(self.watched) == len(self.snapshot)
-        for tensor, old in zip(self.watched, self.snapshot):  # noqa: B905
+        is_current = len(watched) == len(self.snapshot)
+        for tensor, old in zip(watched, self.snapshot):  # noqa: B905
             is_current = is_current and torch.equal(tensor.detach().to(old.device), old)
         return is_current
 
@@ -216,5 +224,6 @@ class Tabulation(Module):
         """Bring the table up to date before TorchScript takes it over."""
         if self.is_started:
             self.watched = self._tensors()
+            self.watched_by_script = Constants(self.watched)
             self._update(None)
         return self
