@@ -96,5 +96,6 @@ def discard_edges(data: dict[str, Tensor]) -> None:
     """Remove what `leave_edges` put there."""
     for position in range(len(left_edges(data).graph)):
         del data[f"_keyreduce_edges_{position}"]
-    if "_keyreduce_pairs" in data:  # noqa: RUF051 (TorchScript's pop cannot default to None)
-        del data["_keyreduce_pairs"]
+    # Under TorchScript, the default of `pop` cannot be None.
+    if "_keyreduce_pairs" in data:
+        del data["_keyreduce_pairs"]  # noqa: RUF051
