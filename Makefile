@@ -25,7 +25,7 @@ POTENTIALS ?= $(VENV)/potentials
 SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
-.PHONY: example example-links example-dynamics test test-cpp test-python test-emulated test-full \
+.PHONY: example example-md example-links example-dynamics test test-potentials test-cpp test-python test-emulated test-full \
 	test-architectures test-oldest-torch test-engines test-gpu-rehearsal test-sanitizers \
 	bench bench-peers lint format install clean
 .NOTPARALLEL:
@@ -33,6 +33,9 @@ SOURCES := CMakeLists.txt pyproject.toml \
 
 example: install $(VENV)/.group-example
 	$(BIN)/python examples/linear_potential/fit.py $(ARGS)
+
+example-md: install $(POTENTIALS)/sevenn/.ready
+	$(POTENTIALS)/sevenn/bin/python examples/potentials/md.py $(ARGS)
 
 example-links: install $(VENV)/.group-example
 	$(BIN)/python examples/link_prediction/train.py $(ARGS)
@@ -47,10 +50,15 @@ example-dynamics: install $(VENV)/.group-example
 	rm -f build/potential/trajectory.xyz
 	build/dynamics/dynamics $(addprefix build/potential/,potential.pt start.xyz trajectory.xyz)
 
-test: test-cpp test-python test-emulated
+test: test-cpp test-python test-emulated test-potentials
 
 test-python: install $(VENV)/.group-test
 	$(BIN)/python -m pytest -m '$(MARKS)' $(ARGS)
+
+# `accelerate` on the real SevenNet, NequIP and MACE. Each environment skips what it lacks.
+test-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
+	$(POTENTIALS)/sevenn/bin/python -m pytest -m '$(MARKS)' tests/python/potentials $(ARGS)
+	$(POTENTIALS)/mace/bin/python -m pytest -m '$(MARKS)' tests/python/potentials $(ARGS)
 
 # The operator tests again, with a library that sends CPU tensors down the CUDA route.
 test-emulated: test-cpp $(VENV)/.group-test
@@ -119,8 +127,8 @@ $(ENGINES)/bin/python:
 	$(CONDA) create --yes --prefix $(ENGINES) --channel conda-forge python=3.11 'pip>=25.1' \
 		openmm-torch 'pytorch=2.10.*=cpu*'
 
-bench: install $(VENV)/.group-bench
-	$(BIN)/python benchmarks/main.py --peers build/peers/bin/python $(ARGS)
+bench: install $(VENV)/.group-bench $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
+	KEYREDUCE_POTENTIALS=$(abspath $(POTENTIALS)) $(BIN)/python benchmarks/main.py --peers build/peers/bin/python $(ARGS)
 
 # DGL and torch_sparse exist only for older torch, so they get an environment of their own.
 bench-peers:

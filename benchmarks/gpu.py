@@ -5,6 +5,7 @@ import traceback
 import warnings
 
 import torch
+from equivariant import gpu_suites as equivariant_suites
 from graph import gpu_suites as graph_suites
 from harness.selection import parse_with_suites
 from keyed import gpu_suites as keyed_suites
@@ -13,6 +14,7 @@ from keyed import gpu_suites as keyed_suites
 GROUPS = {
     "keyed": keyed_suites.SUITES,
     "graphs": graph_suites.SUITES,
+    "equivariant": equivariant_suites.SUITES,
 }
 
 

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 
 import torch
+from equivariant import suites as equivariant_suites
 from graph import peer_client
 from graph import suites as graph_suites
 from graph.workloads import MissingDataError
@@ -17,6 +18,8 @@ from scaling import tenfold
 
 # Each suite takes (scale, seconds).
 GROUPS = {
+    "potentials": equivariant_suites.POTENTIALS,
+    "equivariant": equivariant_suites.KERNELS,
     "keyed": keyed_suites.SUITES,
     "graphs": graph_suites.SUITES,
     "sizes": [tenfold],

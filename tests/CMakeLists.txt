@@ -18,6 +18,7 @@ add_library(engine_cases OBJECT
   engine/test_jobs.cpp
   engine/test_memory_limits.cpp
   engine/test_schedule.cpp
+  engine/test_tensor_product.cpp
   engine/test_threads.cpp
   engine/test_validation.cpp)
 target_link_libraries(engine_cases PUBLIC test_main)
@@ -26,7 +27,8 @@ target_link_libraries(engine_tests PRIVATE engine_cases keyreduce_spmm)
 add_sanitized_test(engine engine_tests)
 
 add_executable(api_tests
-  api/test_block.cpp api/test_graph.cpp api/test_plan.cpp api/test_reductions.cpp)
+  api/test_block.cpp api/test_equivariant.cpp api/test_graph.cpp api/test_plan.cpp
+  api/test_reductions.cpp)
 target_compile_options(api_tests PRIVATE -O0)
 target_link_libraries(api_tests PRIVATE keyreduce::keyreduce test_main)
 add_sanitized_test(api api_tests)

@@ -1,4 +1,4 @@
-"""The chart of the graph operators beside their peers."""
+"""The charts of the graph operators and of whole potentials, beside their peers."""
 
 from pathlib import Path
 
@@ -36,6 +36,35 @@ def draw(path: Path) -> None:
     axes.set_xlabel("A peer's time as a multiple of ours. Right of the line, we are faster")
     axes.grid(color="0.9")
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    _save(figure, path)
+
+
+def draw_by_size(models: dict[str, dict[str, dict[str, float]]], path: Path) -> None:
+    """Show the time of a step against the atoms. `models` holds ms by model, atoms and contender."""
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    panels = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]
+    for axes, (name, sizes) in zip(panels, models.items(), strict=True):
+        atoms, rows = list(map(int, sizes)), list(sizes.values())
+        peer, *ours = rows[0]
+        axes.loglog(atoms, [row[peer] for row in rows], "o-", color="0.4", label=peer)
+        for who, offset in zip(ours, (6, -14), strict=True):
+            (line,) = axes.loglog(atoms, [row[who] for row in rows], "o-", label=who)
+            for count, row in zip(atoms, rows, strict=True):
+                style = {"textcoords": "offset points", "ha": "center", "color": line.get_color()}
+                axes.annotate(
+                    f"{row[peer] / row[who]:.0f}x", (count, row[who]), (0, offset), **style
+                )
+        axes.set(title=name, xlabel="Atoms")
+        axes.set_xticks(atoms, list(sizes))
+        axes.margins(0.12)
+        axes.grid(color="0.9")
+    panels[0].set_ylabel("Time of a step, ms")
+    legend = panels[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside upper center", ncols=3, frameon=False)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": OURS}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

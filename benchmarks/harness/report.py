@@ -21,17 +21,21 @@ class Target(NamedTuple):
     at_least: float | None = None
 
 
-def check_answers(title: str, contenders: Mapping[str, Sequence[Reducer]]) -> None:
-    """Exit unless every contender gives keyreduce's results."""
+def check_answers(
+    title: str, contenders: Mapping[str, Sequence[Reducer]], relative_to_largest: bool = False
+) -> None:
+    """Exit unless every contender gives keyreduce's results.
+
+    `relative_to_largest` suits sums whose terms cancel, so that small results have large errors.
+    """
     expected = contenders[OURS][0]()
     for name, calls in contenders.items():
         for call in calls if name != OURS else []:
             for got, want in zip(call(), expected, strict=True):
                 # The peers add float32 one row at a time, and drift in long groups.
                 tolerance = 2e-3 if want.is_floating_point() else 0
-                if not torch.allclose(
-                    got.to(want.dtype), want, rtol=tolerance, atol=tolerance / 100
-                ):
+                margin = 3e-4 * float(want.abs().max()) if relative_to_largest else tolerance / 100
+                if not torch.allclose(got.to(want.dtype), want, rtol=tolerance, atol=margin):
                     raise SystemExit(f"{title}: {name} and {OURS} give different answers")
 
 
@@ -47,13 +51,14 @@ def compare(
     seconds: float,
     references: Contenders | None = None,
     memory: bool = False,
+    relative_to_largest: bool = False,
 ) -> dict[str, float]:
     """Check that the contenders agree, time them, and print and return the times in ms.
 
     The `references` are timed in the same rounds, but their results are not checked. With `memory`,
     each line also shows the peak memory of a call.
     """
-    check_answers(title, contenders)
+    check_answers(title, contenders, relative_to_largest)
     everyone = {**contenders, **(references or {})}
     best = fastest({name: calls for name, calls in everyone.items() if calls}, seconds)
     times = {name: time for name, (time, _) in best.items()}

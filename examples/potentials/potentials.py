@@ -36,6 +36,9 @@ class Package(Protocol):
     def predict(self, model: Any, batch: dict[str, Tensor]) -> Prediction:
         """Call the model. In training mode, the results can be differentiated again."""
 
+    def calculator(self, model: Any) -> Any:
+        """Return the package's own ASE calculator."""
+
 
 def _copied(batch: dict[str, Tensor]) -> dict[str, Tensor]:
     """The packages add to their input, and mark its tensors as needing gradients."""
@@ -74,6 +77,12 @@ class SevenNet:
         out = model(_copied(batch))
         return Prediction(*(out[f"inferred_{key}"] for key in ("total_energy", "force", "stress")))
 
+    def calculator(self, model: Any, **options: Any) -> Any:
+        """Return the package's own ASE calculator. It sets the model up for single structures."""
+        from sevenn.calculator import SevenNetCalculator
+
+        return SevenNetCalculator(model, "model_instance", device="cpu", **options)
+
 
 class NequIP:
     """The package nequip."""
@@ -81,10 +90,12 @@ class NequIP:
     @staticmethod
     def model(preset: str = "M", dtype: str = "float32", **options: Any) -> Module:
         """Return one of the package's presets, with any of its options changed."""
+        import e3nn
         from nequip.model import PresetNequIPGNNModel
         from nequip.utils.global_state import set_global_state
 
-        default = torch.get_default_dtype()
+        # NequIP changes these two settings, which would affect every model that is built later.
+        default, optimisations = torch.get_default_dtype(), e3nn.get_optimization_defaults()
         set_global_state()
         settings = {
             "type_names": [chemical_symbols[number] for number in ELEMENTS],
@@ -97,20 +108,27 @@ class NequIP:
             preset=preset, seed=0, model_dtype=dtype, **settings | options
         )
         torch.set_default_dtype(default)
+        e3nn.set_optimization_defaults(jit_mode=optimisations["jit_mode"])
         return model.eval()
 
-    def batch(self, model: Any, structures: Sequence[Atoms]) -> dict[str, Tensor]:
-        """Return the model's input. Its positions are float64, whatever the model's type."""
-        from nequip.data import AtomicDataDict, from_ase, transforms
+    @staticmethod
+    def transforms(model: Any) -> list[Any]:
+        """Return the steps that give a structure its atom types and its neighbour list."""
+        from nequip.data import transforms
 
-        steps = [
+        return [
             transforms.ChemicalSpeciesToAtomTypeMapper(
                 model.type_names, {name: name for name in model.type_names}
             ),
             transforms.NeighborListTransform(float(model.metadata["r_max"])),
         ]
+
+    def batch(self, model: Any, structures: Sequence[Atoms]) -> dict[str, Tensor]:
+        """Return the model's input. Its positions are float64, whatever the model's type."""
+        from nequip.data import AtomicDataDict, from_ase
+
         frames = [from_ase(atoms) for atoms in structures]
-        for step in steps:
+        for step in self.transforms(model):
             frames = [step(frame) for frame in frames]
         batch = AtomicDataDict.batched_from_list(frames)
         return {key: one.double() if one.is_floating_point() else one for key, one in batch.items()}
@@ -119,6 +137,12 @@ class NequIP:
         """Call the model."""
         out = model(_copied(batch))
         return Prediction(out["total_energy"], out["forces"], out["stress"])
+
+    def calculator(self, model: Any) -> Any:
+        """Return the package's own ASE calculator."""
+        from nequip.integrations.ase import NequIPCalculator
+
+        return NequIPCalculator(model, "cpu", transforms=self.transforms(model))
 
 
 class Mace:
@@ -176,3 +200,9 @@ class Mace:
         """Call the model."""
         out = model(_copied(batch), training=model.training, compute_stress=True)
         return Prediction(out["energy"], out["forces"], out["stress"])
+
+    def calculator(self, model: Any, **options: Any) -> Any:
+        """Return the package's own ASE calculator. It freezes the model's parameters."""
+        from mace.calculators import MACECalculator
+
+        return MACECalculator(models=model, **options)

@@ -6,14 +6,16 @@
 // The coefficients C do not depend on the edge, so they are applied once per node, not once per
 // edge. For the sum into a node, with f the features at the other end of each edge,
 //
-//   S[m, j] = Σ_e (w[e] · f[e, m]) · y[e, j]        and then        out[k] = Σ_mj C[m, j, k] · S[m,
-//   j].
+//   S[m, j] = Σ_e (w[e] · f[e, m]) · y[e, j]
+//   out[k]  = Σ_mj C[m, j, k] · S[m, j]
 //
 // The edges thus only feed an outer product, whose loop is the same for every table. Likewise, the
 // derivatives by the weights and the attributes of an edge into a node with the features z are
 //
-//   B[m, j] = Σ_k C[m, j, k] · z[k],   q[j] = Σ_m f[m] · B[m, j],   dw = Σ_j y[j] · q[j],   dy[j] =
-//   Σ_u w · q[j].
+//   B[m, j] = Σ_k C[m, j, k] · z[k]
+//   q[j]    = Σ_m f[m] · B[m, j]
+//   dw      = Σ_j y[j] · q[j]
+//   dy[j]   = Σ_u w · q[j]
 
 #include <cstdint>
 

@@ -190,8 +190,8 @@ private:
         }
     }
 
-    /// The product rule, for t = parent · x[i]:  t[S] = parent[S] · x[i] + Σ_{d ∈ S} parent[S − d]
-    /// · v_d[i].
+    /// The product rule, for t = parent · x[i]:
+    ///   t[S] = parent[S] · x[i] + Σ_{d ∈ S} parent[S − d] · v_d[i]
     KEYREDUCE_INLINE void multiply_monomials() const {
         clear(at_.parts, part_count());
         lanes_.set(at_.parts, Pack::all(1));

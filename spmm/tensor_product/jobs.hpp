@@ -3,8 +3,8 @@
 // The job behind the tensor-product convolution and all of its derivatives. Those are the partial
 // derivatives of one form, which is linear in each of its four operands:
 //
-//   T(x, y, z, w) = Σ w[e, p, u] · C_p[i, j, k] · x[src(e), a, u, i] · y[e, b, j] · z[dst(e), c, u,
-//   k]
+//   T(x, y, z, w) = Σ w[e, p, u] · C_p[i, j, k]
+//                     · x[src(e), a, u, i] · y[e, b, j] · z[dst(e), c, u, k]
 //
 // The sum is over the edges e, the paths p = (a, b, c), the channels u and the components i, j, k.
 // The convolution is ∂T/∂z. With the gradient of its result in the place of z, the gradients of its

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "spmm/cuda/kernels.hpp"
+#include "spmm/tensor_product/cuda/kernels.hpp"
 #include "tests/engine/support.hpp"
 
 namespace keyreduce::detail::testing {
@@ -17,7 +18,7 @@ std::vector<TestEngine> engines() {
             return scratch.emplace_back(bytes, std::byte{0x7F}).data();
         });
     };
-    return {{"emulated CUDA", run, run}};
+    return {{"emulated CUDA", run, run, run, run}};
 }
 
 } // namespace keyreduce::detail::testing

@@ -1,4 +1,5 @@
 #include "spmm/cpu/kernels.hpp"
+#include "spmm/tensor_product/cpu/kernels.hpp"
 #include "tests/engine/support.hpp"
 
 namespace keyreduce::detail::testing {
@@ -7,8 +8,9 @@ std::vector<TestEngine> engines() {
     constexpr int threads = 2;
     std::vector<TestEngine> result;
     for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
-        result.push_back({kernels.name, [&](const Job& job) { kernels.run(job, threads); },
-                          [&](const spmm::EdgeJob& job) { cpu::run(job, kernels, threads); }});
+        const auto run = [&](const auto& job) { cpu::run(job, kernels, threads); };
+        result.push_back(
+            {kernels.name, [&](const Job& job) { kernels.run(job, threads); }, run, run, run});
     }
     return result;
 }

@@ -10,6 +10,8 @@
 
 #include "reduce/jobs.hpp"
 #include "spmm/jobs.hpp"
+#include "spmm/tensor_product/contraction.hpp"
+#include "spmm/tensor_product/jobs.hpp"
 
 namespace keyreduce::detail::testing {
 
@@ -20,6 +22,8 @@ struct TestEngine {
     std::string name;
     std::function<void(const Job&)> run;
     std::function<void(const spmm::EdgeJob&)> run_edges{};
+    std::function<void(const tensor_product::ConvolutionJob&)> convolve{};
+    std::function<void(const tensor_product::ContractionJob&)> contract{};
 };
 
 /// Returns the engines that this test program checks.

@@ -104,7 +104,7 @@ class Report:
             self.note(module, "is not recognised", f"{error!r}. {self.versions}")
 
     def start_table(self, layer: Any, function: Module) -> None:
-        """Return a replaced layer its radial table."""
+        """Fit the radial table of a replaced layer."""
         try:
             layer.fused.radial.start(function)
         except ValueError as error:

@@ -84,11 +84,13 @@ class _Radial(RadialFunction):
     def __init__(self, model: Any, layer: Any) -> None:
         super().__init__()
         self.cutoff = float(model.cutoff)
-        self.embedding, self.network = model.edge_embedding, layer.weight_nn
+        # The embedding's spherical harmonics are left out, since they cannot always be copied.
+        self.basis = model.edge_embedding.basis_function
+        self.envelope, self.network = model.edge_embedding.cutoff_function, layer.weight_nn
 
     def forward(self, distances: Tensor, pairs: Tensor) -> Tensor:
-        envelope = self.embedding.cutoff_function(distances).unsqueeze(1)
-        return self.network(self.embedding.basis_function(distances) * envelope)  # type: ignore[no-any-return]
+        embedding = self.basis(distances) * self.envelope(distances).unsqueeze(1)
+        return self.network(embedding)  # type: ignore[no-any-return]
 
 
 def _example(layer: Any) -> Tensor:

@@ -18,6 +18,9 @@ from ._replacement import Constants, Reference
 # The models divide by the distance, so a table starts just above 0. A shorter distance counts as
 # this one: float32 cannot tell two atoms apart at a millionth of the cutoff.
 _LOWEST_SHARE = 1e-6
+# A table's tolerance is a share of its largest slope, which lies at distances that hardly occur.
+# With this one, forces are within 1e-4 of the largest force.
+_TOLERANCE = 2e-6
 # The most pairs of elements in a table. That is 8 elements, if the order of two does not matter.
 _MOST_PAIRS = 36
 
@@ -208,7 +211,7 @@ class Tabulation(Module):
                 return rows.unflatten(0, (-1, count)) if self.is_typed else rows
 
             if count > 0:
-                table = RadialTable.fit(weights, self.low, self.high)
+                table = RadialTable.fit(weights, self.low, self.high, _TOLERANCE)
                 self.table = Constants(table.to(device).tensors())
                 seconds = time.perf_counter() - begin
                 logging.getLogger("keyreduce").info("fitted %r in %.2f s", table, seconds)

@@ -3,40 +3,12 @@
 import keyreduce
 import pytest
 import torch
+from equivariant.layers import LAYERS, layer_of
 from keyreduce.equivariant import TensorProduct, convolve
 from support.equivariant import force_training, with_gradients
 
-o3 = pytest.importorskip("e3nn.o3", reason="needs e3nn")
+pytest.importorskip("e3nn.o3", reason="needs e3nn")
 pytestmark = pytest.mark.large
-
-# The irreps of the nodes and the greatest l of the harmonics. In SevenNet everything is even.
-LAYERS = {
-    "MACE small": ("128x0e", 3),
-    "MACE medium": ("128x0e + 128x1o", 3),
-    "MACE large": ("128x0e + 128x1o + 128x2e", 3),
-    "SevenNet-0": ("128x0e + 64x1e + 32x2e", 2),
-    "SevenNet-l3i5": ("128x0e + 64x1e + 32x2e + 32x3e", 3),
-    "l = 4": ("32x0e + 32x1o + 32x2e + 32x3o + 32x4e", 4),
-}
-
-
-def layer_of(name, dtype):
-    nodes, top = o3.Irreps(LAYERS[name][0]), LAYERS[name][1]
-    harmonics = o3.Irreps.spherical_harmonics(top, 1 if "SevenNet" in name else -1)
-    paths = [
-        (a, b, (channels, out))
-        for a, (channels, first) in enumerate(nodes)
-        for b, (_, second) in enumerate(harmonics)
-        for out in first * second
-        if out in harmonics
-    ]
-    instructions = [(a, b, c, "uvu", True) for c, (a, b, _) in enumerate(paths)]
-    torch.set_default_dtype(dtype)
-    try:
-        outs = o3.Irreps([out for _, _, out in paths])
-        return o3.TensorProduct(nodes, harmonics, outs, instructions, shared_weights=False)
-    finally:
-        torch.set_default_dtype(torch.float32)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -44,7 +16,7 @@ def layer_of(name, dtype):
     "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.slow)], ids=str
 )
 def test_three_orders_match(name, dtype, device):
-    module = layer_of(name, dtype).to(device)
+    module = layer_of(*LAYERS[name], dtype).to(device)
     src, dst = edge_index = torch.randint(6, (2, 40), device=device)
     graph, product = (
         keyreduce.SparseGraph.from_edge_index(edge_index, 6),

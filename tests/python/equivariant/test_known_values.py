@@ -8,6 +8,8 @@ import pytest
 import torch
 from keyreduce.equivariant import TensorProduct, convolve
 from support.assertions import assert_close, raises
+from support.cmake_projects import build
+from support.processes import run
 from support.tracing import each_backend, saved_and_loaded, script
 
 ONE = torch.ones(1, 1, 1)
@@ -165,3 +167,16 @@ def test_compiling_keeps_autograd(backend):
 
 def test_a_saved_script_runs():
     assert saved_and_loaded(script(Scalars()))(*rows([2], [3], [5])).item() == 30
+
+
+@pytest.mark.slow
+@pytest.mark.no_kernels
+def test_a_package_runs_without_python(tmp_path):
+    inputs = [one.detach() for one in rows([2], [3], [5])]
+    package = torch._inductor.aoti_compile_and_package(
+        torch.export.export(Scalars(), tuple(inputs)), package_path=str(tmp_path / "model.pt2")
+    )
+    torch.save(inputs, tmp_path / "in.pt")
+    runner = build("package", tmp_path / "build") / "run_package"
+    run(runner, package, tmp_path / "in.pt", tmp_path / "out.pt")
+    assert torch.load(tmp_path / "out.pt")[0].item() == 30

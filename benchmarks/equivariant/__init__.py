@@ -1,0 +1,1 @@
+"""The convolution, the contraction and whole potentials."""

@@ -1,0 +1,148 @@
+"""An accelerated model gives the stock model's energies, forces, stress and parameter gradients."""
+
+import copy
+
+import keyreduce
+import pytest
+import torch
+from support.models import (
+    MODELS,
+    QUICK,
+    Pair,
+    assert_near,
+    crystal,
+    each_of,
+    ethanol,
+    lone_atom,
+    operators_run_by,
+    small_water,
+    with_edges,
+)
+
+pytestmark = pytest.mark.no_kernels
+each_type = pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.slow)], ids=str
+)
+
+
+@each_of(*MODELS, quick=(*QUICK, "MACE-density"))
+@each_type
+def test_a_batch_and_the_gradients_of_a_loss_on_forces(name, dtype):
+    pair = Pair(name, dtype)
+    batch = pair.batch(small_water(), lone_atom(), crystal(), ethanol())
+    pair.assert_agree(batch)
+
+    def gradients(model):
+        energy, forces, stress = pair.predict(model.train(), batch)
+        (1e-3 * energy.square().sum() + forces.square().sum() + stress.square().sum()).backward()
+        return {key: one.grad for key, one in model.named_parameters() if one.grad is not None}
+
+    ours, theirs = gradients(pair.fast), gradients(pair.stock)
+    assert ours.keys() == theirs.keys()
+    used = [key for key, one in theirs.items() if one.numel()]
+    assert_near([ours[key] for key in used], [theirs[key] for key in used], 10 * pair.tolerance)
+
+
+@each_of(*QUICK, "NequIP-cutoffs")
+def test_unsorted_edges_and_a_list_that_is_not_symmetric(name):
+    pair = Pair(name)
+    batch = pair.batch()
+    order = torch.randperm(batch["edge_index"].shape[1])
+    for chosen in order, order[: len(order) * 2 // 3], torch.cat([order, order[:9]]):
+        pair.assert_agree(with_edges(batch, chosen))
+
+
+@each_of(*QUICK)
+@pytest.mark.parametrize("tabulate", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_lone_atom(name, tabulate):
+    pair = Pair(name, tabulate=tabulate)
+    batch = pair.batch(lone_atom())
+    assert batch["edge_index"].shape[1] == 0
+    pair.assert_agree(batch)
+
+
+@each_of(*QUICK)
+def test_layers_share_one_graph_and_pairs_share_their_weights(name, monkeypatch):
+    pair, seen = Pair(name), []
+    batch, convolve = pair.batch(), torch.ops.reduce.convolve
+
+    def watched(graph, product, features, attributes, weights, per_type):
+        seen.append((graph, len(weights)))
+        return convolve(graph, product, features, attributes, weights, per_type)
+
+    monkeypatch.setattr(torch.ops.reduce, "convolve", watched)
+    counts = operators_run_by(lambda: pair.predict(pair.fast, batch))
+    assert counts["convolve"] == len(seen) == (5 if name == "SevenNet-0" else 2)
+    assert counts.get("contract", 0) == (2 if name == "MACE" else 0)
+    # An edge to another image of the same atom keeps a row of its own.
+    first, second = batch["edge_index"]
+    for graph, rows in seen:
+        assert all(a is b for a, b in zip(graph, seen[0][0], strict=True))
+        assert rows == (first <= second).sum() < 0.7 * len(first)
+
+
+@each_of(*QUICK, quick=())
+def test_the_packages_own_calculator(name):
+    pair, results = Pair(name), []
+    for model in pair.fast, pair.stock:
+        atoms = small_water()
+        atoms.calc = pair.package.calculator(model)
+        values = atoms.get_potential_energy(), atoms.get_forces(), atoms.get_stress()
+        results.append([torch.tensor(one) for one in values])
+    assert_near(*results, pair.tolerance)
+    assert "convolve" in operators_run_by(
+        lambda: pair.package.calculator(pair.fast).get_forces(ethanol())
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [("SevenNet-0", "compute_atomic_virial"), ("MACE", "compute_atomic_stresses")],
+)
+def test_stresses_per_atom_which_rest_on_gradients_per_edge(name, option):
+    pair = Pair(name)
+    calculators = (
+        pair.package.calculator(one, **{option: True}) for one in (pair.fast, pair.stock)
+    )
+    ours, theirs = ([torch.tensor(one.get_stresses(small_water()))] for one in calculators)
+    assert_near(ours, theirs, pair.tolerance)
+
+
+@pytest.mark.slow
+def test_the_ghost_atoms_of_a_parallel_sevennet():
+    pair = Pair("SevenNet-0")
+    stock = pair.stock.get_submodule("2_convolution")
+    stock.is_parallel = True
+    fast = keyreduce.accelerate(torch.nn.Sequential(copy.deepcopy(stock)))
+    local, ghosts, edges = 4, 7, 30
+    inputs = {
+        "x": torch.randn(local, stock.convolution.irreps_in1.dim),
+        "x_ghost": torch.randn(ghosts, stock.convolution.irreps_in1.dim),
+        "edge_attr": torch.randn(edges, 9),
+        "edge_embedding": torch.randn(edges, 8),
+    }
+    leaves = [one.requires_grad_() for one in inputs.values()]
+    index = torch.stack([torch.randint(count, (edges,)) for count in (local, local + ghosts)])
+    data = inputs | {"edge_index": index, "nlocal": torch.tensor(local)}
+    outs = [layer(dict(data))["x"] for layer in (fast, stock)]
+    assert len(outs[0]) == local
+    assert_near(*([out, *torch.autograd.grad(out.square().sum(), leaves)] for out in outs), 1e-5)
+
+
+@each_of("NequIP", "MACE", quick=())
+def test_ghost_atoms_that_only_send_as_in_an_engine(name):
+    pair = Pair(name)
+    batch = pair.batch(ethanol())
+    destinations = batch["edge_index"][1 if name == "MACE" else 0]
+    pair.assert_agree(with_edges(batch, (destinations < 4).nonzero().flatten()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tabulate", [False, True])
+def test_the_hessian_of_mace(tabulate):
+    pair = Pair("MACE", torch.float64, tabulate)
+    ours, theirs = (
+        [torch.tensor(pair.package.calculator(model).get_hessian(crystal()))]
+        for model in (pair.fast, pair.stock)
+    )
+    assert_near(ours, theirs, 3e-3 if tabulate else pair.tolerance)
