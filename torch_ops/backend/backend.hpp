@@ -61,8 +61,9 @@ public:
     virtual void run(const tensor_product::ConvolutionJob& job, at::Device device) const = 0;
     virtual void run(const tensor_product::ContractionJob& job, at::Device device) const = 0;
 
-    /// Returns whether a `ConvolutionJob` may have `ranks`.
-    virtual bool takes_ranks() const = 0;
+    /// Returns whether jobs run on the CPU. Only then may host code read their data, and only then
+    /// may a `ConvolutionJob` have `ranks`.
+    virtual bool runs_on_host() const = 0;
 };
 
 const Backend& cpu_backend();

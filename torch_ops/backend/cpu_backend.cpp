@@ -168,7 +168,7 @@ public:
                           [&] { cpu::run(job, cpu::kernels(), threads()); });
     }
 
-    bool takes_ranks() const override { return true; }
+    bool runs_on_host() const override { return true; }
 };
 
 } // namespace

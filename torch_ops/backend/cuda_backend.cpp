@@ -71,7 +71,7 @@ public:
         enqueue(job, device);
     }
 
-    bool takes_ranks() const override { return false; }
+    bool runs_on_host() const override { return false; }
 
 private:
     template <class AnyJob> void enqueue(const AnyJob& job, at::Device device) const {

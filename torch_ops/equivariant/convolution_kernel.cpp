@@ -144,7 +144,7 @@ private:
             weights.kind = WeightSource::Kind::per_type;
             weights.rows =
                 weight_rows(graph_.ids(Axis::type), graph_.size(Axis::type).expect_int());
-            if (differentiated && backend_->takes_ranks()) {
+            if (differentiated && backend_->runs_on_host()) {
                 ranks_ = rank_within_types(weight_rows_, weights.rows.rows);
             }
             job_.ranks = ranks_ ? ranks_->ranks.data() : nullptr;

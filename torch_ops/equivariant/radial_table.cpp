@@ -2,6 +2,8 @@
 
 #include "torch_ops/equivariant/radial_table.hpp"
 
+#include <algorithm>
+#include <array>
 #include <iomanip>
 #include <limits>
 
@@ -20,28 +22,82 @@ namespace {
 using tensor_product::spline_order;
 using BasisAndIntervals = std::tuple<at::Tensor, at::Tensor>;
 
-/// Returns the interval of each distance. On a GPU, a distance out of range raises an assertion.
-at::Tensor intervals_of(const at::Tensor& distances, const at::Tensor& knots) {
-    constexpr Argument argument{"equivariant.convolve_radial", "distances"};
-    // The ends are compared in the type of the distances, so `high` itself is always in range.
-    const at::Tensor rounded = knots.to(distances.scalar_type());
-    const at::Tensor outside =
-        distances.ge(rounded[0]).logical_and_(distances.le(rounded[-1])).logical_not_();
-    if (distances.is_cpu() && outside.any().item<bool>()) {
-        const auto position = outside.nonzero()[0][0].item<std::int64_t>();
-        TORCH_CHECK_VALUE(false, argument, " must lie in the table's range [",
-                          knots[0].item<double>(), ", ", knots[-1].item<double>(), "], got ",
-                          std::setprecision(std::numeric_limits<float>::max_digits10),
-                          distances[position].item<double>(), " at position ", position);
+constexpr Argument distances_argument{"equivariant.convolve_radial", "distances"};
+
+/// The derivative of order n of t^p is this factor, p · (p − 1) ⋯ (p − n + 1), times t^(p − n).
+double falling_factorial(std::int64_t power, std::int64_t order) {
+    double factor = 1;
+    for (std::int64_t step = 0; step < order; ++step) {
+        factor *= static_cast<double>(power - step);
     }
-    const std::int64_t count = knots.size(0) - 1;
-    at::Tensor intervals = at::searchsorted(rounded.slice(0, 1, count), distances.contiguous(),
-                                            /*out_int32=*/false, /*right=*/true)
-                               .masked_fill_(outside, -1);
-    OnDevice(distances.device())->check_ids(intervals, count, argument.label());
-    return intervals;
+    return factor;
 }
 
+/// The CPU takes one pass, in float64. `rounded` holds the knots as the distances' type has them.
+BasisAndIntervals evaluate_on_host(const at::Tensor& knots, const at::Tensor& rounded,
+                                   const at::Tensor& basis, const at::Tensor& distances,
+                                   std::int64_t order) {
+    const std::int64_t count = knots.size(0) - 1;
+    const at::Tensor values = distances.new_empty({distances.size(0), spline_order});
+    const at::Tensor intervals = distances.new_empty({distances.size(0)}, at::kLong);
+    const auto* const starts = knots.const_data_ptr<double>();
+    const auto* const bounds = rounded.const_data_ptr<double>();
+    const auto* const polynomials = basis.const_data_ptr<double>();
+    const auto* const given = distances.const_data_ptr<double>();
+    auto* const results = values.mutable_data_ptr<double>();
+    auto* const found = intervals.mutable_data_ptr<std::int64_t>();
+    std::array<double, spline_order> factors{};
+    for (std::int64_t power = order; power < spline_order; ++power) {
+        factors.at(power) = falling_factorial(power, order);
+    }
+    for (std::int64_t e = 0, edges = distances.size(0); e < edges; ++e) {
+        const double distance = given[e];
+        TORCH_CHECK_VALUE(distance >= bounds[0] && distance <= bounds[count], distances_argument,
+                          " must lie in the table's range [", starts[0], ", ", starts[count],
+                          "], got ", std::setprecision(std::numeric_limits<float>::max_digits10),
+                          distance, " at position ", e);
+        // This bisection has no branch on the distance, which could not be predicted. It stays in
+        // bounds even if the knots of a damaged table are not sorted.
+        std::int64_t interval = 0;
+        for (std::int64_t left = count; left > 1; left -= left / 2) {
+            interval += (left / 2) * static_cast<int>(bounds[interval + (left / 2)] <= distance);
+        }
+        found[e] = interval;
+        const double offset = distance - starts[interval];
+        const double* const own = polynomials + (interval * spline_order * spline_order);
+        std::array<double, spline_order> sums{};
+        for (std::int64_t power = spline_order - 1; power >= order; --power) {
+            for (int m = 0; m < spline_order; ++m) {
+                sums.at(m) =
+                    (sums.at(m) * offset) + (factors.at(power) * own[(power * spline_order) + m]);
+            }
+        }
+        std::ranges::copy(sums, results + (e * spline_order));
+    }
+    return {values, intervals};
+}
+
+/// The same in torch's operators. A distance out of range raises an assertion on the device.
+BasisAndIntervals evaluate_on_device(const at::Tensor& knots, const at::Tensor& rounded,
+                                     const at::Tensor& basis, const at::Tensor& distances,
+                                     std::int64_t order) {
+    const std::int64_t count = knots.size(0) - 1;
+    const at::Tensor outside =
+        distances.ge(rounded[0]).logical_and_(distances.le(rounded[-1])).logical_not_();
+    const at::Tensor intervals = at::searchsorted(rounded.slice(0, 1, count), distances,
+                                                  /*out_int32=*/false, /*right=*/true)
+                                     .masked_fill_(outside, -1);
+    OnDevice(distances.device())->check_ids(intervals, count, distances_argument.label());
+    const at::Tensor offsets = distances.sub(knots.index_select(0, intervals)).unsqueeze(1);
+    const at::Tensor polynomials = basis.index_select(0, intervals);
+    const at::Tensor values = offsets.new_zeros({distances.size(0), spline_order});
+    for (std::int64_t power = spline_order - 1; power >= order; --power) {
+        values.mul_(offsets).add_(polynomials.select(1, power), falling_factorial(power, order));
+    }
+    return {values, intervals};
+}
+
+/// Finds the interval of each distance, and evaluates its basis functions by Horner's rule.
 BasisAndIntervals spline_basis_kernel(const at::Tensor& knots, const at::Tensor& basis,
                                       const at::Tensor& distances, std::int64_t order) {
     check_floats(distances, {"_spline_basis", "distances"});
@@ -49,22 +105,18 @@ BasisAndIntervals spline_basis_kernel(const at::Tensor& knots, const at::Tensor&
         is_id_vector(knots) && knots.scalar_type() == at::kLong && knots.size(0) > 1 &&
             basis.defined() && basis.scalar_type() == at::kLong &&
             basis.sizes() == at::IntArrayRef({knots.size(0) - 1, spline_order, spline_order}) &&
-            distances.dim() == 1 && order >= 0,
+            distances.dim() == 1 && order >= 0 && knots.device() == distances.device() &&
+            basis.device() == distances.device(),
         "keyreduce._spline_basis: the arguments must be parts of a radial table, and a "
-        "vector of distances");
+        "vector of distances, on one device");
     const at::Tensor positions = knots.contiguous().view(at::kDouble);
-    const at::Tensor intervals = intervals_of(distances, positions);
-    const at::Tensor offsets = distances.sub(positions.index_select(0, intervals)).unsqueeze(1);
-    const at::Tensor polynomials = basis.contiguous().view(at::kDouble).index_select(0, intervals);
-    // Horner's rule. The derivative of order n of t^p is p · (p − 1) ⋯ (p − n + 1) · t^(p − n).
-    at::Tensor values = offsets.new_zeros({distances.size(0), spline_order});
-    for (std::int64_t power = spline_order - 1; power >= order; --power) {
-        std::int64_t factor = 1;
-        for (std::int64_t step = 0; step < order; ++step) {
-            factor *= power - step;
-        }
-        values.mul_(offsets).add_(polynomials.select(1, power), factor);
-    }
+    // The ends are compared in the type of the distances, so `high` itself is always in range.
+    const at::Tensor rounded = positions.to(distances.scalar_type()).to(at::kDouble);
+    const bool on_host = OnDevice(distances.device())->runs_on_host();
+    const auto evaluate = on_host ? evaluate_on_host : evaluate_on_device;
+    const auto [values, intervals] =
+        evaluate(positions, rounded, basis.contiguous().view(at::kDouble),
+                 distances.to(at::kDouble).contiguous(), order);
     return {values.to(distances.scalar_type()), intervals};
 }
 

@@ -16,9 +16,10 @@ from torch import Tensor
 from torch.nn import Module
 
 from .._reductions import by_index
+from . import _dense
 from ._convolution import FusedConvolution
 from ._edges import Edges, edges_of, is_traced, paired_edges_of, per_pair
-from ._mace_contraction import replace_contraction
+from ._mace_contraction import one_hot_species, replace_contraction
 from ._replacement import Replacement, Report, UnsupportedError, random_for
 from ._tables import RadialFunction
 
@@ -116,7 +117,10 @@ class _Interaction(Replacement):
             messages = self.fused.tabulated(edges, features, edge_attrs, distances)
         else:
             edges = _shared_edges(edge_index, nodes, False)
-            weights = self.conv_tp_weights(per_pair(edges, edge_feats))
+            if torch.jit.is_scripting():
+                weights = self.conv_tp_weights(per_pair(edges, edge_feats))
+            else:
+                weights = _dense.radial_network(self.conv_tp_weights, per_pair(edges, edge_feats))
             weights = weights if cutoff is None else weights * per_pair(edges, cutoff)
             messages = self.fused(edges, features, edge_attrs, weights)
         messages = self.linear(self.truncate_ghosts(messages, real_atoms))
@@ -128,11 +132,21 @@ class _Interaction(Replacement):
         else:
             messages = messages / self.avg_num_neighbors
         if self.is_residual:
-            skipped = self.truncate_ghosts(self.skip_tp(node_feats, node_attrs), real_atoms)
+            skipped = self.truncate_ghosts(self._skip(node_feats, node_attrs), real_atoms)
             return self.reshape(messages), skipped
-        return self.reshape(
-            self.skip_tp(messages, self.truncate_ghosts(node_attrs, real_atoms))
-        ), None
+        messages = self._skip(messages, self.truncate_ghosts(node_attrs, real_atoms))
+        return self.reshape(messages), None
+
+    def _skip(self: Any, features: Tensor, attributes: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():
+            species = None if is_traced(attributes) else one_hot_species(attributes)
+            present = _dense.species_of(attributes, species)
+            if present is not None:
+                blocks = _dense.blocks_of(features, self.skip_tp.irreps_in1)
+                return _dense.rows_of(
+                    _dense.self_connection(self.skip_tp, blocks, attributes, present)
+                )
+        return self.skip_tp(features, attributes)  # type: ignore[no-any-return]
 
     @torch.jit.unused
     def derive_constants(self: Any) -> None:
@@ -211,7 +225,9 @@ class _Radial(RadialFunction):
 def _example(block: Any) -> Tensor:
     ids = torch.tensor([[0, 0, 1, 2], [1, 2, 1, 1]], device=block.linear_up.weight.device)
     results = block(
-        node_attrs=random_for(block, 3, block.node_attrs_irreps.dim),
+        node_attrs=torch.eye(1, block.node_attrs_irreps.dim)
+        .to(block.linear_up.weight)
+        .expand(3, -1),
         node_feats=random_for(block, 3, block.node_feats_irreps.dim),
         edge_attrs=random_for(block, 4, block.edge_attrs_irreps.dim),
         edge_feats=random_for(block, 4, block.edge_feats_irreps.dim),

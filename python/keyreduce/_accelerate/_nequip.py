@@ -1,6 +1,6 @@
 """The adapter for NequIP. Its layers pass a dictionary along, and it deploys by `make_fx`."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from nequip.data import AtomicDataDict as keys
@@ -10,6 +10,7 @@ from nequip.nn.embedding import BesselEdgeLengthEncoding, EdgeLengthNormalizer
 from torch import Tensor
 from torch.nn import Module
 
+from . import _dense
 from ._convolution import FusedConvolution
 from ._edges import (
     Edges,
@@ -21,74 +22,75 @@ from ._edges import (
     paired_edges_of,
     per_pair,
 )
-from ._replacement import Reference, Replacement, Report, random_for
+from ._replacement import Reference, Replacement, Report, UnsupportedError, random_for
 from ._tables import RadialFunction
 
 
-class _Step(NamedTuple):
-    """What a block tells its scatter, in the place of the destinations."""
-
-    edges: Edges
-    # Only where the radial table is used.
-    distances: Tensor | None
-
-
 class Scatter(Replacement, TensorProductScatter):  # type: ignore[misc]
-    """Gather, tensor product and scatter."""
+    """Gather, tensor product and scatter, for the calls that run the package's own block."""
 
     # NequIP imports the libraries named here before it loads a compiled model.
     _nequip_custom_ops_libs = ("keyreduce",)
 
     def forward(
-        self, x: Tensor, edge_attr: Tensor, edge_weight: Tensor, edge_dst: Any, edge_src: Tensor
+        self, x: Tensor, edge_attr: Tensor, edge_weight: Tensor, edge_dst: Tensor, edge_src: Tensor
     ) -> Tensor:
-        is_told = isinstance(edge_dst, _Step)
-        step = edge_dst if is_told else _Step(edges_of(edge_src, edge_dst, x.shape[0]), None)
-        if step.distances is not None:
-            return self.fused.tabulated(step.edges, x, edge_attr, step.distances)  # type: ignore[no-any-return]
-        return self.fused(step.edges, x, edge_attr, edge_weight)  # type: ignore[no-any-return]
+        return self.fused(edges_of(edge_src, edge_dst, x.shape[0]), x, edge_attr, edge_weight)  # type: ignore[no-any-return]
 
     def derive_constants(self) -> None:
         self.fused.take_coefficients(self.tp)
 
 
 class Block(Replacement, InteractionBlock):  # type: ignore[misc]
-    """Runs the package's own block, but shows its radial network only the rows that are needed."""
+    """The whole block. Within it, features have the kernel's layout, with the channels last."""
 
     def forward(self, data: dict[str, Any]) -> dict[str, Any]:
-        if keys.LMP_MLIAP_DATA_KEY in data:
+        if keys.LMP_MLIAP_DATA_KEY in data or not _is_local(self):
             # The number of sources is known only once the block has fetched its ghost atoms.
             return InteractionBlock.forward(self, data)  # type: ignore[no-any-return]
-        index, embedding = data[keys.EDGE_INDEX_KEY], data[keys.EDGE_EMBEDDING_KEY]
-        step = self._step_of(data)
-        data[keys.EDGE_INDEX_KEY] = step, index[1]
-        needed = per_pair(step.edges, embedding) if step.distances is None else embedding[:0]
-        data[keys.EDGE_EMBEDDING_KEY] = needed
-        try:
-            return InteractionBlock.forward(self, data)  # type: ignore[no-any-return]
-        finally:
-            data[keys.EDGE_INDEX_KEY], data[keys.EDGE_EMBEDDING_KEY] = index, embedding
+        features = _dense.blocks_of(data[keys.NODE_FEATURES_KEY], self.linear_1.irreps_in)
+        mixed = _dense.linear(self.linear_1, features)
+        data[keys.NODE_FEATURES_KEY] = _dense.rows_of(mixed, "ir_mul")
+        data = self.avg_num_neighbors_norm(data)
+        messages = _dense.blocks_of(self._convolve(data), self.tp_scatter.tp.irreps_out, "ir_mul")
+        out = _dense.linear(self.linear_2, _dense.regrouped(messages, self.linear_2.irreps_in))
+        if self.sc is not None:
+            attributes = data[keys.NODE_ATTRS_KEY]
+            types = data[keys.ATOM_TYPE_KEY].flatten() if self.has_attributes_by_type else None
+            species = _dense.species_of(attributes, types)
+            skipped = _dense.self_connection(self.sc, features, attributes, species)
+            out = [a + b for a, b in zip(out, skipped, strict=True)]
+        data[keys.NODE_FEATURES_KEY] = _dense.rows_of(out)
+        return data
 
-    def _step_of(self, data: dict[str, Any]) -> _Step:
-        fused, nodes = self.tp_scatter.fused, data[keys.NODE_FEATURES_KEY].shape[0]
+    def _convolve(self, data: dict[str, Any]) -> Tensor:
+        fused, features = self.fused, data[keys.NODE_FEATURES_KEY]
         dst, src = data[keys.EDGE_INDEX_KEY]
+        nodes, attributes = features.shape[0], data[keys.EDGE_ATTRS_KEY]
         distances = species = None
         if fused.radial.is_started:
-            distances, species = data[keys.EDGE_LENGTH_KEY].flatten(), data[keys.ATOM_TYPE_KEY]
-            distances = distances if fused.radial.is_ready(distances, species.flatten()) else None
+            species = data[keys.ATOM_TYPE_KEY].flatten()
+            distances = data[keys.EDGE_LENGTH_KEY].flatten()
+            distances = distances if fused.radial.is_ready(distances, species) else None
         edges = Edges([], None) if self.is_first else left_edges(data)
         if self.is_first or self.is_last:
             discard_edges(data)
-        if distances is not None and species is not None and fused.radial.is_typed:
-            return _Step(fused.typed_edges(src, dst, nodes, species.flatten()), distances)
-        if not edges.graph:
+        if distances is not None and fused.radial.is_typed:
+            edges = fused.typed_edges(src, dst, nodes, species)
+        elif not edges.graph:
             if distances is None and self._may_pair(data):
                 edges = paired_edges_of(src, dst, nodes, data[keys.EDGE_VECTORS_KEY])
             else:
                 edges = edges_of(src, dst, nodes)
             if not self.is_last:
                 leave_edges(data, edges)
-        return _Step(edges, distances)
+        if distances is not None:
+            return fused.tabulated(edges, features, attributes, distances)  # type: ignore[no-any-return]
+        embedding = per_pair(edges, data[keys.EDGE_EMBEDDING_KEY])
+        return fused(edges, features, attributes, _dense.radial_network(self.edge_mlp, embedding))  # type: ignore[no-any-return]
+
+    def derive_constants(self) -> None:
+        self.fused.take_coefficients(self.tp_scatter.tp, "ir_mul")
 
     def _may_pair(self, data: dict[str, Any]) -> bool:
         """Pairs need weights that are the same in both directions, and no gradients per edge."""
@@ -100,6 +102,21 @@ class Block(Replacement, InteractionBlock):  # type: ignore[misc]
             and "_displacement" in data
             and _is_symmetric(embedding[0])
         )
+
+
+def _is_local(block: Any) -> bool:
+    return _dense.is_plain(block.ghost_exchange, "nequip", "NoOpGhostExchangeModule")
+
+
+def _has_attributes_by_type(network: Any) -> bool:
+    """Return whether the node attributes are an embedding of the atom type, and nothing else."""
+    first, *others = network
+    return (
+        _dense.is_plain(first, "nequip", "NodeTypeEmbed")
+        and not first.categorical_graph_field_embed_modules
+        and all(type(one).__module__.startswith("nequip.") for one in others)
+        and all(getattr(one, "out_field", None) != keys.NODE_ATTRS_KEY for one in others)
+    )
 
 
 def _is_symmetric(normalizer: Any) -> bool:
@@ -161,8 +178,9 @@ def _example(block: Any) -> Tensor:
     data = {
         keys.POSITIONS_KEY: random_for(block, 3, 3),
         keys.ATOM_TYPE_KEY: torch.zeros_like(ids[0, :3]),
+        keys.NODE_ATTRS_KEY: rows(1, keys.NODE_ATTRS_KEY).expand(3, -1),
+        keys.NODE_FEATURES_KEY: rows(3, keys.NODE_FEATURES_KEY),
         keys.EDGE_INDEX_KEY: ids,
-        **{key: rows(3, key) for key in (keys.NODE_FEATURES_KEY, keys.NODE_ATTRS_KEY)},
         **{key: rows(4, key) for key in (keys.EDGE_ATTRS_KEY, keys.EDGE_EMBEDDING_KEY)},
     }
     return block(data)[keys.NODE_FEATURES_KEY]  # type: ignore[no-any-return]
@@ -176,17 +194,19 @@ def replace_layers(root: Module, report: Report) -> None:
             if isinstance(block, Replacement):
                 continue
             with report.fusing(block):
+                added = {
+                    "fused": FusedConvolution(),
+                    "embedding": Reference(embedding),
+                    "has_attributes_by_type": _has_attributes_by_type(network),
+                }
+                if type(block.tp_scatter) is not TensorProductScatter:
+                    raise UnsupportedError("another library's kernel is enabled in it")
+                report.replace(block, Block, _example, is_first=True, is_last=True, **added)
                 report.replace(block.tp_scatter, Scatter, fused=FusedConvolution())
-                try:
-                    added = {"is_first": True, "is_last": True, "embedding": Reference(embedding)}
-                    report.replace(block, Block, _example, **added)
-                except BaseException:
-                    block.tp_scatter.undo()
-                    raise
                 done.append(block)
                 if report.tabulate and embedding is None:
                     report.note(block, "gets no table", "its edge embedding is not NequIP's own")
                 elif report.tabulate and embedding is not None:
-                    report.start_table(block.tp_scatter, _Radial(embedding, block))
+                    report.start_table(block, _Radial(embedding, block))
         for block in done:
             block.is_first, block.is_last = block is done[0], block is done[-1]

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from ._convolution import FusedConvolution
+from ._dense import radial_network
 from ._edges import (
     Edges,
     discard_edges,
@@ -47,7 +48,11 @@ class Convolution(Replacement, IrrepsConvolution):  # type: ignore[misc]
         if uses_table:
             out = self.fused.tabulated(edges, features, attributes, data[keys.EDGE_LENGTH])
         else:
-            weights = self.weight_nn(per_pair(edges, data[self.key_weight_input]))
+            embedding = per_pair(edges, data[self.key_weight_input])
+            if torch.jit.is_scripting():
+                weights = self.weight_nn(embedding)
+            else:
+                weights = radial_network(self.weight_nn, embedding)
             out = self.fused(edges, features, attributes, weights)
         data[self.key_x] = (
             torch.tensor_split(out, data[keys.NLOCAL])[0] if self.is_parallel else out
