@@ -32,11 +32,12 @@ def call(function: str, *arguments: object, group: str | None = None, tuned: boo
     path = [_ROOT / "benchmarks", _ROOT / "examples/potentials", os.environ.get("PYTHONPATH")]
     environment = {key: value for key, value in os.environ.items() if key not in _TUNED}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, path)))
+    environment.update(_TUNED if tuned else {})
     request = [function, arguments, torch.get_num_threads(), torch.initial_seed()]
     with tempfile.NamedTemporaryFile("r") as result:
         subprocess.run(
             [python, "-m", __name__, json.dumps(request), result.name],
-            env=environment | (_TUNED if tuned else {}),
+            env=environment,
             check=True,
         )
         return json.load(result)

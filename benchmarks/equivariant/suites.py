@@ -18,7 +18,7 @@ def convolve(scale: float, seconds: float) -> None:
 
 
 def convolve_memory(scale: float, seconds: float) -> None:
-    """Compare the peak memory of `convolve` and e3nn, and their times with the default allocator."""
+    """Compare the peak memory of `convolve` and e3nn, and their times, with the usual allocator."""
     call("convolution.beside_e3nn", scale, seconds, True, tuned=False)
 
 
@@ -66,5 +66,11 @@ def models_tenfold(scale: float, seconds: float) -> None:
     call("whole_models.growth", scale, seconds, "SevenNet-0", group="sevenn", tuned=False)
 
 
+def table_errors(scale: float, _seconds: float) -> None:
+    """Measure the errors of the radial tables in the first and second derivatives."""
+    for name, group in MODELS.items():
+        call("whole_models.table_errors", scale, name, group=group)
+
+
 KERNELS = [convolve, convolve_memory, convolve_compiled, contract]
-POTENTIALS = [models, models_memory, models_compiled, models_by_size, models_tenfold]
+POTENTIALS = [models, models_memory, models_compiled, models_by_size, models_tenfold, table_errors]

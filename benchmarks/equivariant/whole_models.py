@@ -144,3 +144,28 @@ def growth(scale: float, seconds: float, name: str) -> None:
         for (small, large), unit in (times, "ms"), (peaks, "MB"):
             outcome = f"{large / small:.1f}x; target <= 11x: {verdict(large <= 11 * small)}"
             print(f"  {small:9.0f}{large:9.0f} {unit}   {outcome}", flush=True)
+
+
+def table_errors(scale: float, name: str) -> None:
+    """Print the errors of the tables, each as a share of the largest exact value."""
+    potential, results = Potential(name), []
+    batch = potential.batch(MOLECULES * scale)
+    moved = next(batch[key] for key in ("edge_vec", "positions", "pos") if key in batch)
+    for who in OURS, TABLES:
+        # Training mode keeps the graph of the forces. With frozen parameters, it keeps the tables.
+        model = potential.models[who].requires_grad_(False).train()
+        moved.requires_grad_()
+        _, forces, stress = potential.package.predict(model, batch)
+        direction = torch.randn(forces.shape, generator=torch.Generator().manual_seed(0))
+        (product,) = torch.autograd.grad((forces * direction).sum(), moved)
+        if moved is batch.get("edge_vec"):
+            # SevenNet takes the vector of each edge, which is the difference of two positions.
+            first, second = (
+                keyreduce.by_index(product, ids, len(forces)) for ids in batch["edge_index"]
+            )
+            product = second - first
+        results.append([forces, stress, product])
+    print(f"{potential.title(batch)}: the largest error of the tables")
+    titles = "forces", "stress", "Hessian times a vector"
+    for title, exact, tabulated in zip(titles, *results, strict=True):
+        print(f"  {title:<24}{(tabulated - exact).abs().max() / exact.abs().max():8.1e}")

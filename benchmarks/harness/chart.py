@@ -40,7 +40,7 @@ def draw(path: Path) -> None:
 
 
 def draw_by_size(models: dict[str, dict[str, dict[str, float]]], path: Path) -> None:
-    """Show the time of a step against the atoms. `models` holds ms by model, atoms and contender."""
+    """Plot the time of a step. `models` holds milliseconds by model, atoms and contender."""
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     panels = figure.subplots(1, len(models), sharey=True, squeeze=False)[0]
     for axes, (name, sizes) in zip(panels, models.items(), strict=True):

@@ -42,7 +42,7 @@ class Package(Protocol):
 
 def _copied(batch: dict[str, Tensor]) -> dict[str, Tensor]:
     """The packages add to their input, and mark its tensors as needing gradients."""
-    return {key: value.detach() for key, value in batch.items()}
+    return {key: one if one.requires_grad else one.detach() for key, one in batch.items()}
 
 
 def _in_type_of(model: Module, batch: Any) -> dict[str, Tensor]:

@@ -50,20 +50,25 @@ BasisAndIntervals evaluate_on_host(const at::Tensor& knots, const at::Tensor& ro
     for (std::int64_t power = order; power < spline_order; ++power) {
         factors.at(power) = falling_factorial(power, order);
     }
-    for (std::int64_t e = 0, edges = distances.size(0); e < edges; ++e) {
+    const std::int64_t edges = distances.size(0);
+    for (std::int64_t e = 0; e < edges; ++e) {
         const double distance = given[e];
         TORCH_CHECK_VALUE(distance >= bounds[0] && distance <= bounds[count], distances_argument,
                           " must lie in the table's range [", starts[0], ", ", starts[count],
                           "], got ", std::setprecision(std::numeric_limits<float>::max_digits10),
                           distance, " at position ", e);
-        // This bisection has no branch on the distance, which could not be predicted. It stays in
-        // bounds even if the knots of a damaged table are not sorted.
-        std::int64_t interval = 0;
-        for (std::int64_t left = count; left > 1; left -= left / 2) {
-            interval += (left / 2) * static_cast<int>(bounds[interval + (left / 2)] <= distance);
+    }
+    // Each step of the bisection goes through all distances, so that their loads overlap. It stays
+    // in bounds even if the knots of a damaged table are not sorted.
+    std::fill_n(found, edges, 0);
+    for (std::int64_t left = count; left > 1; left -= left / 2) {
+        for (std::int64_t e = 0; e < edges; ++e) {
+            found[e] += (left / 2) * static_cast<int>(bounds[found[e] + (left / 2)] <= given[e]);
         }
-        found[e] = interval;
-        const double offset = distance - starts[interval];
+    }
+    for (std::int64_t e = 0; e < edges; ++e) {
+        const std::int64_t interval = found[e];
+        const double offset = given[e] - starts[interval];
         const double* const own = polynomials + (interval * spline_order * spline_order);
         std::array<double, spline_order> sums{};
         for (std::int64_t power = spline_order - 1; power >= order; --power) {

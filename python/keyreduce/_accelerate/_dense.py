@@ -40,7 +40,8 @@ def blocks_of(rows: Tensor, irreps: Any, layout: str = "mul_ir") -> Blocks:
 
 def rows_of(blocks: Blocks, layout: str = "mul_ir") -> Tensor:
     """Undo `blocks_of`."""
-    return torch.cat([(one.mT if layout == "mul_ir" else one).flatten(1) for one in blocks], 1)
+    parts = [(one.mT if layout == "mul_ir" else one).flatten(1) for one in blocks]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def regrouped(blocks: Blocks, irreps: Any) -> Blocks:
@@ -82,11 +83,25 @@ def linear(module: Any, blocks: Blocks) -> Blocks:
     return _summed(terms, module.irreps_out, blocks[0])
 
 
+def gate(module: Any, blocks: Blocks) -> Tensor:
+    """Apply an `e3nn.nn.Gate`, and return rows in e3nn's layout."""
+    if not is_plain(module, "e3nn", "Gate") or not module.irreps_gates or not module.irreps_scalars:
+        return module(rows_of(blocks))  # type: ignore[no-any-return]
+    # The gate's input joins the scalars, the gates and the gated features, sorted by irrep.
+    cut, parts = module.sc.cut, []
+    for block, (_, irrep) in zip(blocks, module.irreps_in, strict=True):
+        parts += block.split([channels for channels, one in cut.irreps_in if one == irrep], 2)
+    scalars, gates, gated = ([parts[at] for at in chosen] for chosen in cut.instructions)
+    factors = module.act_gates(rows_of(gates)).split([block.shape[2] for block in gated], 1)
+    scaled = [block * one.unsqueeze(1) for block, one in zip(gated, factors, strict=True)]
+    return rows_of([module.act_scalars(rows_of(scalars)).unsqueeze(1), *scaled])
+
+
 class Species(NamedTuple):
     """The attributes of the species that are present, and the row of each node among them."""
 
     attributes: Tensor
-    index: Tensor
+    row_of_node: Tensor
 
 
 def species_of(attributes: Tensor, species: Tensor | None) -> Species | None:
@@ -123,7 +138,9 @@ def self_connection(
         scaled = species.attributes * (one.path_weight / components**0.5)
         matrices = torch.bmm(scaled.expand(len(weights), -1, -1), weights)
         products = (features @ matrices.flatten(1)).unflatten(2, (count, -1))
-        chosen = species.index.view(-1, 1, 1, 1).expand(nodes, components, 1, weights.shape[2])
+        chosen = species.row_of_node.view(-1, 1, 1, 1).expand(
+            nodes, components, 1, weights.shape[2]
+        )
         terms.append((one.i_out, products.gather(2, chosen).squeeze(2)))
     return _summed(terms, module.irreps_out, blocks[0])
 
@@ -132,15 +149,14 @@ def radial_network(network: Any, rows: Tensor) -> Tensor:
     """Apply NequIP's `ScalarMLPFunction` or e3nn's `FullyConnectedNet`.
 
     The last matrix product is much the largest. As a 1x1 convolution it runs in oneDNN instead of
-    MKL, which is up to twice as fast on AMD processors. Its second derivative is slow, so a network
-    that is being trained keeps the usual product.
+    MKL, which is up to twice as fast on AMD processors.
     """
     is_nequip = is_plain(network, "nequip", "ScalarMLPFunction")
     layers = network.mlp if is_nequip else network
     is_known = is_plain(layers, "e3nn", "FullyConnectedNet") or is_plain(
         layers, "torch", "Sequential"
     )
-    is_suited = rows.is_cpu and rows.dtype == torch.float32 and not network.training
+    is_suited = rows.is_cpu and rows.dtype == torch.float32
     if is_known and is_suited and not is_traced(rows) and not torch.is_autocast_enabled("cpu"):
         *hidden, last = layers
         weights = _matrix_of(last)

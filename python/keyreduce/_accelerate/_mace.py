@@ -34,7 +34,9 @@ def _shared_edges(edge_index: Tensor, nodes: int, uses_table: bool) -> Edges:
         if step is not None:
             if "edges" not in step:
                 if "data" in step and not uses_table and not is_traced(edge_index):
-                    step["edges"] = paired_edges_of(*edge_index, nodes, step["data"]["shifts"])
+                    step["edges"] = paired_edges_of(
+                        edge_index[0], edge_index[1], nodes, step["data"]["shifts"]
+                    )
                 else:
                     step["edges"] = edges_of(edge_index[0], edge_index[1], nodes)
             return step["edges"]  # type: ignore[no-any-return]
@@ -194,7 +196,7 @@ class NonLinearInteraction(Replacement, stock.RealAgnosticResidualNonLinearInter
     pass
 
 
-_BLOCKS = {
+_BLOCKS: dict[type, Any] = {
     kind.__bases__[-1]: kind
     for kind in (*_Interaction.__subclasses__(), AttentionInteraction, NonLinearInteraction)
 }
@@ -215,7 +217,7 @@ class _Radial(RadialFunction):
         return float(self.embedding.cutoff_fn.r_max)
 
     def forward(self, distances: Tensor, pairs: Tensor) -> Tensor:
-        one_hot = torch.eye(len(self.atomic_numbers))
+        one_hot = torch.eye(len(self.get_buffer("atomic_numbers")))
         features, cutoff = self.embedding.stock_forward(
             distances.unsqueeze(1), one_hot, pairs, self.atomic_numbers
         )
@@ -258,7 +260,8 @@ def replace_layers(root: Module, report: Report) -> None:
                 is_block = isinstance(module, stock.InteractionBlock)
                 (_replace_block if is_block else replace_contraction)(module, report)
     tabulated = set()
-    for model in [one for one in root.modules() if type(one) in _MODELS]:
+    models: list[Any] = [one for one in root.modules() if type(one) in _MODELS]
+    for model in models:
         is_standard = type(model.radial_embedding) is stock.RadialEmbeddingBlock and all(
             isinstance(block, _Interaction) for block in model.interactions
         )

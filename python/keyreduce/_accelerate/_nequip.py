@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from nequip.data import AtomicDataDict as keys
-from nequip.nn import ApplyFactor, InteractionBlock, SequentialGraphNetwork
+from nequip.nn import ApplyFactor, ConvNetLayer, InteractionBlock, SequentialGraphNetwork
 from nequip.nn._tp_scatter_base import TensorProductScatter
 from nequip.nn.embedding import BesselEdgeLengthEncoding, EdgeLengthNormalizer
 from torch import Tensor
@@ -45,9 +45,13 @@ class Block(Replacement, InteractionBlock):  # type: ignore[misc]
     """The whole block. Within it, features have the kernel's layout, with the channels last."""
 
     def forward(self, data: dict[str, Any]) -> dict[str, Any]:
-        if keys.LMP_MLIAP_DATA_KEY in data or not _is_local(self):
-            # The number of sources is known only once the block has fetched its ghost atoms.
+        if _fetches_ghosts(self, data):
             return InteractionBlock.forward(self, data)  # type: ignore[no-any-return]
+        data[keys.NODE_FEATURES_KEY] = _dense.rows_of(self.result_of(data))
+        return data
+
+    def result_of(self, data: dict[str, Any]) -> _dense.Blocks:
+        """Return the new node features."""
         features = _dense.blocks_of(data[keys.NODE_FEATURES_KEY], self.linear_1.irreps_in)
         mixed = _dense.linear(self.linear_1, features)
         data[keys.NODE_FEATURES_KEY] = _dense.rows_of(mixed, "ir_mul")
@@ -60,8 +64,7 @@ class Block(Replacement, InteractionBlock):  # type: ignore[misc]
             species = _dense.species_of(attributes, types)
             skipped = _dense.self_connection(self.sc, features, attributes, species)
             out = [a + b for a, b in zip(out, skipped, strict=True)]
-        data[keys.NODE_FEATURES_KEY] = _dense.rows_of(out)
-        return data
+        return out
 
     def _convolve(self, data: dict[str, Any]) -> Tensor:
         fused, features = self.fused, data[keys.NODE_FEATURES_KEY]
@@ -104,8 +107,22 @@ class Block(Replacement, InteractionBlock):  # type: ignore[misc]
         )
 
 
-def _is_local(block: Any) -> bool:
-    return _dense.is_plain(block.ghost_exchange, "nequip", "NoOpGhostExchangeModule")
+class Layer(Replacement, ConvNetLayer):  # type: ignore[misc]
+    """A block and its gate, with no change of layout between them."""
+
+    def forward(self, data: dict[str, Any]) -> dict[str, Any]:
+        if not _dense.is_plain(self.conv, "keyreduce", "Block") or _fetches_ghosts(self.conv, data):
+            return ConvNetLayer.forward(self, data)  # type: ignore[no-any-return]
+        old = data[keys.NODE_FEATURES_KEY]
+        new = _dense.gate(self.equivariant_nonlin, self.conv.result_of(data))
+        data[keys.NODE_FEATURES_KEY] = old + new if self.resnet else new
+        return data
+
+
+def _fetches_ghosts(block: Any, data: dict[str, Any]) -> bool:
+    """Under LAMMPS, the number of sources is known only once the block has its ghost atoms."""
+    is_idle = _dense.is_plain(block.ghost_exchange, "nequip", "NoOpGhostExchangeModule")
+    return keys.LMP_MLIAP_DATA_KEY in data or not is_idle
 
 
 def _has_attributes_by_type(network: Any) -> bool:
@@ -130,7 +147,8 @@ class _Radial(RadialFunction):
     def __init__(self, embedding: list[Any], block: Any) -> None:
         super().__init__()
         normalizer = embedding[0]
-        self.embedding, self.network = torch.nn.Sequential(*embedding), block.edge_mlp
+        self.embedding: Any = torch.nn.Sequential(*embedding)
+        self.network = block.edge_mlp
         self.species = normalizer.num_types if normalizer._per_edge_type else 0
 
     @property
@@ -170,7 +188,9 @@ def _embedding_of(network: Any) -> list[Any] | None:
     return writers if is_standard and is_known else None
 
 
-def _example(block: Any) -> Tensor:
+def _example(module: Any) -> Tensor:
+    block = getattr(module, "conv", module)
+
     def rows(count: int, key: str) -> Tensor:
         return random_for(block, count, block.irreps_in[key].dim)
 
@@ -183,7 +203,7 @@ def _example(block: Any) -> Tensor:
         keys.EDGE_INDEX_KEY: ids,
         **{key: rows(4, key) for key in (keys.EDGE_ATTRS_KEY, keys.EDGE_EMBEDDING_KEY)},
     }
-    return block(data)[keys.NODE_FEATURES_KEY]  # type: ignore[no-any-return]
+    return module(data)[keys.NODE_FEATURES_KEY]  # type: ignore[no-any-return]
 
 
 def replace_layers(root: Module, report: Report) -> None:
@@ -204,9 +224,13 @@ def replace_layers(root: Module, report: Report) -> None:
                 report.replace(block, Block, _example, is_first=True, is_last=True, **added)
                 report.replace(block.tp_scatter, Scatter, fused=FusedConvolution())
                 done.append(block)
-                if report.tabulate and embedding is None:
-                    report.note(block, "gets no table", "its edge embedding is not NequIP's own")
-                elif report.tabulate and embedding is not None:
-                    report.start_table(block, _Radial(embedding, block))
+        for layer in network:
+            if type(layer) is ConvNetLayer and layer.conv in done:
+                with report.fusing(layer):
+                    report.replace(layer, Layer, _example)
         for block in done:
             block.is_first, block.is_last = block is done[0], block is done[-1]
+            if report.tabulate and embedding is None:
+                report.note(block, "gets no table", "its edge embedding is not NequIP's own")
+            elif report.tabulate and embedding is not None:
+                report.start_table(block, _Radial(embedding, block))

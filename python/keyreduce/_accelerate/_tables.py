@@ -149,7 +149,7 @@ class Tabulation(Module):
         return is_current
 
     def _covers(self, species: Tensor) -> Tensor:
-        return (self.pair_types()[0].diagonal()[species] >= 0).all()
+        return (self.pair_types()[0].diagonal()[species] >= 0).all()  # type: ignore[no-any-return]
 
     @torch.jit.unused
     def _tensors(self) -> list[Tensor]:
@@ -208,7 +208,7 @@ class Tabulation(Module):
 
             def weights(distances: Tensor) -> Tensor:
                 rows = function(distances.repeat_interleave(count), pairs.repeat(1, len(distances)))
-                return rows.unflatten(0, (-1, count)) if self.is_typed else rows
+                return rows.unflatten(0, (-1, count)) if self.is_typed else rows  # type: ignore[no-any-return]
 
             if count > 0:
                 table = RadialTable.fit(weights, self.low, self.high, _TOLERANCE)

@@ -123,7 +123,7 @@ def test_the_ghost_atoms_of_a_parallel_sevennet():
     }
     leaves = [one.requires_grad_() for one in inputs.values()]
     index = torch.stack([torch.randint(count, (edges,)) for count in (local, local + ghosts)])
-    data = inputs | {"edge_index": index, "nlocal": torch.tensor(local)}
+    data = inputs | {"edge_index": index, "nlocal": torch.tensor([local])}
     outs = [layer(dict(data))["x"] for layer in (fast, stock)]
     assert len(outs[0]) == local
     assert_near(*([out, *torch.autograd.grad(out.square().sum(), leaves)] for out in outs), 1e-5)
@@ -146,3 +146,30 @@ def test_the_hessian_of_mace(tabulate):
         for model in (pair.fast, pair.stock)
     )
     assert_near(ours, theirs, 3e-3 if tabulate else pair.tolerance)
+
+
+@each_of(*QUICK, quick=("NequIP",))
+def test_a_radial_network_large_enough_for_onednn(name, monkeypatch):
+    monkeypatch.setattr("keyreduce._accelerate._dense._LEAST_FOR_ONEDNN", 1)
+    test_a_batch_and_the_gradients_of_a_loss_on_forces(name, torch.float32)
+
+
+@each_of("NequIP", "MACE")
+def test_hooks_on_the_dense_layers_still_run(name):
+    pair = Pair(name)
+    kinds = "Linear", "FullyConnectedTensorProduct", "Gate", "ScalarMLPFunction", "_Layer"
+    for model in pair.fast, pair.stock:
+        for module in model.modules():
+            if type(module).__name__ in kinds:
+                module.register_forward_hook(lambda _, __, out: 1.1 * out)
+    pair.assert_agree()
+
+
+def test_two_types_with_the_same_embedding_keep_their_own_gradients():
+    pair, gradients = Pair("NequIP"), []
+    for model in pair.fast, pair.stock:
+        embedding = model.model.func.type_embed.embed_module.weight
+        embedding.data[:] = embedding.data[0].clone()
+        forces = pair.predict(model.train(), pair.batch()).forces
+        gradients.append(torch.autograd.grad(forces.square().sum(), embedding))
+    assert_near(*gradients, 1e-4)

@@ -21,7 +21,7 @@ from water import water
 
 _NEQUIP = {"preset": "M", "num_layers": 2, "num_features": [8, 5, 3]}
 _NEQUIP["type_names"] = ["H", "C", "O", "Si"]
-_MACE = {"hidden": "5x0e + 5x1o", "elements": [1, 6, 8, 14], "r_max": 4.5, "max_ell": 2}
+_MACE = {"hidden": "5x0e + 5x1o", "elements": range(1, 15), "r_max": 4.5, "max_ell": 2}
 _PLAIN, _DENSITY = "RealAgnosticInteractionBlock", "RealAgnosticDensityInteractionBlock"
 _GATED = "RealAgnosticResidualNonLinearInteractionBlock"
 _ATTENTION = "RealAgnosticAttResidualInteractionBlock"
@@ -117,8 +117,10 @@ class Pair:
 
     def assert_agree(self, batch=None, fast=None, tolerance=None):
         batch = batch or self.batch()
-        results = (self.predict(model, batch) for model in (fast or self.fast, self.stock))
-        assert_near(*results, tolerance or self.tolerance)
+        ours, theirs = (self.predict(model, batch) for model in (fast or self.fast, self.stock))
+        assert_near(ours[:2], theirs[:2], tolerance or self.tolerance)
+        # The terms of the stress cancel more than those of a force.
+        assert_near(ours[2:], theirs[2:], 5 * (tolerance or self.tolerance))
 
 
 def assert_near(actual, expected, tolerance):
