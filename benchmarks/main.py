@@ -10,9 +10,11 @@ import torch
 from equivariant import suites as equivariant_suites
 from graph import peer_client
 from graph import suites as graph_suites
+from graph.softmax import edge_softmax
 from graph.workloads import MissingDataError
 from harness import chart
 from harness.selection import parse_with_suites
+from keyed import many
 from keyed import suites as keyed_suites
 from scaling import tenfold
 
@@ -20,8 +22,8 @@ from scaling import tenfold
 GROUPS = {
     "potentials": equivariant_suites.POTENTIALS,
     "equivariant": equivariant_suites.KERNELS,
-    "keyed": keyed_suites.SUITES,
-    "graphs": graph_suites.SUITES,
+    "keyed": [*keyed_suites.SUITES, *many.SUITES],
+    "graphs": [*graph_suites.SUITES, edge_softmax],
     "sizes": [tenfold],
 }
 

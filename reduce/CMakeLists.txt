@@ -1,5 +1,6 @@
 add_library(keyreduce_engine STATIC
   cpu/dispatch.cpp
+  cpu/folds.cpp
   cpu/grouping.cpp
   cpu/memory.cpp
   cpu/memory_limits.cpp
@@ -7,7 +8,7 @@ add_library(keyreduce_engine STATIC
   cpu/schedule.cpp
   cpu/validation.cpp)
 target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduce::openmp)
-keyreduce_add_per_isa(keyreduce_engine cpu/kernels.cpp)
+keyreduce_add_per_isa(keyreduce_engine cpu/fold_kernels.cpp cpu/kernels.cpp)
 
 if(KEYREDUCE_WITH_CUDA)
   add_library(keyreduce_cuda STATIC)
@@ -19,4 +20,4 @@ else()
   add_custom_target(keyreduce_cuda
     COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA back end to compile")
 endif()
-keyreduce_add_cuda_kernels(cuda/kernels.cu cuda/validation.cu)
+keyreduce_add_cuda_kernels(cuda/folds.cu cuda/kernels.cu cuda/validation.cu)

@@ -13,6 +13,7 @@ add_library(engine_cases OBJECT
   engine/test_cost_model.cpp
   engine/test_edge_jobs.cpp
   engine/test_float16.cpp
+  engine/test_folds.cpp
   engine/test_grouping.cpp
   engine/test_hag.cpp
   engine/test_jobs.cpp

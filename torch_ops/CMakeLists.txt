@@ -12,10 +12,13 @@ add_library(keyreduce_ops OBJECT
   backend/kernel_inputs.cpp
   backend/stream_order.cpp
   segment/derivatives.cpp
+  segment/fold_kernels.cpp
   segment/grouping_kernels.cpp
   segment/primitives.cpp
+  segment/product_derivative.cpp
   segment/reduction_table.cpp
   segment/segment_kernels.cpp
+  segment/softmax.cpp
   graph/graph.cpp
   graph/operators.cpp
   graph/schedule.cpp

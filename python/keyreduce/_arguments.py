@@ -65,7 +65,16 @@ _OPTIONAL_TENSORS = ("a list of tensors", lambda x: x is None or _is_list_of(tor
 _TENSOR = ("a tensor", torch.is_tensor)
 _WORD = ("a string", lambda x: isinstance(x, str))
 _NAMES = ("a string or a list of strings", lambda x: isinstance(x, str) or _is_list_of(str, x))
-_COUNTS = ["num_groups", "num_nodes", "num_types", "width", "tile", "partitions", "capacity"]
+_COUNTS = [
+    "num_groups",
+    "num_rows",
+    "num_nodes",
+    "num_types",
+    "width",
+    "tile",
+    "partitions",
+    "capacity",
+]
 # For each argument name: how errors describe its type, and the test for that type. An argument with
 # any other name must be a tensor.
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
@@ -86,10 +95,11 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
     "dtype": ("a torch.dtype", lambda x: isinstance(x, torch.dtype)),
     **dict.fromkeys(
-        ["backward", "always", "non_blocking", "per_type", "tabulate"],
+        ["backward", "always", "non_blocking", "per_type", "tabulate", "log"],
         ("a bool", lambda x: isinstance(x, bool)),
     ),
     "columns": ("an integer or a list of integers", _is_columns),
+    "ops": ("a list of strings", lambda x: _is_list_of(str, x)),
     "names": _NAMES,
     "sample_names": _NAMES,
     **dict.fromkeys(

@@ -54,7 +54,8 @@ def _checked_offsets(offsets: Tensor, rows: int, label: str) -> Tensor:
 def _segment_reduce(
     values: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor, op: str, empty: float
 ) -> Tensor:
-    dtype = values.dtype if values.is_floating_point() or op != "sum" else torch.int64
+    widens = op in ("sum", "prod") and not values.is_floating_point()
+    dtype = torch.int64 if widens or op in ("argmin", "argmax") else values.dtype
     return values.new_empty((offsets.shape[0] - 1, *values.shape[1:]), dtype=dtype)
 
 
@@ -110,6 +111,20 @@ def _broadcast(reduced: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor)
     return reduced.new_empty((order.shape[0], *reduced.shape[1:]))
 
 
+def _statistics(
+    values: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor, ops: str, empty: float
+) -> list[Tensor]:
+    return [_segment_reduce(values, offsets, order, inverse, op, empty) for op in ops.split(",")]
+
+
+def _like_first(rows: Tensor, *_: Any) -> Tensor:
+    return rows.new_empty(rows.shape)
+
+
+def _product_derivative(factors: Tensor, offsets: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    return factors.new_empty(factors.shape[:-1])
+
+
 def register() -> None:
     """Register each fake kernel for the primitive that has the same name."""
     for kernel in (
@@ -124,5 +139,9 @@ def register() -> None:
         _edge_product,
         _hag_reduce,
         _broadcast,
+        _statistics,
+        _product_derivative,
     ):
         torch.library.register_fake(f"reduce::{kernel.__name__}", kernel)
+    for name in ("_reduction_gradient", "_segment_softmax", "_softmax_gradient"):
+        torch.library.register_fake(f"reduce::{name}", _like_first)

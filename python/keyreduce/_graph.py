@@ -212,6 +212,24 @@ class SparseGraph:
         )
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
 
+    def reverse(self) -> "SparseGraph":
+        """Return the graph with every edge turned round. The edges keep their order and types.
+
+        It shares the formats that are cached so far, so nothing is sorted again.
+        """
+        tensors = torch.ops.reduce._graph_reverse(self._tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+
+    def in_degrees(self) -> Tensor:
+        """Return the number of edges into each destination, as int64."""
+        result: Tensor = torch.ops.reduce._graph_degrees(self._with(towards("v"), None), False)
+        return result
+
+    def out_degrees(self) -> Tensor:
+        """Return the number of edges from each source, as int64."""
+        result: Tensor = torch.ops.reduce._graph_degrees(self._with(towards("u"), None), True)
+        return result
+
     def coo(self) -> tuple[Tensor, Tensor]:
         """Return `(src_ids, dst_ids)`, in the order in which the caller listed the edges."""
         result: tuple[Tensor, Tensor] = torch.ops.reduce._graph_coo(self._with(towards("e"), None))

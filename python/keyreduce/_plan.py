@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ._arguments import Device, DType, check_types
+from ._arguments import Device, DType, as_scalar, check_optional_types, check_types, traced_size
 from ._reductions import as_columns
 from ._stored import moved, sent_in_one_piece, to_cpu, to_cuda
 
@@ -35,6 +35,31 @@ class Plan:
         self._tensors = tensors
 
     @staticmethod
+    def from_index(index: Tensor, num_groups: int) -> "Plan":
+        """Group rows as `by_index` does.
+
+        The plan keeps groups without rows, and its keys are 0 to `num_groups - 1`. No size depends
+        on the data.
+        """
+        if not torch.jit.is_scripting():
+            check_types("Plan.from_index", {"index": index, "num_groups": num_groups})
+            num_groups = traced_size("num_groups", num_groups)
+        return Plan(torch.empty(0), 0, None, torch.ops.reduce._plan_from_index(index, num_groups))
+
+    @staticmethod
+    def from_offsets(offsets: Tensor, num_rows: int | None = None) -> "Plan":
+        """Group rows as `by_offsets` does. The keys are as for `from_index`.
+
+        `num_rows` is the last offset. On a GPU or in a traced program, `broadcast` and `inverse`
+        have to read it from the data unless it is given.
+        """
+        if not torch.jit.is_scripting():
+            check_types("Plan.from_offsets", {"offsets": offsets})
+            check_optional_types("Plan.from_offsets", {"num_rows": num_rows})
+            num_rows = traced_size("num_rows", num_rows)
+        return Plan(torch.empty(0), 0, None, torch.ops.reduce._plan_from_offsets(offsets, num_rows))
+
+    @staticmethod
     def from_tensors(tensors: list[Tensor]) -> "Plan":
         """Restore a plan from the result of `tensors()`, in this release or an earlier one."""
         if not torch.jit.is_scripting():
@@ -59,24 +84,58 @@ class Plan:
         op: str = "sum",
         gradients: list[Tensor] | None = None,
         dtype: DType | None = None,
+        empty: int | float = 0,
     ) -> tuple[Tensor, list[Tensor]]:
         """Reduce `values`, and either no gradient blocks or one per gradient key table.
 
         Returns `(values, gradients)`, whose keys are `keys` and `gradient_keys`. `dtype` is as for
-        `by_key`.
+        `by_key`. A group without rows gets `empty`.
         """
         if not torch.jit.is_scripting():
             check_types(
-                "Plan.reduce", {"values": values, "op": op, "gradients": gradients, "dtype": dtype}
+                "Plan.reduce",
+                {
+                    "values": values,
+                    "op": op,
+                    "gradients": gradients,
+                    "dtype": dtype,
+                    "empty": empty,
+                },
             )
-        if dtype is None:
-            result: tuple[Tensor, list[Tensor]] = torch.ops.reduce._plan_reduce(
-                self._tensors, values, op, gradients
-            )
-        else:
-            result = torch.ops.reduce._plan_reduce(
-                self._tensors, values, op, gradients, dtype=dtype
-            )
+            empty = as_scalar(empty)
+        result: tuple[Tensor, list[Tensor]] = torch.ops.reduce._plan_reduce_with_empty(
+            self._tensors, values, op, gradients, dtype, empty
+        )
+        return result
+
+    def reduce_many(self, values: Tensor, ops: list[str], empty: int | float = 0) -> list[Tensor]:
+        """Return the reduced values for each of `ops`. A group without rows gets `empty`.
+
+        For floats, one visit to the rows serves all of sum, mean, var, std, min and max, and so
+        does one in the backward pass.
+        """
+        if not torch.jit.is_scripting():
+            check_types("Plan.reduce_many", {"values": values, "ops": ops, "empty": empty})
+            empty = as_scalar(empty)
+        # The operator takes the ops as one string, with commas between them.
+        for op in ops:
+            if op == "" or op.find(",") >= 0:
+                raise ValueError(
+                    f"keyreduce.Plan.reduce_many: each of ops must name one op, got '{op}'"
+                )
+        result: list[Tensor] = torch.ops.reduce._plan_reduce_many(
+            self._tensors, values, ",".join(ops), empty
+        )
+        return result
+
+    def softmax(self, values: Tensor, log: bool = False) -> Tensor:
+        """Return the softmax of each row within its group, column by column, or its logarithm.
+
+        Where a whole group is minus infinity, the softmax is 0.
+        """
+        if not torch.jit.is_scripting():
+            check_types("Plan.softmax", {"values": values, "log": log})
+        result: Tensor = torch.ops.reduce._plan_softmax(self._tensors, values, log)
         return result
 
     def broadcast(self, reduced: Tensor) -> Tensor:

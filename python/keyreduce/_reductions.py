@@ -30,8 +30,9 @@ def by_key(
         values: `[rows, ...]`.
         keys: `[rows, columns]` integers, in any order. A vector is one column.
         columns: The key columns to keep. With none, all rows form one group.
-        op: "sum", "mean", "var" or "std" (which both divide by N), "min" or "max". Gradient
-            blocks are reduced by the op's own derivative.
+        op: "sum", "mean", "var" or "std" (which both divide by N), "min", "max", "logsumexp"
+            or "prod". Gradient blocks are reduced by the op's own derivative. "argmin" and
+            "argmax" give the row of the first winner, or -1 for a group without rows.
         gradients: Blocks of the shape `[gradient rows, *directions, *values.shape[1:]]`.
         gradient_keys: One key table per block, whose column 0 is a row index into `values`.
         dtype: The type of the results. As in `torch.sum`, the inputs are converted to it first.

@@ -27,6 +27,32 @@ def _widening(primitive: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, i
     return rule
 
 
+def _widened(rows: Tensor, dim: int | None, samples: int) -> Tensor:
+    """Return `[rows, samples, ...]`, also for a tensor that is the same in every sample."""
+    if dim is None:
+        return rows.unsqueeze(1).expand(-1, samples, *rows.shape[1:])
+    return rows.movedim(dim, 1)
+
+
+def _softmax_gradient(
+    info: Any, dims: _Dims, result: Tensor, grad: Tensor, *rest: Any
+) -> tuple[Tensor, int]:
+    if any(dim is not None for dim in dims[2:]):
+        _refuse()
+    both = _widened(result, dims[0], info.batch_size), _widened(grad, dims[1], info.batch_size)
+    return torch.ops.reduce._softmax_gradient(*both, *rest), 1
+
+
+def _reduction_gradient(
+    info: Any, dims: tuple[Any, ...], values: Tensor, grads: list[Tensor], *rest: Any
+) -> tuple[Tensor, int]:
+    if any(dim is not None for dim in dims[2:]):
+        _refuse()
+    values = _widened(values, dims[0], info.batch_size)
+    grads = [_widened(*pair, info.batch_size) for pair in zip(grads, dims[1], strict=True)]
+    return torch.ops.reduce._reduction_gradient(values, grads, *rest), 1
+
+
 def _as_heads(batch: Tensor, samples: int, heads: int) -> Tensor:
     """Merge the samples and heads of `[rows, samples or 1, heads or 1, width]`."""
     if batch.shape[1:3] not in ((1, 1), (samples, heads)):
@@ -68,7 +94,17 @@ def register() -> None:
     """Register a rule for each primitive."""
     for name in ("_group", "_group_gradient", "_group_index", "_checked_size", "_checked_offsets"):
         torch.library.register_vmap(f"reduce::{name}", _refuse)
-    for name in ("_segment_reduce", "_widening_reduce", "_row_weights", "_broadcast"):
+    for name in (
+        "_segment_reduce",
+        "_widening_reduce",
+        "_row_weights",
+        "_broadcast",
+        "_statistics",
+        "_segment_softmax",
+        "_product_derivative",
+    ):
         torch.library.register_vmap(f"reduce::{name}", _widening(getattr(torch.ops.reduce, name)))
+    torch.library.register_vmap("reduce::_softmax_gradient", _softmax_gradient)
+    torch.library.register_vmap("reduce::_reduction_gradient", _reduction_gradient)
     torch.library.register_vmap("reduce::_edge_product", _edge_product)
     torch.library.register_vmap("reduce::_hag_reduce", _hag_reduce)

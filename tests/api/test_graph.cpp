@@ -15,6 +15,13 @@ SparseGraph three_edges() {
 
 } // namespace
 
+TEST_CASE("a graph has degrees, and can be turned round") {
+    const SparseGraph graph = three_edges();
+    CHECK(graph.in_degrees().equal(longs({1, 2, 0})));
+    CHECK(graph.out_degrees().equal(longs({1, 1, 1})));
+    CHECK(graph.reverse().coo().dst_ids.equal(longs({2, 0, 1})));
+}
+
 TEST_CASE("the graph operators and their gradients work without Python") {
     const SparseGraph graph = three_edges();
     const at::Tensor x = doubles({1, 2, 3}).requires_grad_();

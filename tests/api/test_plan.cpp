@@ -36,6 +36,19 @@ TEST_CASE("float32 rows give float64 totals, and bools give counts") {
     CHECK(by_index(values.eq(1), keys, 1).equal(longs({2})));
 }
 
+TEST_CASE("a plan from an index or from offsets keeps its empty groups") {
+    const at::Tensor values = doubles({3, 2, 2});
+    for (const Plan& plan :
+         {Plan::from_index(longs({0, 2, 2}), 3), Plan::from_offsets(longs({0, 1, 1, 3}))}) {
+        CHECK(plan.reduce(values, "prod", {}, {}, 1).values.equal(doubles({3, 1, 4})));
+        CHECK(plan.softmax(values).equal(doubles({1, 0.5, 0.5})));
+        const std::vector<at::Tensor> many = plan.reduce_many(values, {"sum", "argmax", "max"}, 7);
+        CHECK(many.at(0).equal(doubles({3, 7, 4})));
+        CHECK(many.at(1).equal(longs({0, -1, 1})));
+        CHECK(many.at(2).equal(doubles({3, 7, 2})));
+    }
+}
+
 TEST_CASE("a list that is no plan is refused") {
     CHECK_THROWS_AS(Plan::from_tensors({longs({1})}), c10::ValueError);
 }

@@ -13,8 +13,8 @@ target_compile_options(emulator INTERFACE -UNDEBUG -ffp-contract=off -fno-strict
 
 # The engine's own tests, compiled once for both sanitizers. What those watch is the kernels.
 add_library(emulated_tests OBJECT
-  ../engine/test_edge_jobs.cpp ../engine/test_jobs.cpp ../engine/test_tensor_product.cpp
-  emulated_engine.cpp test_cuda.cpp)
+  ../engine/test_edge_jobs.cpp ../engine/test_folds.cpp ../engine/test_jobs.cpp
+  ../engine/test_tensor_product.cpp emulated_engine.cpp test_cuda.cpp)
 target_link_libraries(emulated_tests PUBLIC test_main)
 set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <list>
 
+#include "reduce/cuda/folds.hpp"
 #include "spmm/cuda/kernels.hpp"
 #include "spmm/tensor_product/cuda/kernels.hpp"
 #include "tests/engine/support.hpp"
@@ -18,7 +19,7 @@ std::vector<TestEngine> engines() {
             return scratch.emplace_back(bytes, std::byte{0x7F}).data();
         });
     };
-    return {{"emulated CUDA", run, run, run, run}};
+    return {{"emulated CUDA", run, run, run, run, run}};
 }
 
 } // namespace keyreduce::detail::testing

@@ -1,3 +1,4 @@
+#include "reduce/cpu/folds.hpp"
 #include "spmm/cpu/kernels.hpp"
 #include "spmm/tensor_product/cpu/kernels.hpp"
 #include "tests/engine/support.hpp"
@@ -10,7 +11,7 @@ std::vector<TestEngine> engines() {
     for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
         const auto run = [&](const auto& job) { cpu::run(job, kernels, threads); };
         result.push_back(
-            {kernels.name, [&](const Job& job) { kernels.run(job, threads); }, run, run, run});
+            {kernels.name, [&](const Job& job) { kernels.run(job, threads); }, run, run, run, run});
     }
     return result;
 }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "reduce/folds/jobs.hpp"
 #include "reduce/jobs.hpp"
 #include "spmm/jobs.hpp"
 #include "spmm/tensor_product/contraction.hpp"
@@ -24,6 +25,7 @@ struct TestEngine {
     std::function<void(const spmm::EdgeJob&)> run_edges{};
     std::function<void(const tensor_product::ConvolutionJob&)> convolve{};
     std::function<void(const tensor_product::ContractionJob&)> contract{};
+    std::function<void(const FoldJob&)> run_folds{};
 };
 
 /// Returns the engines that this test program checks.

@@ -1,7 +1,8 @@
 """Writes the files that every later release must load, into a new folder of tests/fixtures.
 
 Run it with the oldest supported torch, whenever a stored format gets a new version. A folder
-named equivariant-N gets the tables of `keyreduce.equivariant`, and version-N gets the others.
+named equivariant-N gets the tables of `keyreduce.equivariant`, open-plan-N gets a plan without its
+number of rows, and version-N gets the others.
 """
 
 import sys
@@ -13,6 +14,7 @@ from keyreduce import Buffers, Plan, SparseGraph, gspmm, rspmm
 from support.equivariant import Layers, layer_arguments
 from support.scriptable_calls import all_together, arguments, small_hag, through_a_hag
 from support.tracing import Module, script
+from torch.fx.experimental.proxy_tensor import make_fx
 
 KEYS = torch.tensor([[7, 0], [3, 0], [7, 1]])
 
@@ -56,6 +58,14 @@ def write_equivariant(folder):
     save_programs(model, inputs, folder)
 
 
+def write_open_plan(folder):
+    """Save the plan that a trace makes from offsets. Only such a plan has format version 2."""
+    folder.mkdir(parents=True)
+    offsets = torch.tensor([0, 1, 1, 3])
+    traced = make_fx(lambda given: Plan.from_offsets(given).tensors())(offsets)
+    torch.save(traced(offsets), folder / "plan.pt")
+
+
 def save_programs(model, inputs, folder):
     script(model).save(folder / "scripted.pt")
     compress(folder / "scripted.pt")
@@ -79,4 +89,5 @@ def compress(path):
 
 if __name__ == "__main__":
     target = Path(sys.argv[1])
-    (write_equivariant if target.name.startswith("equivariant") else main)(target)
+    writers = {"equivariant": write_equivariant, "open": write_open_plan}
+    writers.get(target.name.split("-")[0], main)(target)

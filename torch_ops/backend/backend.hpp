@@ -6,6 +6,7 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
 
+#include "reduce/folds/jobs.hpp"
 #include "reduce/jobs.hpp"
 #include "spmm/jobs.hpp"
 #include "spmm/tensor_product/contraction.hpp"
@@ -57,6 +58,7 @@ public:
     /// Runs a job, whose mapping must have valid offsets. The back end checks all other indices as
     /// it reads them.
     virtual void run(const Job& job, at::Device device) const = 0;
+    virtual void run(const FoldJob& job, at::Device device) const = 0;
     virtual void run(const spmm::EdgeJob& job, at::Device device) const = 0;
     virtual void run(const tensor_product::ConvolutionJob& job, at::Device device) const = 0;
     virtual void run(const tensor_product::ContractionJob& job, at::Device device) const = 0;

@@ -5,6 +5,7 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 
+#include "reduce/cpu/folds.hpp"
 #include "reduce/cpu/grouping.hpp"
 #include "reduce/cpu/kernels.hpp"
 #include "reduce/cpu/memory.hpp"
@@ -151,6 +152,11 @@ public:
 
     void run(const Job& job, at::Device /*device*/) const override {
         with_torch_errors("keyreduce.Plan: the plan", [&] { cpu::kernels().run(job, threads()); });
+    }
+
+    void run(const FoldJob& job, at::Device /*device*/) const override {
+        with_torch_errors("keyreduce: the Plan or SparseGraph",
+                          [&] { cpu::run(job, cpu::kernels(), threads()); });
     }
 
     void run(const spmm::EdgeJob& job, at::Device /*device*/) const override {

@@ -5,6 +5,7 @@
 #include <ATen/Dispatch.h>
 #include <ATen/ops/empty.h>
 
+#include "reduce/cuda/folds.hpp"
 #include "spmm/cuda/kernels.hpp"
 #include "spmm/tensor_product/cuda/kernels.hpp"
 #include "torch_ops/backend/backend.hpp"
@@ -60,6 +61,8 @@ public:
     std::int64_t workers_for(std::int64_t /*tasks*/) const override { return 1; }
 
     void run(const Job& job, at::Device device) const override { enqueue(job, device); }
+
+    void run(const FoldJob& job, at::Device device) const override { enqueue(job, device); }
 
     void run(const spmm::EdgeJob& job, at::Device device) const override { enqueue(job, device); }
 

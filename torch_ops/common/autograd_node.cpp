@@ -33,15 +33,22 @@ Tensors run_formula(Backward backward, at::TensorList grads, const Tensors& save
 
 class Node final : public torch::autograd::Node {
 public:
-    Node(const char* name, at::TensorList saved, Backward backward, Context context)
+    Node(const char* name, Backward backward, Context context)
         : name_(name), backward_(backward), context_(std::move(context)) {
-        for (const at::Tensor& tensor : saved) {
-            saved_.emplace_back(savable(tensor), /*is_output=*/false);
-        }
         versions_.reserve(context_.stored.size());
         for (at::Tensor& tensor : context_.stored) {
             tensor = savable(tensor);
             versions_.push_back(tensor._version());
+        }
+    }
+
+    /// Saves tensors for the backward pass. The `outputs` must have this node as their history.
+    void save(at::TensorList tensors, at::TensorList outputs) {
+        for (const at::Tensor& tensor : tensors) {
+            const bool is_output = tensor.defined() && std::ranges::any_of(outputs, [&](auto& one) {
+                                       return one.is_same(tensor);
+                                   });
+            saved_.emplace_back(savable(tensor), is_output);
         }
     }
 
@@ -59,7 +66,8 @@ public:
     void compiled_args(compiled::CompiledNodeArgs& args) const override {
         check_stored();
         args.collect(static_cast<std::uint64_t>(reinterpret_cast<std::uintptr_t>(backward_)));
-        args.collect(saved_, /*is_output=*/false);
+        // This only offers the node to a saved output. Other tensors keep their own history.
+        args.collect(saved_, /*is_output=*/true);
         args.collect(context_.stored);
         args.collect(context_.words);
         args.collect(context_.numbers);
@@ -115,10 +123,10 @@ protected:
     }
 
 private:
-    Tensors unpacked() const {
+    Tensors unpacked() {
         Tensors saved;
         for (const auto& variable : saved_) {
-            saved.push_back(variable.unpack());
+            saved.push_back(variable.unpack(getptr()));
         }
         return saved;
     }
@@ -166,18 +174,25 @@ template <class Made, class... Args> auto make_node(Args&&... args) {
 
 bool requires_grad(at::TensorList inputs) { return torch::autograd::compute_requires_grad(inputs); }
 
+bool is_differentiated(at::TensorList inputs) {
+    return requires_grad(inputs) || std::ranges::any_of(inputs, [](const at::Tensor& input) {
+               return tangent_of(input).defined();
+           });
+}
+
 void record(const char* name, at::TensorList outputs, at::TensorList inputs, at::TensorList saved,
             Backward backward, Context context) {
     if (!requires_grad(inputs)) {
         return;
     }
-    const auto node = make_node<Node>(name, saved, backward, std::move(context));
+    const auto node = make_node<Node>(name, backward, std::move(context));
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
     for (const at::Tensor& output : outputs) {
         const bool differentiable =
             output.defined() && (output.is_floating_point() || output.is_complex());
         torch::autograd::set_history(differentiable ? output : at::Tensor(), node);
     }
+    node->save(saved, outputs);
 }
 
 } // namespace keyreduce::detail::autograd

@@ -46,9 +46,13 @@ using Backward = Tensors (*)(const BackwardCall&);
 /// Returns whether gradients are being recorded and any of `inputs` requires one.
 bool requires_grad(at::TensorList inputs);
 
+/// Returns whether `requires_grad` holds, or any of `inputs` has a tangent.
+bool is_differentiated(at::TensorList inputs);
+
 /// Makes `outputs` differentiable in reverse mode, if any of `inputs` requires a gradient. A single
 /// tensor can stand for either list. An output that is undefined or holds integers gets no history,
-/// and its gradient is always undefined. No output may be among the `saved` tensors.
+/// and its gradient is always undefined. An output among the `saved` tensors must have its tangent
+/// already, and must not be edited afterwards.
 void record(const char* name, at::TensorList outputs, at::TensorList inputs, at::TensorList saved,
             Backward backward, Context context = {});
 

@@ -6,10 +6,12 @@
 
 namespace keyreduce::detail {
 
-bool MappingTensors::well_formed() const {
+bool MappingTensors::well_formed(bool allows_int32) const {
     const auto is_part = [&](const at::Tensor& part) {
         return part.defined() && part.layout() == at::kStrided && !part.is_nested() &&
-               part.scalar_type() == at::kLong && part.device() == offsets.device();
+               (part.scalar_type() == at::kLong ||
+                (allows_int32 && part.scalar_type() == at::kInt && &part != &offsets)) &&
+               part.device() == offsets.device();
     };
     const auto is_link = [&](const at::Tensor& part) {
         return part.dim() == 1 || (part.dim() == 2 && same_size(part.sym_size(1), 0));

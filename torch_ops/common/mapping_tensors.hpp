@@ -30,8 +30,8 @@ struct MappingTensors {
     }
 
     /// Returns whether the types, shapes and devices of the three tensors fit together. Their
-    /// contents are not checked.
-    bool well_formed() const;
+    /// contents are not checked. With `allows_int32`, the order and the inverse may have that type.
+    bool well_formed(bool allows_int32 = false) const;
 
     /// Returns the compact mapping of `rows` rows with these offsets.
     static MappingTensors from_offsets(const at::Tensor& offsets, const c10::SymInt& rows);

@@ -301,6 +301,26 @@ void Graph::partition(Axis axis, std::int64_t count) {
     std::copy_n(listed.tensors().begin() + first, slots_per_view, edit().begin() + first);
 }
 
+Graph Graph::reversed() const {
+    const auto turned = [](Axis axis) { return axis == Axis::type ? axis : other_end(axis); };
+    std::vector<at::Tensor> result = tensors();
+    for (const Axis axis : id_axes) {
+        result[size_slot(turned(axis))] = tensors()[size_slot(axis)];
+        result[slot(turned(axis), Slot::ids)] = ids(axis);
+    }
+    for (const View view : all_views) {
+        const View target(turned(view.axis), view.partitioned);
+        result[slot(target, Slot::offsets)] = offsets(view);
+        result[slot(target, Slot::order)] = order(view);
+        for (const Axis other : id_axes) {
+            if (other != view.axis) {
+                result[slot_in(target, turned(other))] = tensors()[slot_in(view, other)];
+            }
+        }
+    }
+    return Graph(std::move(result));
+}
+
 Graph Graph::select(const at::Tensor& mask) const {
     constexpr std::string_view stored_order =
         "keyreduce.SparseGraph.select_edges: the graph is damaged: its stored order";

@@ -135,6 +135,9 @@ public:
     /// has, and nothing is sorted again.
     Graph select(const at::Tensor& mask) const;
 
+    /// Returns the graph whose sources and destinations have changed places. It shares all tensors.
+    Graph reversed() const;
+
 private:
     /// The positions of an axis's tensors, counted from its first. A partitioned view has no `ids`.
     enum class Slot : std::uint8_t { ids, offsets, order, next_ids, last_ids };

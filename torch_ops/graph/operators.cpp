@@ -78,6 +78,13 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                      [](at::TensorList graph, const at::Tensor& mask) {
                          return graph_of(graph).select_edges(mask).tensors();
                      });
+    define_composite(library, "_graph_reverse(Tensor[] graph) -> Tensor[]",
+                     [](at::TensorList graph) { return graph_of(graph).reverse().tensors(); });
+    define_composite(library, "_graph_degrees(Tensor[] graph, bool of_sources) -> Tensor",
+                     [](at::TensorList graph, bool of_sources) {
+                         return of_sources ? graph_of(graph).out_degrees()
+                                           : graph_of(graph).in_degrees();
+                     });
     define_composite(library, "_graph_coo(Tensor[] graph) -> (Tensor, Tensor)",
                      [](at::TensorList graph) {
                          const Coo coo = graph_of(graph).coo();

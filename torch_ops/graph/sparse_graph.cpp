@@ -165,6 +165,10 @@ Compressed compressed(const SparseGraph& sparse, Axis view, Axis other) {
             handed_out(edge_ids, type)};
 }
 
+at::Tensor degrees_of(const SparseGraph& sparse, Axis view) {
+    return as_type(GraphAccess::get(sparse, view_set(view)).degrees(view), at::kLong);
+}
+
 } // namespace
 
 Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymInt& nodes,
@@ -305,6 +309,14 @@ SparseGraph SparseGraph::select_edges(const at::Tensor& mask) const {
         GraphAccess::get(*this, view_set(Axis::src) | view_set(Axis::dst) | view_set(Axis::type));
     return GraphAccess::wrap(graph.select(mask.to(graph.device())));
 }
+
+SparseGraph SparseGraph::reverse() const {
+    return GraphAccess::wrap(GraphAccess::get(*this).reversed());
+}
+
+at::Tensor SparseGraph::in_degrees() const { return detail::degrees_of(*this, Axis::dst); }
+
+at::Tensor SparseGraph::out_degrees() const { return detail::degrees_of(*this, Axis::src); }
 
 Coo SparseGraph::coo() const {
     const detail::Graph graph = GraphAccess::get(*this, view_set(Axis::edge));

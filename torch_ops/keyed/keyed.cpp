@@ -86,6 +86,8 @@ BlockValues::BlockValues(const Named& values, std::string_view op,
         tensor = converted_for({tensor, values.argument}, op, dtype);
     }
     reduction_ = &reduction_of(op, values.argument.function, gradients_.front());
+    TORCH_CHECK_VALUE(gradients.empty() || !gives_positions(op), gradients[0].argument,
+                      " must not be given for '", op, "', whose row numbers have no derivative");
     if (dtype && weighted() && !gradients.empty()) {
         // The edge product that weights the gradient rows cannot widen float32 as it reads, so all
         // tensors are converted first.
@@ -97,7 +99,7 @@ BlockValues::BlockValues(const Named& values, std::string_view op,
     gradients_.erase(gradients_.begin());
     TORCH_CHECK_TYPE(!weighted() || gradients.empty() || values_.is_floating_point(),
                      gradients[0].argument, " must have a floating-point type for '", op,
-                     "', since tied rows share a derivative, got ",
+                     "', since its derivative weights the rows, got ",
                      type_name(values_.scalar_type()));
 }
 
@@ -106,10 +108,10 @@ at::Tensor BlockValues::weights(const MappingTensors& mapping) const {
     return with_trailing(made, {1, product_of(made.sym_sizes().slice(1))});
 }
 
-PlanResult BlockValues::reduce(const BlockGrouping& grouping) const {
+PlanResult BlockValues::reduce(const BlockGrouping& grouping, const at::Scalar& empty) const {
     const at::Device device = values_.device();
     const MappingTensors mapping = grouping.values.mapping.to(device);
-    PlanResult result{reduce_as(*reduction_, values_, mapping, 0, dtype_), {}};
+    PlanResult result{reduce_as(*reduction_, values_, mapping, empty, dtype_), {}};
     const at::Tensor by_row = weighted() && !gradients_.empty() ? weights(mapping) : at::Tensor();
     for (std::size_t i = 0; i < gradients_.size(); ++i) {
         const MappingTensors merged = grouping.gradients[i].mapping.to(device);

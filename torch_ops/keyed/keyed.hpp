@@ -46,8 +46,11 @@ public:
     bool weighted() const { return reduction_->weights != nullptr; }
 
     /// Reduces the values and the gradient blocks. `grouping` must have the same numbers of rows,
-    /// and at least as many gradient blocks.
-    PlanResult reduce(const BlockGrouping& grouping) const;
+    /// and at least as many gradient blocks. A group without rows gets `empty`.
+    PlanResult reduce(const BlockGrouping& grouping, const at::Scalar& empty = 0) const;
+
+    /// Returns the type of the reduced values.
+    at::ScalarType type() const { return result_type(values_, reduction_->name, dtype_); }
 
 private:
     /// Returns the derivative of each group's result by each of its rows, as

@@ -100,6 +100,35 @@ void define_plan(torch::Library& library) {
         library, "_plan_reduce",
         "Tensor[] plan, Tensor values, str op=\"sum\", Tensor[]? gradients=None",
         "(Tensor, Tensor[])");
+    define_composite(
+        library,
+        "_plan_reduce_with_empty(Tensor[] plan, Tensor values, str op,"
+        " Tensor[]? gradients, ScalarType? dtype, Scalar empty) -> (Tensor, Tensor[])",
+        [](at::TensorList plan, const at::Tensor& values, std::string_view op,
+           const OptionalTensors& gradients, ResultType dtype, const at::Scalar& empty) {
+            PlanResult result =
+                Plan::from_tensors(plan).reduce(values, op, or_none(gradients), dtype, empty);
+            return std::tuple(std::move(result.values), std::move(result.gradients));
+        });
+    define_composite(library, "_plan_from_index(Tensor index, SymInt num_groups) -> Tensor[]",
+                     [](const at::Tensor& index, c10::SymInt num_groups) {
+                         return Tensors(Plan::from_index(index, std::move(num_groups)).tensors());
+                     });
+    define_composite(library, "_plan_from_offsets(Tensor offsets, SymInt? num_rows) -> Tensor[]",
+                     [](const at::Tensor& offsets, std::optional<c10::SymInt> num_rows) {
+                         return Tensors(Plan::from_offsets(offsets, std::move(num_rows)).tensors());
+                     });
+    define_composite(
+        library,
+        "_plan_reduce_many(Tensor[] plan, Tensor values, str ops, Scalar empty) -> Tensor[]",
+        [](at::TensorList plan, const at::Tensor& values, std::string_view ops,
+           const at::Scalar& empty) {
+            return Plan::from_tensors(plan).reduce_many(values, split_ops(ops), empty);
+        });
+    define_composite(library, "_plan_softmax(Tensor[] plan, Tensor values, bool log) -> Tensor",
+                     [](at::TensorList plan, const at::Tensor& values, bool log) {
+                         return Plan::from_tensors(plan).softmax(values, log);
+                     });
     define_composite(library, "_plan_broadcast(Tensor[] plan, Tensor reduced) -> Tensor",
                      [](at::TensorList plan, const at::Tensor& reduced) {
                          return Plan::from_tensors(plan).broadcast(reduced);

@@ -12,6 +12,8 @@ constexpr std::size_t first_grouping = 1;
 constexpr std::size_t tensors_per_grouping = inverse_slot + 1;
 constexpr std::size_t tensors_per_gradient = tensors_per_grouping + 1;
 constexpr Argument stored{"Plan", "tensors"};
+constexpr StoredFormat open_plan_format{plan_format.class_name, plan_format.noun, plan_format.kind,
+                                        2};
 
 void append(std::vector<at::Tensor>& tensors, const Grouping& grouping) {
     const auto& [offsets, order, inverse] = grouping.mapping;
@@ -35,8 +37,9 @@ Grouping grouping_at(at::TensorList tensors, std::size_t first) {
 
 } // namespace
 
-std::vector<at::Tensor> store_plan(const BlockGrouping& grouping) {
-    std::vector<at::Tensor> tensors{marker_of(plan_format, grouping.values.mapping.offsets)};
+std::vector<at::Tensor> store_plan(const BlockGrouping& grouping, bool open) {
+    std::vector<at::Tensor> tensors{
+        marker_of(open ? open_plan_format : plan_format, grouping.values.mapping.offsets)};
     append(tensors, grouping.values);
     for (std::size_t i = 0; i < grouping.gradients.size(); ++i) {
         append(tensors, grouping.gradients[i]);
@@ -45,12 +48,21 @@ std::vector<at::Tensor> store_plan(const BlockGrouping& grouping) {
     return tensors;
 }
 
-BlockGrouping load_plan(at::TensorList tensors) {
-    check_marker(tensors, plan_format);
+bool is_open_plan(at::TensorList tensors) {
+    return !tensors.empty() && tensors[0].defined() && tensors[0].dim() == 3 &&
+           tensors[0].sym_size(2) == open_plan_format.version;
+}
+
+BlockGrouping load_plan(at::TensorList tensors, const c10::SymInt& rows) {
+    const bool open = is_open_plan(tensors);
+    check_marker(tensors, open ? open_plan_format : plan_format);
     TORCH_CHECK_VALUE(tensors.size() % tensors_per_gradient == 0, stored,
                       " must be the whole list that Plan.tensors() gave, got ", tensors.size(),
                       " tensors");
     BlockGrouping result{grouping_at(tensors, first_grouping), {}, {}};
+    if (open) {
+        result.values.mapping = MappingTensors::from_offsets(result.values.mapping.offsets, rows);
+    }
     for (std::size_t first = first_grouping + tensors_per_grouping; first < tensors.size();
          first += tensors_per_gradient) {
         result.gradients.push_back(grouping_at(tensors, first));

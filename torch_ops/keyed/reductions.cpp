@@ -23,13 +23,13 @@ class FixedReduction {
 public:
     FixedReduction(const Named& values, std::string_view op, const at::Scalar& empty,
                    detail::ResultType dtype)
-        : empty_(empty), dtype_(dtype) {
+        : empty_(detail::gives_positions(op) ? -1 : empty), dtype_(dtype) {
         const std::string_view function = values.argument.function;
         detail::check_values(values.tensor, values.argument);
         values_ = detail::converted_for(values, op, dtype);
         reduction_ = &detail::reduction_of(op, function, values_);
         type_ = detail::result_type(values_, op, dtype);
-        detail::check_empty(empty, function, type_);
+        detail::check_empty(empty_, function, type_);
     }
 
     at::Tensor over(const detail::MappingTensors& mapping) const {

@@ -8,10 +8,14 @@
 //
 // The *row weight* w[r] = ∂out[g(r)] / ∂x[r] is the primitive `row_weights`. Each derivative is
 // written in primitives, so it can be differentiated again, to any order.
+//
+// `_reduction_gradient` computes `grad_x` in one kernel, without storing w, and for several ops at
+// once. It falls back on the formulas above where it is itself differentiated.
 
 #include <string>
 
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/ops/stack.h>
 #include <torch/library.h>
 
 #include "torch_ops/common/autograd_node.hpp"
@@ -37,8 +41,8 @@ at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
     return as_type(reduced.div(as_column_for(counts, reduced)), type);
 }
 
-/// Returns `w[r] * rows[r]`, where w holds the row weights of `op`. For min and max, the result is
-/// 0 wherever w is 0, even if `rows` is infinite or NaN there.
+/// Returns `w[r] * rows[r]`, where w holds the row weights of `op`. For an op whose zero weights
+/// mask, the result is 0 wherever w is 0, even if `rows` is infinite or NaN there.
 at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const MappingTensors& mapping,
                     std::string_view op) {
     const at::Tensor weights = row_weights(values, mapping, op);
@@ -56,17 +60,66 @@ at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const Mapp
 
 bool is_linear(std::string_view op) { return op == "sum" || op == "mean"; }
 
-/// Computes `grad_x` by the formulas at the top of this file. The context holds the op, and the
-/// type of the values, which may be narrower than the type of the result.
+/// Computes `grad_x` by the formulas at the top of this file. `grad` is converted to `type` first.
+at::Tensor gradient_in_primitives(const at::Tensor& values, const at::Tensor& grad,
+                                  const MappingTensors& mapping, std::string_view op,
+                                  at::ScalarType type) {
+    const at::Tensor grad_rows =
+        broadcast(as_type(op == "mean" ? per_row(grad, mapping) : grad, type), mapping);
+    return is_linear(op) ? grad_rows : weighted(grad_rows, values, mapping, op);
+}
+
+/// Does what `reduction_gradient` does, in primitives that have derivatives.
+at::Tensor gradients_in_primitives(const at::Tensor& values, at::TensorList grads,
+                                   const MappingTensors& mapping, std::string_view ops) {
+    const std::vector<std::string_view> names = split_ops(ops);
+    TORCH_CHECK_VALUE(!names.empty() && grads.size() == names.size(),
+                      Argument{"_reduction_gradient", "grads"},
+                      " must have one tensor for each of the ops '", ops, "', got ", grads.size());
+    const at::ScalarType type = compute_type(values.scalar_type());
+    at::Tensor sum;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+        const at::Tensor term =
+            gradient_in_primitives(values, as_type(grads[i], type), mapping, names[i], type);
+        sum = i == 0 ? term : sum.add(term);
+    }
+    return as_type(sum, values.scalar_type());
+}
+
+at::Tensor differentiable_reduction_gradient(const at::Tensor& values, at::TensorList grads,
+                                             const at::Tensor& offsets, const at::Tensor& order,
+                                             const at::Tensor& inverse, std::string_view ops) {
+    const MappingTensors mapping{offsets, order, inverse};
+    if (is_differentiated(values) || is_differentiated(grads)) {
+        return gradients_in_primitives(values, grads, mapping, ops);
+    }
+    return below_autograd([&] { return reduction_gradient(values, grads, mapping, ops); });
+}
+
+/// Serves torch's older vmap, which cannot loop over an operator that takes a list.
+at::Tensor batched_reduction_gradient(const at::Tensor& values, at::TensorList grads,
+                                      const at::Tensor& offsets, const at::Tensor& order,
+                                      const at::Tensor& inverse, std::string_view ops) {
+    return gradients_in_primitives(values, grads, {offsets, order, inverse}, ops);
+}
+
+/// The context holds the op, and the type of the values, which may be narrower than the result's.
 Tensors segment_reduce_backward(const BackwardCall& call) {
     const std::string& op = call.context.words[0];
     const auto type = static_cast<at::ScalarType>(call.context.numbers[0]);
-    const MappingTensors mapping = saved_mapping(call);
-    const at::Tensor grad_rows =
-        broadcast(as_type(op == "mean" ? per_row(call.grad, mapping) : call.grad, type), mapping);
-    return {is_linear(op)
-                ? grad_rows
-                : as_type(weighted(grad_rows, call.saved[saved_values], mapping, op), type)};
+    const at::Tensor& values = call.saved[saved_values];
+    return {is_linear(op) ? gradient_in_primitives(values, call.grad, saved_mapping(call), op, type)
+                          : reduction_gradient(values, call.grad, saved_mapping(call), op)};
+}
+
+/// Returns `tangent(out)[g] = Σ w[r] * tangent(x)[r]`, which for a linear op is the op itself.
+at::Tensor tangent_of_reduction(const at::Tensor& values, const MappingTensors& mapping,
+                                std::string_view op) {
+    const at::Tensor tangent = tangent_of(values);
+    return as_type(is_linear(op)
+                       ? segment_reduce(tangent, mapping, op)
+                       : segment_reduce(weighted(tangent, primal_of(values), mapping, op), mapping),
+                   values.scalar_type());
 }
 
 void record_reduction(const at::Tensor& out, const at::Tensor& values,
@@ -86,16 +139,42 @@ at::Tensor differentiable_segment_reduce(const at::Tensor& values, const at::Ten
                                          std::string_view op, const at::Scalar& empty) {
     const MappingTensors mapping{offsets, order, inverse};
     at::Tensor out = below_autograd([&] { return segment_reduce(values, mapping, op, empty); });
+    if (gives_positions(op)) {
+        return out;
+    }
     record_reduction(out, values, mapping, op);
-    if (const at::Tensor tangent = tangent_of(values); tangent.defined()) {
-        // tangent(out)[g] = Σ w[r] * tangent(x)[r], which for a linear op is the op itself.
-        const at::Tensor change =
-            is_linear(op)
-                ? segment_reduce(tangent, mapping, op)
-                : segment_reduce(weighted(tangent, primal_of(values), mapping, op), mapping);
-        set_tangent(out, as_type(change, out.scalar_type()));
+    if (tangent_of(values).defined()) {
+        set_tangent(out, tangent_of_reduction(values, mapping, op));
     }
     return out;
+}
+
+/// The context holds the op of each output. Those that got no gradient are left out.
+Tensors statistics_backward(const BackwardCall& call) {
+    Tensors grads;
+    std::vector<std::string_view> ops;
+    for (std::size_t i = 0; i < call.grads.size(); ++i) {
+        if (call.grads[i].defined()) {
+            grads.push_back(call.grads[i]);
+            ops.emplace_back(call.context.words[i]);
+        }
+    }
+    return {reduction_gradient(call.saved[saved_values], grads, saved_mapping(call),
+                               c10::Join(",", ops))};
+}
+
+Tensors differentiable_statistics(const at::Tensor& values, const at::Tensor& offsets,
+                                  const at::Tensor& order, const at::Tensor& inverse,
+                                  std::string_view ops, const at::Scalar& empty) {
+    const MappingTensors mapping{offsets, order, inverse};
+    Tensors results = below_autograd([&] { return statistics(values, mapping, ops, empty); });
+    const std::vector<std::string_view> names = split_ops(ops);
+    record("StatisticsBackward", results, values, {offsets, order, inverse, values},
+           statistics_backward, {.words = std::vector<std::string>(names.begin(), names.end())});
+    for (std::size_t i = 0; i < names.size() && tangent_of(values).defined(); ++i) {
+        set_tangent(results[i], tangent_of_reduction(values, mapping, names[i]));
+    }
+    return results;
 }
 
 at::Tensor differentiable_widening_reduce(const at::Tensor& values, const at::Tensor& offsets,
@@ -113,13 +192,24 @@ at::Tensor differentiable_widening_reduce(const at::Tensor& values, const at::Te
     return out;
 }
 
-/// Returns the derivative of the row weights w in a `direction` d, which is the Hessian of var or
-/// std times d. The Hessian is symmetric, so this serves both reverse and forward mode.
+/// Returns the derivative of the row weights w in a `direction` d, which is the Hessian of the op
+/// times d. The Hessian is symmetric, so this serves both reverse and forward mode.
 ///
 ///   var   w = 2 (x - mean(x)) / n      H d = 2 (d - mean(d)) / n, the row weights of d
 ///   std   w = (x - mean(x)) / (n σ)    H d = ((d - mean(d)) / n - w Σ(w d)) / σ, or 0 if σ = 0
+///
+/// The weights of logsumexp are a softmax, and those of prod have a primitive for this.
 at::Tensor hessian_times(const at::Tensor& direction, const at::Tensor& values,
                          const MappingTensors& mapping, std::string_view op) {
+    const at::ScalarType type = compute_type(values.scalar_type());
+    if (op == "logsumexp") {
+        return softmax_gradient(row_weights(values, mapping, op), as_type(direction, type), mapping,
+                                false);
+    }
+    if (op == "prod") {
+        return product_derivative(at::stack({as_type(values, type), as_type(direction, type)}, -1),
+                                  mapping);
+    }
     at::Tensor of_var = row_weights(direction, mapping, "var");
     if (op == "var") {
         return of_var;
@@ -184,6 +274,12 @@ TORCH_LIBRARY_IMPL(reduce, Autograd, library) {
     library.impl("_widening_reduce", differentiable_widening_reduce);
     library.impl("_row_weights", differentiable_row_weights);
     library.impl("_broadcast", differentiable_broadcast);
+    library.impl("_statistics", differentiable_statistics);
+    library.impl("_reduction_gradient", differentiable_reduction_gradient);
+}
+
+TORCH_LIBRARY_IMPL(reduce, Batched, library) {
+    library.impl("_reduction_gradient", batched_reduction_gradient);
 }
 
 } // namespace keyreduce::detail::autograd

@@ -6,8 +6,12 @@
 
 #include <string_view>
 #include <tuple>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
+
+#include "torch_ops/common/checks.hpp"
+#include "torch_ops/common/mapping_tensors.hpp"
 
 namespace keyreduce::detail::kernels {
 
@@ -39,5 +43,31 @@ at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, cons
 
 at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const at::Tensor& order,
                      const at::Tensor& inverse);
+
+std::vector<at::Tensor> statistics(const at::Tensor& values, const at::Tensor& offsets,
+                                   const at::Tensor& order, const at::Tensor& inverse,
+                                   std::string_view ops, const at::Scalar& empty);
+
+at::Tensor reduction_gradient(const at::Tensor& values, at::TensorList grads,
+                              const at::Tensor& offsets, const at::Tensor& order,
+                              const at::Tensor& inverse, std::string_view ops);
+
+at::Tensor segment_softmax(const at::Tensor& values, const at::Tensor& offsets,
+                           const at::Tensor& order, const at::Tensor& inverse, bool log);
+
+at::Tensor softmax_gradient(const at::Tensor& result, const at::Tensor& grad,
+                            const at::Tensor& offsets, const at::Tensor& order,
+                            const at::Tensor& inverse, bool log);
+
+at::Tensor product_derivative(const at::Tensor& factors, const at::Tensor& offsets,
+                              const at::Tensor& order, const at::Tensor& inverse);
+
+// `segment_reduce` and `row_weights` pass the ops that are folds on to the next two functions. They
+// have checked the type of the values.
+
+at::Tensor fold_reduce(const Named& input, const MappingTensors& mapping, std::string_view op,
+                       const at::Scalar& empty);
+
+at::Tensor fold_weights(const Named& input, const MappingTensors& mapping, std::string_view op);
 
 } // namespace keyreduce::detail::kernels

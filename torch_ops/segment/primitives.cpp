@@ -68,6 +68,36 @@ at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping) {
                                               mapping.order, mapping.inverse);
 }
 
+std::vector<at::Tensor> statistics(const at::Tensor& values, const MappingTensors& mapping,
+                                   std::string_view ops, const at::Scalar& empty) {
+    return call_primitive<kernels::statistics>("reduce::_statistics", values, mapping.offsets,
+                                               mapping.order, mapping.inverse, ops, empty);
+}
+
+at::Tensor reduction_gradient(const at::Tensor& values, at::TensorList grads,
+                              const MappingTensors& mapping, std::string_view ops) {
+    return call_primitive<kernels::reduction_gradient>("reduce::_reduction_gradient", values, grads,
+                                                       mapping.offsets, mapping.order,
+                                                       mapping.inverse, ops);
+}
+
+at::Tensor segment_softmax(const at::Tensor& values, const MappingTensors& mapping, bool log) {
+    return call_primitive<kernels::segment_softmax>(
+        "reduce::_segment_softmax", values, mapping.offsets, mapping.order, mapping.inverse, log);
+}
+
+at::Tensor softmax_gradient(const at::Tensor& result, const at::Tensor& grad,
+                            const MappingTensors& mapping, bool log) {
+    return call_primitive<kernels::softmax_gradient>("reduce::_softmax_gradient", result, grad,
+                                                     mapping.offsets, mapping.order,
+                                                     mapping.inverse, log);
+}
+
+at::Tensor product_derivative(const at::Tensor& factors, const MappingTensors& mapping) {
+    return call_primitive<kernels::product_derivative>(
+        "reduce::_product_derivative", factors, mapping.offsets, mapping.order, mapping.inverse);
+}
+
 TORCH_LIBRARY_FRAGMENT(reduce, library) {
     // Grouping by keys reads the number of groups from the device, which a CUDA graph cannot do.
     const std::vector waits{at::Tag::dynamic_output_shape, at::Tag::cudagraph_unsafe};
@@ -107,6 +137,30 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
         library,
         "_broadcast(Tensor reduced, Tensor offsets, Tensor order, Tensor inverse) -> Tensor",
         kernels::broadcast);
+    define_primitive(
+        library,
+        "_statistics(Tensor values, Tensor offsets, Tensor order, Tensor inverse, str ops,"
+        " Scalar empty) -> Tensor[]",
+        kernels::statistics);
+    define_primitive(
+        library,
+        "_reduction_gradient(Tensor values, Tensor[] grads, Tensor offsets, Tensor order,"
+        " Tensor inverse, str ops) -> Tensor",
+        kernels::reduction_gradient);
+    define_primitive(
+        library,
+        "_segment_softmax(Tensor values, Tensor offsets, Tensor order, Tensor inverse, bool log)"
+        " -> Tensor",
+        kernels::segment_softmax);
+    define_primitive(library,
+                     "_softmax_gradient(Tensor result, Tensor grad, Tensor offsets, Tensor order,"
+                     " Tensor inverse, bool log) -> Tensor",
+                     kernels::softmax_gradient);
+    define_primitive(
+        library,
+        "_product_derivative(Tensor factors, Tensor offsets, Tensor order, Tensor inverse)"
+        " -> Tensor",
+        kernels::product_derivative);
 }
 
 } // namespace keyreduce::detail

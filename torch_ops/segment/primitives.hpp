@@ -10,6 +10,7 @@
 // data.
 
 #include <string_view>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -52,10 +53,34 @@ at::Tensor widening_reduce(const at::Tensor& values, const MappingTensors& mappi
 ///   var        w = 2 (x - mean) / n
 ///   std        w = (x - mean) / (n σ), or 0 if σ = 0
 ///   min, max   w = 1 / (the number of tied rows) where x attains the result, and 0 elsewhere
+///   logsumexp  w = softmax(x)
+///   prod       w = the product of the other rows
 at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
                        std::string_view op);
 
 /// Gives each input row a copy of its group's row of `reduced`. This is the transpose of a sum.
 at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping);
+
+/// Computes several of sum, mean, var, std, min and max of floats, in one visit to the rows. `ops`
+/// names each at most once, in the form that `split_ops` reads.
+std::vector<at::Tensor> statistics(const at::Tensor& values, const MappingTensors& mapping,
+                                   std::string_view ops, const at::Scalar& empty);
+
+/// Returns the gradient of `values`, given that of the result of each of `ops`. Those are either
+/// as for `statistics`, or are "logsumexp" or "prod" alone.
+at::Tensor reduction_gradient(const at::Tensor& values, at::TensorList grads,
+                              const MappingTensors& mapping, std::string_view ops);
+
+/// Returns the softmax of each row within its group, or its logarithm. Here and in the next
+/// function, the order and the inverse of the mapping may be int32, as a graph holds them.
+at::Tensor segment_softmax(const at::Tensor& values, const MappingTensors& mapping, bool log);
+
+/// Returns the gradient of the input of `segment_softmax`, from its `result` and that result's.
+at::Tensor softmax_gradient(const at::Tensor& result, const at::Tensor& grad,
+                            const MappingTensors& mapping, bool log);
+
+/// Returns a derivative of the row weights of a product, as product_derivative.cpp defines it. The
+/// last dimension of `factors` holds the values and then each direction.
+at::Tensor product_derivative(const at::Tensor& factors, const MappingTensors& mapping);
 
 } // namespace keyreduce::detail

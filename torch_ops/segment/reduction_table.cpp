@@ -1,6 +1,10 @@
 #include "torch_ops/segment/reduction_table.hpp"
 
+#include <algorithm>
 #include <array>
+#include <string>
+
+#include <ATen/LegacyBatchedTensorImpl.h>
 
 #include "torch_ops/common/checks.hpp"
 
@@ -13,7 +17,7 @@ at::Tensor equal_shares(const at::Tensor& values, const MappingTensors& mapping,
     return broadcast(divisors(mapping.counts(), values.scalar_type()).reciprocal(), mapping);
 }
 
-/// The ops that the engine runs itself come first, in the order of `Op`. Add a new op at the end.
+/// The ops that have an `Op` come first, in its order. Add a new op at the end.
 constexpr auto reductions = std::to_array<Reduction>({
     {.name = "sum", .weights = nullptr, .takes_integers = true},
     {.name = "mean", .weights = equal_shares},
@@ -21,10 +25,28 @@ constexpr auto reductions = std::to_array<Reduction>({
     {.name = "std"},
     {.name = "min", .takes_integers = true, .zero_weight_masks = true},
     {.name = "max", .takes_integers = true, .zero_weight_masks = true},
+    {.name = "logsumexp", .zero_weight_masks = true, .is_fold = true},
+    {.name = "prod", .takes_integers = true, .is_fold = true},
+    {.name = "argmin", .weights = nullptr, .takes_integers = true, .is_fold = true},
+    {.name = "argmax", .weights = nullptr, .takes_integers = true, .is_fold = true},
 });
 constexpr auto reduction_names = names_of(reductions);
 
+bool has_op(const Reduction& reduction) {
+    return &reduction - reductions.data() <= static_cast<std::ptrdiff_t>(Op::max);
+}
+
 } // namespace
+
+std::vector<std::string_view> split_ops(std::string_view ops) {
+    std::vector<std::string_view> result;
+    for (std::size_t start = 0; !ops.empty() && start <= ops.size();) {
+        const std::size_t end = std::min(ops.find(',', start), ops.size());
+        result.push_back(ops.substr(start, end - start));
+        start = end + 1;
+    }
+    return result;
+}
 
 const Reduction& reduction_of(std::string_view op, std::string_view function,
                               const at::Tensor& values) {
@@ -38,15 +60,15 @@ const Reduction& reduction_of(std::string_view op, std::string_view function,
 }
 
 Op engine_op(std::string_view op, std::string_view function, const at::Tensor& values) {
-    const std::ptrdiff_t position = &reduction_of(op, function, values) - reductions.data();
-    TORCH_CHECK_VALUE(position <= static_cast<std::ptrdiff_t>(Op::max), Argument{function, "op"},
-                      " must be one that the engine runs itself, got '", op, "'");
-    return static_cast<Op>(position);
+    const Reduction& reduction = reduction_of(op, function, values);
+    TORCH_CHECK_VALUE(has_op(reduction), Argument{function, "op"},
+                      " must be sum, mean, var, std, min or max, got '", op, "'");
+    return static_cast<Op>(&reduction - reductions.data());
 }
 
 at::ScalarType result_type(const at::Tensor& values, std::string_view op, ResultType dtype) {
-    return dtype.value_or(op == "sum" && !values.is_floating_point() ? at::kLong
-                                                                     : values.scalar_type());
+    const bool widens = (op == "sum" || op == "prod") && !values.is_floating_point();
+    return dtype.value_or(widens || gives_positions(op) ? at::kLong : values.scalar_type());
 }
 
 bool is_widened_on_load(const at::Tensor& values, std::string_view op, at::ScalarType type) {
@@ -59,6 +81,11 @@ at::Tensor converted_for(const Named& values, std::string_view op, ResultType dt
         return values.tensor;
     }
     check_number_type(*dtype, {values.argument.function, "dtype"});
+    if (gives_positions(op)) {
+        TORCH_CHECK_TYPE(*dtype == at::kLong, Argument{values.argument.function, "dtype"},
+                         " must be None or int64 for '", op, "', got ", type_name(*dtype));
+        return values.tensor;
+    }
     // An integer sum is taken in int64 anyway.
     const bool counts = op == "sum" && *dtype == at::kLong && !values.tensor.is_floating_point();
     return counts || is_widened_on_load(values.tensor, op, *dtype) ? values.tensor
@@ -72,6 +99,44 @@ at::Tensor reduce_as(const Reduction& reduction, const at::Tensor& values,
     }
     const at::Tensor out = reduction.reduce(values, mapping, reduction.name, empty);
     return dtype ? as_type(out, *dtype) : out;
+}
+
+std::vector<at::Tensor> reduce_many(const Named& values, const MappingTensors& mapping,
+                                    const std::vector<std::string_view>& ops,
+                                    const at::Scalar& empty) {
+    const auto& [tensor, argument] = values;
+    std::vector<const Reduction*> rows;
+    std::vector<std::string_view> shared;
+    for (const std::string_view op : ops) {
+        choice_of(op, reduction_names, Argument{argument.function, "ops"}[rows.size()]);
+        rows.push_back(&reduction_of(op, argument.function, tensor));
+        if (!gives_positions(op)) {
+            check_empty(empty, argument.function, result_type(tensor, op));
+        }
+        if (has_op(*rows.back()) && std::ranges::count(shared, op) == 0) {
+            shared.push_back(op);
+        }
+    }
+    // torch's older vmap cannot loop over an operator that returns a list.
+    if (shared.size() < 2 || !tensor.is_floating_point() || at::isBatchedTensor(tensor)) {
+        shared.clear();
+    }
+    const std::vector<at::Tensor> together =
+        shared.empty() ? std::vector<at::Tensor>()
+                       : statistics(tensor, mapping, c10::Join(",", shared), empty);
+    std::vector<at::Tensor> results;
+    for (const std::string_view op : ops) {
+        const std::size_t first = std::ranges::find(ops, op) - ops.begin();
+        const auto found = std::ranges::find(shared, op);
+        if (first < results.size()) {
+            results.push_back(results[first].clone());
+        } else if (found != shared.end()) {
+            results.push_back(together[found - shared.begin()]);
+        } else {
+            results.push_back(rows[first]->reduce(tensor, mapping, op, empty));
+        }
+    }
+    return results;
 }
 
 const Reduction& unweighted_sum() { return reductions.front(); }

@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -26,7 +27,17 @@ struct Reduction {
     /// Whether a weight of 0 gives 0 even beside an infinite or NaN gradient. Min and max need this
     /// for the rows that did not attain the result.
     bool zero_weight_masks = false;
+    /// Whether the engine runs the op as a fold, in fold_kernels.cpp, instead of as an `Op`.
+    bool is_fold = false;
 };
+
+/// Returns whether the results of `op` are row numbers. They have no derivatives, and a group
+/// without rows gets -1 whatever `empty` is.
+inline bool gives_positions(std::string_view op) { return op == "argmin" || op == "argmax"; }
+
+/// Splits a list of ops at its commas. Operators take such a list as one string, because
+/// `torch.jit.trace` cannot record a list of strings.
+std::vector<std::string_view> split_ops(std::string_view ops);
 
 /// Returns the row of the table that is named `op`. It throws if there is none, or if the op does
 /// not take the type of `values`.
@@ -34,14 +45,14 @@ const Reduction& reduction_of(std::string_view op, std::string_view function,
                               const at::Tensor& values);
 
 /// Makes the checks of `reduction_of`, and returns the engine's number for `op`. The op must be one
-/// that the engine runs itself.
+/// that has an `Op`.
 Op engine_op(std::string_view op, std::string_view function, const at::Tensor& values);
 
 /// The `dtype` argument of a public function: the type of the result, if the caller chose one.
 using ResultType = std::optional<at::ScalarType>;
 
-/// Returns `dtype` if it is given. Otherwise an integer sum is int64, and any other result has the
-/// type of the values.
+/// Returns `dtype` if it is given. Otherwise row numbers, and sums and products of integers, are
+/// int64. Any other result has the type of the values.
 at::ScalarType result_type(const at::Tensor& values, std::string_view op, ResultType dtype = {});
 
 /// Returns whether the engine converts `values` to `type` as it reads them, so that no copy is
@@ -55,6 +66,11 @@ at::Tensor converted_for(const Named& values, std::string_view op, ResultType dt
 /// Reduces what `converted_for` returned into one row per group, of the type `dtype` if given.
 at::Tensor reduce_as(const Reduction& reduction, const at::Tensor& values,
                      const MappingTensors& mapping, const at::Scalar& empty, ResultType dtype);
+
+/// Reduces `values` by each of `ops`. The statistics of floats share one visit to the rows.
+std::vector<at::Tensor> reduce_many(const Named& values, const MappingTensors& mapping,
+                                    const std::vector<std::string_view>& ops,
+                                    const at::Scalar& empty);
 
 /// Returns the row of "sum", by which gradient blocks without weights are reduced.
 const Reduction& unweighted_sum();

@@ -54,6 +54,9 @@ at::Tensor segment_reduce(const at::Tensor& values, const at::Tensor& offsets,
                           const at::Scalar& empty) {
     const Argument argument{"_segment_reduce", "values"};
     check_values(values, argument);
+    if (reduction_of(op, argument.function, values).is_fold) {
+        return fold_reduce({values, argument}, {offsets, order, inverse}, op, empty);
+    }
     const Op parsed = engine_op(op, argument.function, values);
     // Bools are counted as int32, which spares every back end a kernel.
     const at::Tensor numbers = values.scalar_type() == at::kBool ? values.to(at::kInt) : values;
@@ -77,6 +80,9 @@ at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, cons
                        const at::Tensor& inverse, std::string_view op) {
     const Argument argument{"_row_weights", "values"};
     check_floats(values, argument);
+    if (reduction_of(op, argument.function, values).is_fold && !gives_positions(op)) {
+        return fold_weights({values, argument}, {offsets, order, inverse}, op);
+    }
     const Op parsed = engine_op(op, argument.function, values);
     TORCH_CHECK_VALUE(parsed != Op::sum && parsed != Op::mean, Argument{argument.function, "op"},
                       " must be one whose weights depend on the values, got '", op, "'");

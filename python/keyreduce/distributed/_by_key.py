@@ -41,6 +41,11 @@ class _Local:
         self.dtype = _reductions.by_key(none[0][0], none[0][1], columns, op, none[1], none[2])[
             0
         ].dtype
+        if op not in METHODS:
+            raise ValueError(
+                f"keyreduce.by_key: op must be one of {', '.join(map(repr, METHODS))} across ranks,"
+                f" which have no common row numbers, got {op!r}"
+            )
         compute_type = self.dtype
         if compute_type.is_floating_point:
             compute_type = torch.promote_types(compute_type, METHODS[op].precision)

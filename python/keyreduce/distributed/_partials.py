@@ -164,6 +164,16 @@ def _merge_extreme(merger: Merger, op: str, partial: Partial) -> Reduced:
     return _ValuedAs.apply(carrier, extremum), gradients
 
 
+def _split_by_itself(plan: Plan, op: str, values: Tensor, gradients: list[Tensor]) -> Partial:
+    results, blocks = plan.reduce(values, op, gradients)
+    return Partial([results], [[block] for block in blocks])
+
+
+def _merge_by_itself(merger: Merger, op: str, partial: Partial) -> Reduced:
+    """Apply the op to the ranks' results. That gives their gradient blocks the chain rule too."""
+    return merger.plan.reduce(partial.values[0], op, [block for (block,) in partial.gradients])
+
+
 class Method(NamedTuple):
     """An op in two steps: `split` reduces one rank's rows, and `merge` combines all ranks."""
 
@@ -178,4 +188,9 @@ METHODS = {
     # The square of a float32 can lie outside its range.
     **dict.fromkeys(["var", "std"], Method(_split_variance, _merge_variance, torch.float64)),
     **dict.fromkeys(["min", "max"], Method(_split_extreme, _merge_extreme, torch.float32)),
+    # One rank's product can lie outside the range of float32 although the whole does not. The
+    # derivatives of a large logsumexp depend on the last bits of each rank's result.
+    **dict.fromkeys(
+        ["logsumexp", "prod"], Method(_split_by_itself, _merge_by_itself, torch.float64)
+    ),
 }

@@ -120,6 +120,15 @@ def test_types(dtype, op, ranks):
     ranks.run(compare_in_type, dtype, op)
 
 
+def refuse_positions():
+    with raises(ValueError, "op", "row numbers", "'argmax'"):
+        by_key(torch.ones(1), torch.zeros(1, dtype=torch.int64), 0, "argmax")
+
+
+def test_positions_are_refused(ranks):
+    ranks.run(refuse_positions)
+
+
 def one_group(numbers, op, dtype):
     own = numbers[dist.get_rank() :: dist.get_world_size()]
     x = torch.tensor(own, dtype=dtype, requires_grad=True)
@@ -135,6 +144,8 @@ def one_group(numbers, op, dtype):
         ([1e15, 1e15 + 1, 1e15 + 0.125], "var", torch.float64, 0.19791667, [-0.25, 5 / 12, -1 / 6]),
         ([-1e30, 1e30], "std", torch.float32, 1e30, [-0.5, 0.5]),
         ([3, 3, 3, 1, 0], "max", torch.float32, 3, [1 / 3, 1 / 3, 1 / 3, 0, 0]),
+        ([2, 0, 4], "prod", torch.float32, 0, [0, 8, 0]),
+        ([-torch.inf, 5, -torch.inf], "logsumexp", torch.float32, 5, [0, 1, 0]),
         ([1, torch.nan, 2], "max", torch.float32, torch.nan, [0, 1, 0]),
         ([torch.inf, 1, torch.inf], "max", torch.float32, torch.inf, [0.5, 0, 0.5]),
     ],

@@ -44,6 +44,13 @@ def test_a_saved_plan(folder):
     assert (plan.gradient_keys[0].tolist(), gradient.tolist()) == ([[0, 0], [1, 1]], [40, 30])
 
 
+def test_a_saved_open_plan():
+    tensors = torch.load(FIXTURES / "open-plan-2" / "plan.pt")
+    plan = keyreduce.Plan.from_tensors(tensors)
+    assert (tensors[0].shape[2], plan.inverse.tolist()) == (2, [0, 2, 2])
+    assert plan.reduce(torch.tensor([1.0, 2.0, 4.0]), empty=7)[0].tolist() == [1, 7, 6]
+
+
 @each_version
 def test_a_saved_graph(folder):
     graph = keyreduce.SparseGraph.from_tensors(torch.load(folder / "graph.pt"))

@@ -107,7 +107,8 @@ def test_backward_twice(entry, device):
     assert_columns(x.grad, [2, 2])
 
 
-@each_entry_point("sum", "mean")
+# `reduce_many` saves its input for the other op.
+@each_entry_point("sum", "mean", where=lambda entry: entry.name != "reduce_many")
 def test_input_edited_after_the_sum(entry, device):
     start = leaf([1, 2], device)
     x = start.clone()

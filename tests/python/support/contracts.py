@@ -98,6 +98,18 @@ OPERATORS = {
     "by_offsets": lambda s, x, w: keyreduce.by_offsets(x * w, s.offsets, "var"),
     "Plan.reduce": lambda s, x, w: s.plan.reduce(x, "std", [w])[1][0],
     "Plan.broadcast": lambda s, x, w: s.plan.broadcast((x * w)[:3]),
+    "by_key-logsumexp": lambda s, x, w: _by_key(s, x, w, "logsumexp"),
+    "by_key-prod": lambda s, x, w: _by_key(s, x, w, "prod"),
+    "by_index-argmax": lambda s, x, w: (x * w).gather(
+        0, keyreduce.by_index(x, s.index, 3, "argmax").clamp_min(0)
+    ),
+    "Plan.reduce_many": lambda s, x, w: tuple(
+        Plan.from_index(s.index, s.rows).reduce_many(x * w, ["mean", "std", "min", "max"], 2)
+    ),
+    "Plan.softmax": lambda s, x, w: Plan.from_offsets(s.offsets).softmax(x * w, log=True),
+    "SparseGraph.reverse": lambda s, x, w: keyreduce.gspmm(
+        s.graph.reverse(), "mul", "sum", x * s.graph.in_degrees()[:, None], w
+    ),
     "Block.reduce_by": _block,
     "rspmm-mean": lambda s, x, w: keyreduce.rspmm(s.graph, w.cos(), x, w[:, 0], "mul", "mean"),
     "rspmm-rotate": lambda s, x, w: keyreduce.rspmm(s.graph, w, x, None, "rotate", "min"),
@@ -134,7 +146,14 @@ STORED = {
     "SparseGraph": (
         lambda index: Structure(index).graph.prepare(),
         lambda graph, x: keyreduce.rspmm(graph, x.cos(), x, x[:, 0]),
-        lambda graph: [*graph.coo(), *graph.csr(), *graph.csc(), graph.edge_type],
+        lambda graph: [
+            *graph.coo(),
+            *graph.csr(),
+            *graph.csc(),
+            graph.edge_type,
+            graph.in_degrees(),
+            graph.out_degrees(),
+        ],
     ),
     "hag.Hag": (
         lambda index: keyreduce.hag.build(Structure(index).graph, always=True),

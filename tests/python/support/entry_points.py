@@ -136,6 +136,15 @@ def _by_offsets(values, index, groups, op, **options):
     return keyreduce.by_offsets(values, offsets_of(index, groups), op, **options)
 
 
+def _plan_from_index(values, index, groups, op, **options):
+    return keyreduce.Plan.from_index(index, groups).reduce(values, op, **options)[0]
+
+
+def _reduce_many(values, index, groups, op):
+    """Take `op` beside another op, so that the two share a kernel."""
+    return keyreduce.Plan.from_index(index, groups).reduce_many(values, [op, "var"])[0]
+
+
 def _names(table):
     width = table.shape[1] if table.dim() == 2 else 1
     return [f"column_{column}" for column in range(width)]
@@ -221,6 +230,8 @@ ENTRY_POINTS = [
     EntryPoint("by_index", OPS, keyreduce.by_index),
     EntryPoint("by_offsets", OPS, _by_offsets),
     EntryPoint("Block", OPS, reduce_block=_through_block),
+    EntryPoint("Plan.from_index", ["sum", "max"], _plan_from_index),
+    EntryPoint("reduce_many", ["sum", "mean", "std", "min", "max"], _reduce_many),
     EntryPoint("metatensor", ["sum", "mean", "var", "std"], reduce_block=_through_metatensor),
     EntryPoint("distributed", OPS, reduce_block=_across_ranks),
     *(

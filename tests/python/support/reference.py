@@ -43,13 +43,20 @@ def _shares(extreme):
     return weights
 
 
+def _products_of_the_others(rows):
+    one = torch.ones_like(rows[:1])
+    before, after = (torch.cat([one, part[:-1]]).cumprod(0) for part in (rows, rows.flip(0)))
+    return before * after.flip(0)
+
+
+_WIDENING = {torch.int32: torch.int64, torch.int64: torch.int64}
 _KEEPING_TYPE = {torch.int32: torch.int32, torch.int64: torch.int64}
 
 RULES = {
     "sum": Rule(
         combine=lambda rows: rows.sum(0),
         weights=torch.ones_like,
-        integer_results={torch.int32: torch.int64, torch.int64: torch.int64},
+        integer_results=_WIDENING,
     ),
     "mean": Rule(lambda rows: rows.mean(0), lambda rows: torch.ones_like(rows) / len(rows), {}),
     "var": Rule(_var, lambda rows: 2 * _deviations(rows) / len(rows), {}),
@@ -60,6 +67,8 @@ RULES = {
     ),
     "min": Rule(lambda rows: rows.amin(0), _shares(torch.amin), _KEEPING_TYPE),
     "max": Rule(lambda rows: rows.amax(0), _shares(torch.amax), _KEEPING_TYPE),
+    "logsumexp": Rule(lambda rows: rows.logsumexp(0), lambda rows: rows.softmax(0), {}),
+    "prod": Rule(lambda rows: rows.prod(0), _products_of_the_others, _WIDENING),
 }
 OPS = list(RULES)
 FLOAT_TYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -110,7 +119,16 @@ def _key_tensor(rows, columns, like):
     return torch.tensor(rows, dtype=dtype).reshape(len(rows), columns)
 
 
+def _positions(values, index, num_groups, op):
+    result = torch.full((num_groups, *values.shape[1:]), -1)
+    for group, rows in zip(*_group(index.tolist()), strict=True):
+        result[group] = torch.tensor(rows)[getattr(widened(values)[rows], op)(0)]
+    return result
+
+
 def by_index(values, index, num_groups, op, empty=0):
+    if op in ("argmin", "argmax"):
+        return _positions(values, index, num_groups, op)
     members = dict(zip(*_group(index.tolist()), strict=True))
     return _reduce(values, [members.get(group, []) for group in range(num_groups)], op, empty)
 

@@ -56,6 +56,14 @@ def plan(x: Tensor, index: Tensor) -> Tensor:
     return _joined([x * grouped.broadcast(grouped.reduce(x, "mean")[0])])
 
 
+def numbered_plans(x: Tensor, index: Tensor) -> Tensor:
+    offsets = (index[None] < torch.arange(4, device=index.device)[:, None]).sum(1)
+    by_index, by_offsets = Plan.from_index(index, 4), Plan.from_offsets(offsets)
+    many = by_index.reduce_many(x, ["mean", "max", "logsumexp", "prod"], 2.0)
+    least = by_offsets.reduce(x, "argmin", empty=1)[0].to(x.dtype)
+    return _joined([many[0] + many[1], many[2] * many[3], least, by_offsets.softmax(x, True)])
+
+
 def block(x: Tensor, index: Tensor) -> Tensor:
     position_gradients, table = _stored(x, index)
     whole = Block(x, index, ["system"], {"positions": Gradient(position_gradients, table)})
@@ -91,6 +99,12 @@ def select_edges(x: Tensor, index: Tensor) -> Tensor:
     return _joined([keyreduce.gspmm(graph, "copy_lhs", "sum", x)])
 
 
+def reverse(x: Tensor, index: Tensor) -> Tensor:
+    graph = _graph(index).reverse()
+    degrees = graph.in_degrees() + graph.out_degrees()
+    return _joined([keyreduce.gspmm(graph, "copy_lhs", "sum", x) * degrees[:, None]])
+
+
 def formats(x: Tensor, index: Tensor) -> Tensor:
     offsets, sources, edges = _graph(index).csc()
     graph = SparseGraph((x.shape[0], x.shape[0]), sources, None, None, offsets, None, None)
@@ -122,6 +136,8 @@ FUNCTIONS = [
     edge_softmax,
     select_edges,
     formats,
+    numbered_plans,
+    reverse,
 ]
 
 
@@ -140,6 +156,8 @@ def all_together(x: Tensor, index: Tensor) -> list[Tensor]:
         edge_softmax(x, index),
         select_edges(x, index),
         formats(x, index),
+        numbered_plans(x, index),
+        reverse(x, index),
     ]
 
 

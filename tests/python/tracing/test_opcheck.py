@@ -94,6 +94,18 @@ def test_broadcast_primitive(block, index):
     assert_opcheck_passes(ops._broadcast, block.values, *mapping)
 
 
+def test_primitives_of_folds(block, index):
+    mapping = ops._group_index(index, 6, False, "index")
+    x, grad = block.values.detach(), block.values.new_ones(6, *block.values.shape[1:])
+    assert_opcheck_passes(ops._segment_reduce, x, *mapping, "argmax", 0)
+    assert_opcheck_passes(ops._segment_reduce, index.int(), *mapping, "prod", 0)
+    assert_opcheck_passes(ops._statistics, block.values, *mapping, "max,std", 2.0)
+    assert_opcheck_passes(ops._reduction_gradient, x, [grad, grad], *mapping, "max,std")
+    assert_opcheck_passes(ops._segment_softmax, block.values, *mapping, True)
+    assert_opcheck_passes(ops._softmax_gradient, x, x.cos(), *mapping, False)
+    assert_opcheck_passes(ops._product_derivative, torch.stack([x, x.cos()], -1), *mapping)
+
+
 @pytest.mark.parametrize("name", ["_group", "_group_gradient"])
 def test_operators_that_wait_for_the_device_say_so(name):
     tags = getattr(torch.ops.reduce, name).default.tags

@@ -31,8 +31,10 @@ struct KeyedResult {
 /// `gradient_keys[i]` is a row index into `values`, and a missing gradient row means zero.
 /// Negative columns count from the end, and no columns at all make one group of every row.
 ///
-/// `op` is "sum", "mean", "var" or "std" (which both divide by N), "min" or "max". Gradient blocks
-/// are reduced by the op's own derivative, which tied winners of a min or max share equally.
+/// `op` is "sum", "mean", "var" or "std" (which both divide by N), "min", "max", "logsumexp" or
+/// "prod". Gradient blocks are reduced by the op's own derivative, which tied winners of a min or
+/// max share equally. `op` can also be "argmin" or "argmax", which take no gradient blocks. They
+/// give the int64 row of the first winner or the first NaN, and -1 for a group without rows.
 ///
 /// As in `torch.sum`, the values and gradient blocks are converted to `dtype`, if it is given, and
 /// the results have that type. A sum of float32 in float64 makes no copy. A sum of bools counts

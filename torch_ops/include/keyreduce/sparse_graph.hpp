@@ -97,6 +97,14 @@ public:
     /// sorted again.
     SparseGraph select_edges(const at::Tensor& mask) const;
 
+    /// Returns the graph with every edge turned round. The edges keep their order and their types.
+    /// It shares the formats that are cached so far, so nothing is sorted again.
+    SparseGraph reverse() const;
+
+    /// These return, as int64, the number of edges into each destination and from each source.
+    at::Tensor in_degrees() const;
+    at::Tensor out_degrees() const;
+
     /// These return the edges as the caller listed them, by source and by destination. The ids have
     /// the type of those that the graph was built from. They are copies, so an edit does not reach
     /// the graph.

@@ -1,0 +1,79 @@
+#pragma once
+
+// A *fold* is a combiner with several accumulators, which may make several *passes* over the rows
+// of a group. A softmax, for example, finds the maximum, then sums exponentials, and then stores a
+// result for each row. An engine makes all passes over a short group at once, while its rows are in
+// the cache. It cuts a long group into pieces, and merges their states after each pass.
+//
+// Every fold provides the following. `P` is a pack of `Value`, and `at` names its columns.
+//
+//   Value                     The type of the lanes. It has 64 bits, so that one compiled loop
+//                             serves all floating-point types, and long sums need no carries.
+//   passes                    The number of passes.
+//   State<P>                  The accumulators of a group, and what earlier passes have found.
+//   begin<P>(first_row, at)   Returns the state before the first pass.
+//   visits(pass)              Returns whether this pass has to visit the rows.
+//   add<pass>(state, row, at) Takes in one row. Only the last pass may store a result for the row.
+//   merge<pass>(state, later) Takes in the state of a later piece. Both pieces began this pass with
+//                             copies of one state.
+//   finish<pass>(state, group, count, at)
+//                             Ends a pass over a group of `count > 0` rows, and prepares the next.
+//                             It runs once per group, even if the pass visited no rows.
+//   fill<P>(group, at)        Stores the results of a group without rows.
+//   prefetch(last, row, fetch)
+//                             Calls `fetch(start)` for that row of each input. If the last pass is
+//                             about to be made, it does so for the output too.
+//
+// Beside the arithmetic of reduce/arithmetic.hpp, a back end provides these for packs of double:
+//
+//   multiply_add(a, b, c)     `a * b + c`, which may be rounded only once.
+//   exponential(x, precise)   exp(x). Unless `precise` is true, it may be as coarse as float32.
+//   logarithm(x)              log(x) for 1 <= x < 2^64, or NaN for NaN.
+
+#include <cstdint>
+
+#include "reduce/arithmetic.hpp"
+#include "reduce/deviations.hpp"
+#include "reduce/folds/jobs.hpp"
+#include "reduce/rows.hpp"
+
+namespace keyreduce::detail {
+
+using AnyConstIntegers = AnyRows<const std::int64_t, const std::int32_t>;
+
+/// Returns a matrix of any of the types that `Matrix` allows.
+template <class Matrix> KEYREDUCE_INLINE Matrix matrix_of(const Input& input, Type type) {
+    return {input.data, input.stride, type};
+}
+
+/// The members of a fold that reads one `Matrix` in every pass and stores only rows of input size.
+/// Other folds hide some of them with their own.
+template <class Matrix> struct FoldOver {
+    Matrix values;
+
+    KEYREDUCE_INLINE explicit FoldOver(const GroupedRows& rows)
+        : values(matrix_of<Matrix>(rows.values, rows.type)) {}
+
+    KEYREDUCE_INLINE bool visits(int /*pass*/) const { return true; }
+
+    template <class P, class At>
+    KEYREDUCE_INLINE void fill(std::int64_t /*group*/, const At& /*at*/) const {}
+
+    template <class Fetch>
+    KEYREDUCE_INLINE void prefetch(bool /*last*/, std::int64_t row, Fetch fetch) const {
+        values.with_row(row, 0, fetch);
+    }
+
+    template <class P, class At> KEYREDUCE_INLINE P read(std::int64_t row, const At& at) const {
+        return load_pack<P>(values, row, 0, at);
+    }
+};
+
+/// Returns `then` in the lanes where `a == b`, and `otherwise` in the others.
+template <IsPack P>
+KEYREDUCE_INLINE P where_equal(const P& a, const P& b, const P& then, const P& otherwise) {
+    return P::zip([](auto x, auto y, auto t, auto o) { return x == y ? t : o; }, a, b, then,
+                  otherwise);
+}
+
+} // namespace keyreduce::detail
