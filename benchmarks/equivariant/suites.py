@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from harness import chart
+from harness.selection import Suite
 
 from equivariant.process import call
 
@@ -72,5 +73,12 @@ def table_errors(scale: float, _seconds: float) -> None:
         call("whole_models.table_errors", scale, name, group=group)
 
 
-KERNELS = [convolve, convolve_memory, convolve_compiled, contract]
-POTENTIALS = [models, models_memory, models_compiled, models_by_size, models_tenfold, table_errors]
+KERNELS: list[Suite] = [convolve, convolve_memory, convolve_compiled, contract]
+POTENTIALS: list[Suite] = [
+    models,
+    models_memory,
+    models_compiled,
+    models_by_size,
+    models_tenfold,
+    table_errors,
+]

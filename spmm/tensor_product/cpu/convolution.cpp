@@ -139,7 +139,7 @@ private:
         window.each_batch([&](const Panel<T>& panel, const Batch& batch) {
             for (const PathSteps<T>& path : panel.paths) {
                 for (std::size_t term = 0; term < pass.terms.size(); ++term) {
-                    const EdgeBatch<T> inputs = window.inputs(term, path, batch);
+                    const EdgeBatch<T> inputs = window.inputs(term, path, batch, true);
                     for (const Step<T>& step : path.steps) {
                         loops_.sum(step, inputs, rows + ((batch.node - nodes.begin) * width));
                     }

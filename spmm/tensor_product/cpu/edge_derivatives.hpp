@@ -59,8 +59,8 @@ private:
         const std::int64_t count = batch.edges.size();
         const bool by_weights = !weight_results_.empty();
         void* const* const stored = by_weights ? &weight_results_[batch.edges.begin] : nullptr;
-        const bool direct = !window_.is_spline() && !path.steps.empty() &&
-                            window_.is_direct(path, job_.weight_result_type);
+        const bool direct =
+            !window_.is_spline() && !path.steps.empty() && job_.weight_result_type == type_of<T>;
         const EdgeRows<T> target =
             direct ? EdgeRows<T>{reinterpret_cast<T* const*>(stored), path.weight_start}
                    : window_.rows_of(padded_.data(), path, count, padded_rows_);
@@ -69,7 +69,7 @@ private:
             const PassTerm& term = pass_.terms[index];
             const T* const own =
                 static_cast<const T*>(term.own.data) + (batch.node * term.own.stride);
-            const EdgeBatch<T> inputs = window_.inputs(index, path, batch);
+            const EdgeBatch<T> inputs = window_.inputs(index, path, batch, false);
             for (const Step<T>& step : path.steps) {
                 DotResults<T> results{.accumulate = written,
                                       .attribute_stride = panel.attributes.components * lanes_};

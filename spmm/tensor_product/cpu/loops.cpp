@@ -132,14 +132,18 @@ KEYREDUCE_LOOP void dot_edges(const Step<T> step, const EdgeBatch<T> batch,
                 unrolled<piece>(
                     [&](auto j) { q[j] = feature.fma(P::load(matrix, j * lanes), q[j]); });
             }
+            const auto count = static_cast<int>(step.channels - column);
+            const auto load = [&](const T* from) {
+                return count >= lanes ? P::load(from, column) : P::load_first(from + column, count);
+            };
             if constexpr (by_attributes) {
-                P weight = P::load(w, column);
+                P weight = load(w);
                 unrolled<piece>([&](auto j) { dy[j] = weight.fma(q[j], dy[j]); });
             }
             if constexpr (by_weights) {
-                P total = results.accumulate ? P::load(dw, column) : P::all(0);
+                P total = results.accumulate ? load(dw) : P::all(0);
                 unrolled<piece>([&](auto j) { total = q[j].fma(P::all(y[j]), total); });
-                total.store(dw, column);
+                count >= lanes ? total.store(dw, column) : total.store_first(dw + column, count);
             }
         }
         if constexpr (by_attributes) {
@@ -237,8 +241,8 @@ KEYREDUCE_LOOP void store_weights(const StoredWeights<void>& stored, const T* pa
                                   bool accumulate) {
     const std::int64_t channels = stored.channels;
     each_stored_row<T>(stored, padded, [&](std::int64_t, auto* row, const T* from) {
-        each_vector<T>(channels, [&](std::int64_t column, auto load, auto store) {
-            Register<T> value = Register<T>::load(from, column);
+        each_vector<T>(channels, [&](std::int64_t, auto load, auto store) {
+            Register<T> value = load(from);
             store(accumulate ? value + load(row) : value, row);
         });
     });
@@ -270,8 +274,8 @@ KEYREDUCE_LOOP void spline_dots(const StoredWeights<const void>& given, const T*
         const T* const first = static_cast<const T*>(stored.rows.rows[e]) + stored.rows.column;
         P totals[spline_order];
         unrolled<spline_order>([&](auto m) { totals[m] = P::load(sums, m * lanes); });
-        each_vector<T>(stored.channels, [&](std::int64_t column, auto load, auto) {
-            P dw = P::load(padded, column);
+        each_vector<T>(stored.channels, [&](std::int64_t, auto load, auto) {
+            P dw = load(padded);
             unrolled<spline_order>([&](auto m) {
                 totals[m] = dw.fma(load(first + (m * stored.spline_stride)), totals[m]);
             });

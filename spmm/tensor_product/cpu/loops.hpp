@@ -31,7 +31,8 @@ template <class T> struct Link {
 
 /// One path, restricted to a piece of its edge block. S and B are defined in arithmetic.hpp.
 template <class T> struct Step {
-    /// How many vectors hold the channels.
+    /// The path's channels, and how many vectors hold them.
+    std::int64_t channels;
     std::int64_t vectors;
     /// The components m of the other end that have coefficients: where they start in its padded
     /// row, and how many they are.
@@ -57,7 +58,7 @@ template <class T> struct EdgeBatch {
     /// The padded row at the other end of each edge.
     const T* const* features = nullptr;
     const T* const* attributes = nullptr;
-    /// The path's weights, in whole vectors.
+    /// The path's weights. `sum` reads whole vectors of them, and `dots` only the channels.
     EdgeRows<const T> weights{};
     Lookahead lookahead{};
     /// Room for S or B.
@@ -66,7 +67,7 @@ template <class T> struct EdgeBatch {
 
 /// Where the derivatives by the weights and the attributes go. Either may be absent.
 template <class T> struct DotResults {
-    /// The derivative by the path's weights, in whole vectors.
+    /// The derivative by the path's weights. Nothing is written past the last channel.
     EdgeRows<T> weights{};
     Lookahead lookahead{};
     /// Whether to add to `weights`, rather than overwrite them.
@@ -77,7 +78,7 @@ template <class T> struct DotResults {
     std::int64_t attribute_stride = 0;
 };
 
-/// One path's channels in a row per edge, where they are not whole vectors of the arithmetic type.
+/// One path's channels in a row per edge, where the loops cannot access them in place.
 template <class Void> struct StoredWeights {
     std::int64_t edges;
     EdgeRows<Void> rows;

@@ -85,7 +85,8 @@ Steps<T>::Steps(const Table& table, Slot own, std::int64_t lanes) : own_layout_(
             const auto component_of = [&](const Coefficient& one) { return one.component[other]; };
             const auto [least, greatest] = std::ranges::minmax(taken, {}, component_of);
             const std::int64_t first_m = component_of(least);
-            const Step<T> step{.vectors = padded / lanes,
+            const Step<T> step{.channels = panel.paths.back().channels,
+                               .vectors = padded / lanes,
                                .feature_start =
                                    other_layout.start(path.block[other]) + (first_m * padded),
                                .components = component_of(greatest) + 1 - first_m,

@@ -92,11 +92,6 @@ public:
     const std::vector<std::int64_t>& edges() const { return edges_; }
     const std::vector<std::int64_t>& weight_rows() const { return weight_rows_; }
 
-    /// Returns whether the loops can access a path's channels in place, in rows of this `type`.
-    bool is_direct(const PathSteps<T>& path, Type type) const {
-        return type == type_of<T> && path.channels % pass_.loops.lanes == 0;
-    }
-
     /// Returns the rows of the spline that one path reads for the edges of `batch`.
     StoredWeights<const void> spline_of(const PathSteps<T>& path, const Batch& batch) const {
         return {batch.edges.size(),
@@ -108,7 +103,11 @@ public:
 
     /// Returns what the loops read for one term and one path. Weights that they cannot read in
     /// place are loaded into scratch memory, which the next call overwrites.
-    EdgeBatch<T> inputs(std::size_t term, const PathSteps<T>& path, const Batch& batch) {
+    ///
+    /// A loop that reads `whole_vectors` also gets weights of the next path, in lanes whose results
+    /// are discarded. It must not read past the end of the row, though.
+    EdgeBatch<T> inputs(std::size_t term, const PathSteps<T>& path, const Batch& batch,
+                        bool whole_vectors) {
         const auto& [features, attributes, weights] = terms_[term];
         const std::int64_t first = batch.edges.begin;
         EdgeBatch<T> result{.edges = batch.edges.size(),
@@ -124,7 +123,9 @@ public:
                                     reinterpret_cast<const T* const*>(stored), loaded_.data());
         } else {
             result.lookahead = lookahead(stored, path, weights_.type);
-            if (is_direct(path, weights_.type)) {
+            const std::int64_t unit = whole_vectors ? pass_.loops.lanes : 1;
+            const std::int64_t end = path.weight_start + (ceil_div(path.channels, unit) * unit);
+            if (weights_.type == type_of<T> && end <= pass_.job.table.width[weight]) {
                 result.weights = {reinterpret_cast<const T* const*>(stored), path.weight_start};
                 return result;
             }
