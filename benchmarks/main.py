@@ -4,6 +4,7 @@ import argparse
 import importlib.util
 import platform
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -13,17 +14,19 @@ from graph import suites as graph_suites
 from graph.softmax import edge_softmax
 from graph.workloads import MissingDataError
 from harness import chart
-from harness.selection import parse_with_suites
+from harness.selection import Suite, parse_with_suites
 from keyed import many
 from keyed import suites as keyed_suites
+from layers import suites as layer_suites
 from scaling import tenfold
 
 # Each suite takes (scale, seconds).
-GROUPS = {
+GROUPS: dict[str, Sequence[Suite]] = {
     "potentials": equivariant_suites.POTENTIALS,
     "equivariant": equivariant_suites.KERNELS,
     "keyed": [*keyed_suites.SUITES, *many.SUITES],
     "graphs": [*graph_suites.SUITES, edge_softmax],
+    "pyg": layer_suites.SUITES,
     "sizes": [tenfold],
 }
 

@@ -52,9 +52,9 @@ cmake_prefix_path: str = _library.CMAKE_PREFIX_PATH
 
 
 def __getattr__(name: str) -> _Module:
-    # The adapter needs an optional dependency, so it is imported on first use.
-    if name == "metatensor":
-        return _import_module(".metatensor", __name__)
+    # The adapters need optional dependencies, so they are imported on first use.
+    if name in ("metatensor", "pyg"):
+        return _import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -130,6 +130,7 @@ def test_the_python_names_are_those_listed(names):
     assert {name for name in vars(keyreduce) if name[0] != "_"} <= {
         *keyreduce.__all__,
         "metatensor",
+        "pyg",
     }
 
 

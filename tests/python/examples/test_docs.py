@@ -4,6 +4,7 @@ import re
 import runpy
 
 import pytest
+import torch
 from support.paths import ROOT
 
 pytestmark = pytest.mark.no_kernels
@@ -18,4 +19,10 @@ def test_python_blocks_run(page, tmp_path):
     code = "\n".join(BLOCK.findall(page.read_text()))
     assert "assert " in code
     (tmp_path / "page.py").write_text(code)
-    runpy.run_path(str(tmp_path / "page.py"))
+    had_script = hasattr(torch.jit, "script")
+    try:
+        runpy.run_path(str(tmp_path / "page.py"))
+    finally:
+        # A page puts that function back for PyG. The other tests must run on torch as it is.
+        if not had_script:
+            vars(torch.jit).pop("script", None)
