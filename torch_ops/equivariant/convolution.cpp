@@ -73,6 +73,9 @@ std::vector<std::int64_t> Convolution::flat_terms() const {
 Convolution Convolution::parse(at::TensorList graph, at::TensorList product, at::TensorList spline,
                                at::TensorList operands, at::IntArrayRef terms, bool per_type,
                                at::ScalarType weight_type) {
+    if (spline.size() == 1) { // See `differentiate`.
+        spline = {};
+    }
     constexpr std::string_view self = "_convolve";
     Convolution result{Graph::from_tensors(graph),
                        product.vec(),
@@ -129,11 +132,16 @@ TensorPerSlot differentiate(Convolution convolution) {
             position = term.reads(slot) ? moved_to[position] : -1;
         }
     }
+    // An AOTInductor package would pass an empty list on as None, which the schema refuses. So a
+    // list of one tensor, which is never read, stands for no spline.
+    const at::TensorList spline = convolution.spline.empty()
+                                      ? at::TensorList(convolution.product).slice(0, 1)
+                                      : at::TensorList(convolution.spline);
     return in_places(convolution.results(),
                      call_primitive<convolve_kernel>(
                          "reduce::_convolve", convolution.graph.tensors(), convolution.product,
-                         convolution.spline, operands, convolution.flat_terms(),
-                         convolution.per_type, convolution.weight_type));
+                         spline, operands, convolution.flat_terms(), convolution.per_type,
+                         convolution.weight_type));
 }
 
 TORCH_LIBRARY_FRAGMENT(reduce, library) {

@@ -33,7 +33,8 @@ def _convolve(
 ) -> list[Tensor]:
     axes = _SOURCES, _EDGES, _DESTINATIONS, _TYPES if per_type else _EDGES
     widths = [size.shape[0] for size in product[_FIRST_WIDTH : _FIRST_WIDTH + _SLOTS]]
-    widths[-1] = _SPLINE_ORDER if spline else widths[-1]
+    # A spline is two tensors. A single one only keeps the list from being empty.
+    widths[-1] = _SPLINE_ORDER if len(spline) > 1 else widths[-1]
     dtypes = [*[torch.promote_types(weight_type, torch.float32)] * (_SLOTS - 1), weight_type]
     wanted = reduce(or_, terms[_SLOTS :: _SLOTS + 1])
     return [
