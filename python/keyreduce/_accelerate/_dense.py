@@ -51,7 +51,7 @@ def regrouped(blocks: Blocks, irreps: Any) -> Blocks:
         parts = [next(rest)]
         while sum(part.shape[2] for part in parts) < channels:
             parts.append(next(rest))
-        result.append(torch.cat(parts, 2))
+        result.append(parts[0] if len(parts) == 1 else torch.cat(parts, 2))
     return result
 
 
@@ -88,9 +88,12 @@ def gate(module: Any, blocks: Blocks) -> Tensor:
     if not is_plain(module, "e3nn", "Gate") or not module.irreps_gates or not module.irreps_scalars:
         return module(rows_of(blocks))  # type: ignore[no-any-return]
     # The gate's input joins the scalars, the gates and the gated features, sorted by irrep.
-    cut, parts = module.sc.cut, []
+    cut = module.sc.cut
+    parts: Blocks = []
     for block, (_, irrep) in zip(blocks, module.irreps_in, strict=True):
-        parts += block.split([channels for channels, one in cut.irreps_in if one == irrep], 2)
+        sizes = [channels for channels, one in cut.irreps_in if one == irrep]
+        # The gradient of a `split` is a `cat`. Of a single tensor, export gets its strides wrong.
+        parts += [block] if len(sizes) == 1 else block.split(sizes, 2)
     scalars, gates, gated = ([parts[at] for at in chosen] for chosen in cut.instructions)
     factors = module.act_gates(rows_of(gates)).split([block.shape[2] for block in gated], 1)
     scaled = [block * one.unsqueeze(1) for block, one in zip(gated, factors, strict=True)]
