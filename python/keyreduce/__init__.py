@@ -11,6 +11,7 @@ from ._accelerate import accelerate, restore
 from ._block import Block, Gradient
 from ._buffers import Buffers
 from ._build_info import BuildInfo, build_info
+from ._export import export_with_gradients
 from ._graph import Schedule, SparseGraph
 from ._message_passing import edge_softmax, generalized_rspmm, gsddmm, gspmm, rspmm
 from ._plan import Plan
@@ -34,6 +35,7 @@ __all__ = [
     "distributed",
     "edge_softmax",
     "equivariant",
+    "export_with_gradients",
     "generalized_rspmm",
     "gsddmm",
     "gspmm",

@@ -293,6 +293,9 @@ class SparseGraph:
         if not torch.jit.is_scripting():
             if torch.compiler.is_compiling() or torch.jit.is_tracing():
                 return self._tensors
+            # Under `make_fx`, asking for the bytes of a row would freeze its width.
+            if gathered is not None and gathered._has_symbolic_sizes_strides:
+                return self._tensors
         needed = wanted if gathered is None else wanted | partitioned(wanted)
         if needed & self._present != needed:
             row_bytes = 0

@@ -1,0 +1,168 @@
+"""`export_with_gradients` gives autograd's results at every size, or says why it cannot."""
+
+import io
+import sys
+
+import keyreduce
+import pytest
+import torch
+from keyreduce import export_with_gradients
+from support.assertions import assert_all_close
+from support.cmake_projects import build
+from support.processes import TOOLS, run
+from torch.export import Dim
+
+pytestmark = pytest.mark.no_kernels
+
+
+class Potential(torch.nn.Module):
+    """Gives the energy of each system. Its gradient by the strain is minus the virial."""
+
+    def __init__(self):
+        super().__init__()
+        self.filter = torch.nn.Linear(1, 4).double()
+
+    def forward(self, positions, strain, edges, systems):
+        graph = keyreduce.SparseGraph.from_edge_index(edges, positions.shape[0])
+        moved = positions @ strain
+        squares = keyreduce.gsddmm(graph, "sub", moved, moved).square().sum(1, keepdim=True)
+        features = keyreduce.gspmm(graph, "mul", "sum", moved[:, :1], self.filter(squares).sin())
+        return keyreduce.by_key(features.cos().sum(1), systems, 0)[0]
+
+
+def structure(atoms, edges):
+    strain = torch.eye(3).double() + 0.1 * torch.randn(3, 3).double()
+    ids = torch.randint(atoms, (2, edges)), torch.randint(3, (atoms,))
+    return torch.randn(atoms, 3).double(), strain, *ids
+
+
+SIZES = [(3, 3), (2, 9), (11, 40), (5, 1), (5, 0), (1, 0)]
+
+
+def by_autograd(model, inputs, wrt):
+    inputs = [one.clone().requires_grad_(at in wrt) for at, one in enumerate(inputs)]
+    output = model(*inputs)
+    return [output, *torch.autograd.grad(output.sum(), [inputs[at] for at in wrt])]
+
+
+def test_a_saved_program_works_at_other_sizes():
+    # In this example, the numbers of atoms, of edges and of coordinates are equal by chance.
+    model, file = Potential(), io.BytesIO()
+    torch.export.save(export_with_gradients(model, structure(3, 3), [0, 1]), file)
+    file.seek(0)
+    program = torch.export.load(file).module()
+    for sizes in SIZES:
+        inputs = structure(*sizes)
+        assert_all_close(program(*inputs), by_autograd(model, inputs, [0, 1]))
+
+
+@pytest.mark.slow
+def test_a_package_works_at_other_sizes_from_python_and_cpp(tmp_path):
+    model = Potential()
+    program = export_with_gradients(model, structure(6, 10), [0, 1])
+    path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "a.pt2"))
+    package = torch._inductor.aoti_load_package(path)
+    runner = build("package", tmp_path / "build") / "run_package"
+    for sizes in SIZES:
+        inputs = structure(*sizes)
+        torch.save(list(inputs), tmp_path / "in.pt")
+        run(runner, path, tmp_path / "in.pt", tmp_path / "out.pt")
+        for outputs in package(*inputs), torch.load(tmp_path / "out.pt"):
+            assert_all_close(outputs, by_autograd(model, inputs, [0, 1]))
+
+    # This process stands for an engine that knows nothing of keyreduce.
+    load = f"import torch; torch._C._aoti.AOTIModelPackageLoader({path!r}, 'model', False, 1, -1)"
+    assert "Could not find schema for reduce::" in run(sys.executable, "-c", load, succeeds=False)
+    run(sys.executable, "-c", load, env=TOOLS | {"LD_PRELOAD": keyreduce.library_path})
+
+
+def test_the_program_is_frozen_and_the_model_is_unchanged():
+    model = torch.nn.Linear(2, 1, bias=False)
+    model.weight.data = torch.tensor([[2.0, 3.0]])
+    with torch.inference_mode():
+        program = export_with_gradients(model, [torch.ones(4, 2)], 0).module()
+    assert model.weight.requires_grad
+    model.weight.data.zero_()
+    output, gradient = program(torch.tensor([[1.0, 10.0]]))
+    assert (output.tolist(), gradient.tolist()) == ([[32]], [[2, 3]])
+    assert not output.requires_grad
+
+
+def test_gradients_follow_wrt_and_an_unused_input_gets_zeros():
+    same = torch.ones(4)
+    program = export_with_gradients(lambda x, y, z: x * y, [same] * 3, (1, 2, 0)).module()
+    results = program(torch.tensor([1.0, 2.0]), torch.tensor([3.0, 4.0]), torch.ones(3))
+    assert [one.tolist() for one in results] == [[3, 8], [1, 2], [0, 0, 0], [3, 4]]
+
+
+@pytest.mark.parametrize("as_keywords", [False, True])
+def test_dynamic_shapes_allow_a_size_that_is_always_one(as_keywords):
+    shapes = {"x": {0: Dim("rows")}, "scale": None}
+    program = export_with_gradients(
+        lambda x, scale: x * scale,
+        [torch.ones(4, 1), torch.ones(1)],
+        [1],
+        shapes if as_keywords else list(shapes.values()),
+    )
+    output, gradient = program.module()(torch.ones(7, 1), torch.tensor([2.0]))
+    assert (output.tolist(), gradient.tolist()) == ([[2]] * 7, [7])
+
+
+def by_chance(x, y):
+    return x * y if x.shape == y.shape else x * y.sum()
+
+
+@pytest.mark.parametrize(
+    ("model", "shapes", "message"),
+    [
+        (torch.sin, [(1, 3)], r"\[0\].shape\[0\] is 1.*at least 2.*dynamic_shapes"),
+        (torch.sin, [(4, 0)], r"\[0\].shape\[1\] is 0"),
+        (lambda x: x / len(x), [(4, 3)], r"\[0\].shape\[0\] can vary.*at 4.*len\(x\)"),
+        (lambda x, y: x * y / len(x), [(4,), (4,)], r"\[0\].shape\[0\] and .*\[1\].* can vary"),
+        (by_chance, [(4,), (4,)], "by chance.*in which they differ"),
+    ],
+)
+def test_an_example_that_would_freeze_a_size_is_refused(model, shapes, message):
+    with pytest.raises(ValueError, match=message):
+        export_with_gradients(model, [torch.ones(shape) for shape in shapes], [0])
+
+
+@pytest.mark.parametrize(("model", "size"), [(lambda x: x / len(x), 4), (torch.sin, 1)])
+def test_a_size_that_is_declared_dynamic_is_not_frozen_in_silence(model, size):
+    with pytest.raises(ValueError, match=r"speciali[sz]ed"):
+        export_with_gradients(model, [torch.ones(size)], [0], [{0: Dim.DYNAMIC}])
+
+
+def test_a_branch_on_a_size_limits_the_program():
+    with pytest.warns(UserWarning, match="right only from 6 to inf"):
+        program = export_with_gradients(
+            lambda x: 2 * x if x.shape[0] > 5 else x, [torch.ones(8)], 0
+        )
+    assert program.module()(torch.ones(6))[1].tolist() == [2] * 6
+    with pytest.raises((AssertionError, RuntimeError), match=r">=? [56]"):
+        program.module()(torch.ones(4))
+
+
+X = torch.ones(4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((3, [X], [0]), TypeError, "model must be callable"),
+        ((torch.sin, X, [0]), TypeError, "example_inputs must be a list of tensors, got Tensor"),
+        ((torch.sin, [X], [True]), TypeError, "wrt must be an integer or a list of integers"),
+        ((torch.sin, [X], []), ValueError, "wrt must hold positions among the 1"),
+        ((torch.sin, [X], [1]), ValueError, "wrt must hold positions among the 1"),
+        ((torch.sin, [X], [-1]), ValueError, "wrt must hold positions among the 1"),
+        ((torch.sin, [X.long()], [0]), TypeError, "input 0 is torch.int64"),
+        ((lambda x: (x, x), [X], [0]), TypeError, "one floating-point tensor, got tuple"),
+        ((torch.argmax, [X], [0]), TypeError, "one floating-point tensor, got torch.int64"),
+        ((torch.detach, [X], [0]), ValueError, "depends on none of the inputs"),
+        ((torch.sin, [X], [0], [None, None]), ValueError, "an entry for each of the 1"),
+        ((lambda x: x, [X], [0], {"y": None}), ValueError, r"must have the keys \['x'\]"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    with pytest.raises(error, match=f"keyreduce.export_with_gradients: .*{message}"):
+        export_with_gradients(*arguments)
