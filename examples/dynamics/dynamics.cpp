@@ -1,5 +1,5 @@
-// Runs velocity-Verlet dynamics at constant energy, with a TorchScript model and without Python.
-// The atoms start from rest.
+// Runs velocity-Verlet dynamics at constant energy, without Python. The model is an AOTInductor
+// package or a TorchScript file. The atoms start from rest.
 
 #include <algorithm>
 #include <charconv>
@@ -87,7 +87,7 @@ void run(const std::vector<std::string>& arguments) {
 
 int main(int count, char** arguments) {
     if (count < 4 || count > 6) {
-        std::cerr << "usage: dynamics MODEL.pt START.xyz TRAJECTORY.xyz [STEPS [FS]]\n";
+        std::cerr << "usage: dynamics MODEL START.xyz TRAJECTORY.xyz [STEPS [FS]]\n";
         return 2;
     }
     try {

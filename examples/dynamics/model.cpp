@@ -5,11 +5,10 @@
 #include <cstring>
 #include <stdexcept>
 
-#include <ATen/ops/eye.h>
 #include <ATen/ops/from_blob.h>
-#include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/jit/serialization/import.h>
 #include <vesin.h>
+
+#include "model_file.hpp"
 
 namespace {
 
@@ -21,14 +20,6 @@ at::Tensor copy_of(const void* data, std::size_t rows, std::int64_t columns, at:
 
 void copy_to(void* target, const at::Tensor& tensor) {
     std::memcpy(target, tensor.contiguous().const_data_ptr(), tensor.nbytes());
-}
-
-torch::jit::Module load(const std::string& path) {
-    try {
-        return torch::jit::load(path);
-    } catch (const c10::Error& error) {
-        throw std::runtime_error("cannot load " + path + ": " + error.what_without_backtrace());
-    }
 }
 
 /// Owns vesin's neighbour list, whose memory is reused from one step to the next.
@@ -68,16 +59,15 @@ struct Neighbours {
 } // namespace
 
 struct Model::Loaded {
-    torch::jit::Module module;
+    ModelFile file;
     at::Tensor species;
     Neighbours neighbours;
 };
 
 Model::Model(const std::string& path, const std::vector<std::string>& symbols)
     : loaded_(std::make_unique<Loaded>()) {
-    const torch::jit::Module& module = loaded_->module = load(path);
-    const auto known = module.attr("symbols").to<std::vector<std::string>>();
-    const std::vector<double> masses = module.attr("masses").toDoubleVector();
+    const ModelFile& file = loaded_->file = load_model_file(path);
+    const std::vector<std::string>& known = file.symbols;
     std::vector<std::int64_t> species;
     for (const std::string& symbol : symbols) {
         const auto found = std::ranges::find(known, symbol);
@@ -86,7 +76,7 @@ Model::Model(const std::string& path, const std::vector<std::string>& symbols)
                                      symbol);
         }
         species.push_back(found - known.begin());
-        masses_.push_back(masses.at(species.back()));
+        masses_.push_back(file.masses.at(species.back()));
     }
     loaded_->species = copy_of(species.data(), species.size(), 1, at::kLong).squeeze(1);
 }
@@ -94,30 +84,27 @@ Model::Model(const std::string& path, const std::vector<std::string>& symbols)
 Model::~Model() = default;
 
 Prediction Model::predict(const Structure& structure) {
-    auto& [module, species, neighbours] = *loaded_;
-    neighbours.update(structure, module.attr("cutoff").toDouble());
+    auto& [file, species, neighbours] = *loaded_;
+    neighbours.update(structure, file.cutoff);
     const VesinNeighborList& list = neighbours.list;
     static_assert(sizeof(list.pairs[0][0]) == sizeof(std::int64_t));
 
     const std::size_t atoms = structure.positions.size();
-    const at::Tensor positions =
-        copy_of(structure.positions.data(), atoms, 3, at::kDouble).requires_grad_();
-    const at::Tensor strain = at::eye(3, at::kDouble).requires_grad_();
+    const at::Tensor positions = copy_of(structure.positions.data(), atoms, 3, at::kDouble);
     const at::Tensor cell = copy_of(structure.cell.data(), 3, 3, at::kDouble);
-    const at::Tensor energy =
-        module
-            .forward({species, species.new_zeros(species.sizes()), positions.mm(strain),
-                      cell.mm(strain).unsqueeze(0), copy_of(list.pairs, list.length, 2, at::kLong),
-                      copy_of(list.shifts, list.length, 3, at::kInt)})
-            .toTensor();
-    const std::vector<at::Tensor> gradients = torch::autograd::grad({energy}, {positions, strain});
-    if (!gradients[0].isfinite().all().item<bool>()) {
+    const auto [energy, by_positions, by_cells] =
+        file.evaluate({species, species.new_zeros(species.sizes()), positions, cell.unsqueeze(0),
+                       copy_of(list.pairs, list.length, 2, at::kLong),
+                       copy_of(list.shifts, list.length, 3, at::kInt)});
+    if (!by_positions.isfinite().all().item<bool>()) {
         throw std::runtime_error("the forces are not finite");
     }
 
-    // force = -dE/d(position), and virial = -dE/d(strain).
+    // force = -dE/d(positions). A strain moves the positions and the cell vectors alike, so
+    // virial = -dE/d(strain) = -(positionsᵀ dE/d(positions) + cellᵀ dE/d(cell)).
     Prediction prediction{energy.item<double>(), std::vector<Vector>(atoms)};
-    copy_to(prediction.forces.data(), gradients[0].neg());
-    copy_to(prediction.virial.data(), gradients[1].neg());
+    copy_to(prediction.forces.data(), by_positions.neg());
+    copy_to(prediction.virial.data(),
+            positions.t().mm(by_positions).add(cell.t().mm(by_cells.squeeze(0))).neg());
     return prediction;
 }

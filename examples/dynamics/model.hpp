@@ -6,7 +6,7 @@
 
 #include "xyz.hpp"
 
-/// Evaluates the TorchScript potential of examples/message_passing for a fixed list of atoms.
+/// Evaluates the saved potential of examples/message_passing for a fixed list of atoms.
 class Model {
 public:
     /// Throws if the model does not know one of the `symbols`.

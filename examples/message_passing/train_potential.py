@@ -1,13 +1,14 @@
-"""Trains the potential on energies and forces, and exports it with TorchScript."""
+"""Trains the potential on energies and forces, and saves it for simulation engines."""
 
 import argparse
 from pathlib import Path
 
 import ase.io
+import keyreduce
 import numpy as np
 import torch
 from ase import Atoms
-from batches import SYMBOLS, alloy, batch_of, energies_and_forces
+from batches import SYMBOLS, Batch, alloy, batch_of, energies_and_forces
 from potential import Potential
 from torch import Tensor
 
@@ -55,11 +56,26 @@ def train(steps: int, seed: int) -> tuple[Potential, Labelled]:
     return model.requires_grad_(False), unseen
 
 
+def save_package(model: Potential, example: Batch, path: Path) -> None:
+    """Compile the energies, and their gradients by the positions and the cells, into a package."""
+    program = keyreduce.export_with_gradients(model, example, wrt=[2, 3])
+    # A package keeps none of the model's attributes, but it can carry strings.
+    metadata = {
+        "cutoff": repr(model.cutoff),
+        "symbols": " ".join(model.symbols),
+        "masses": " ".join(map(repr, model.masses)),
+    }
+    torch._inductor.aoti_compile_and_package(
+        program, package_path=str(path), inductor_configs={"aot_inductor.metadata": metadata}
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default="build/potential", help="where to save")
     parser.add_argument("--steps", type=int, default=300, help="the number of L-BFGS iterations")
     parser.add_argument("--seed", type=int, default=0, help="seeds the data and the weights")
+    parser.add_argument("--package", action="store_true", help="also compile potential.pt2")
     options = parser.parse_args()
 
     model, unseen = train(options.steps, options.seed)
@@ -72,6 +88,9 @@ def main() -> None:
     start = alloy(np.random.default_rng(options.seed), (3, 3, 3), 0.08)
     ase.io.write(options.output / "start.xyz", start.copy())
     print(f"saved potential.pt and start.xyz in {options.output}")
+    if options.package:
+        save_package(model, unseen.batch, options.output / "potential.pt2")
+        print(f"saved potential.pt2 in {options.output}")
 
 
 if __name__ == "__main__":

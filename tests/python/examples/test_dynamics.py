@@ -17,18 +17,27 @@ vesin = pytest.importorskip("vesin", "0.7", reason="the example needs vesin 0.7"
 
 
 @pytest.fixture(scope="module")
-def example(tmp_path_factory):
+def program(tmp_path_factory):
+    return build("dynamics", tmp_path_factory.mktemp("build"), *vesin.__path__) / "dynamics"
+
+
+@pytest.fixture(
+    scope="module", params=["potential.pt", pytest.param("potential.pt2", marks=pytest.mark.slow)]
+)
+def example(request, program, tmp_path_factory):
     folder = tmp_path_factory.mktemp("dynamics")
-    trainer = ROOT / "examples/message_passing/train_potential.py"
-    report = run(sys.executable, trainer, "--steps", 60, "--output", folder)
-    program = build("dynamics", folder / "build", *vesin.__path__) / "dynamics"
+    model, trainer = folder / request.param, ROOT / "examples/message_passing/train_potential.py"
+    flags = ["--package"] if model.suffix == ".pt2" else []
+    report = run(sys.executable, trainer, "--steps", 60, "--output", folder, *flags)
 
     def simulate(name, steps, femtoseconds=2, threads=2):
-        files = [folder / file for file in ("potential.pt", "start.xyz", name)]
+        files = model, folder / "start.xyz", folder / name
         run(program, *files, steps, femtoseconds, env=TOOLS | {"OMP_NUM_THREADS": str(threads)})
         return folder / name
 
-    return SimpleNamespace(folder=folder, report=report, program=program, simulate=simulate)
+    return SimpleNamespace(
+        folder=folder, report=report, model=model, program=program, simulate=simulate
+    )
 
 
 def test_training_learns_the_forces(example):
@@ -99,11 +108,26 @@ CELL = 'Lattice="9 0 0 0 9 0 0 0 9"'
 )
 def test_a_bad_structure_is_refused(text, message, example, tmp_path):
     (tmp_path / "in.xyz").write_text(text)
-    files = example.folder / "potential.pt", tmp_path / "in.xyz", tmp_path / "out.xyz"
+    files = example.model, tmp_path / "in.xyz", tmp_path / "out.xyz"
     assert message in run(example.program, *files, succeeds=False)
     assert not files[2].exists()
 
 
+def test_a_lone_atom_has_no_force(example, tmp_path):
+    (tmp_path / "in.xyz").write_text(f"1\n{CELL}\nAu 1 2 3\n")
+    run(example.program, example.model, tmp_path / "in.xyz", tmp_path / "out.xyz", 1)
+    frame = ase.io.read(tmp_path / "out.xyz")
+    assert np.isfinite(frame.get_potential_energy())
+    assert frame.get_forces().tolist() == [[0, 0, 0]]
+
+
+def test_a_damaged_model_is_refused(example, tmp_path):
+    model = tmp_path / example.model.name
+    model.write_bytes(example.model.read_bytes()[:1000])
+    files = model, example.folder / "start.xyz", tmp_path / "out.xyz"
+    assert f"cannot load {model}" in run(example.program, *files, succeeds=False)
+
+
 def test_no_file_is_overwritten(example):
-    model, start = example.folder / "potential.pt", example.folder / "start.xyz"
+    model, start = example.model, example.folder / "start.xyz"
     assert "exists already" in run(example.program, model, start, start, succeeds=False)
