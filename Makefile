@@ -42,13 +42,13 @@ example-links: install $(VENV)/.group-example
 
 # Trains a potential, and runs it from a C++ program that finds keyreduce in the installed package.
 example-dynamics: install $(VENV)/.group-example
-	$(BIN)/python examples/message_passing/train_potential.py --output build/potential $(ARGS)
+	$(BIN)/python examples/message_passing/train_potential.py --package --output build/potential $(ARGS)
 	$(BIN)/cmake -S examples/dynamics -B build/dynamics -G Ninja --log-level=WARNING \
 		-DCMAKE_PREFIX_PATH="$$($(BIN)/python -c \
 		'import keyreduce, vesin; print(keyreduce.cmake_prefix_path, *vesin.__path__, sep=";")')"
 	$(BIN)/cmake --build build/dynamics
 	rm -f build/potential/trajectory.xyz
-	build/dynamics/dynamics $(addprefix build/potential/,potential.pt start.xyz trajectory.xyz)
+	build/dynamics/dynamics $(addprefix build/potential/,potential.pt2 start.xyz trajectory.xyz)
 
 test: test-cpp test-python test-emulated test-potentials
 
@@ -74,6 +74,7 @@ test-cpp: install
 
 test-full:
 	$(MAKE) test MARKS=
+	$(MAKE) test-lammps
 	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines test-gpu-rehearsal
 
 # The C++ tests and the fuzzers, with the whole library under ASan and UBSan.
@@ -134,6 +135,40 @@ bench: install $(VENV)/.group-bench $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/ma
 bench-peers:
 	$(CONDA) create --yes --prefix $(abspath build/peers) --channel conda-forge python=3.11 dgl=2.3 \
 		pytorch_sparse 'pytorch=*=cpu*' 'numpy<2' 'torchdata<0.10'
+
+# SevenNet-0 in the LAMMPS of conda-forge, through the plugin of examples/lammps.
+.PHONY: example-lammps test-lammps bench-lammps lammps-plugin
+LAMMPS := build/lammps
+SEVENN := $(POTENTIALS)/sevenn
+example-lammps: lammps-plugin $(LAMMPS)/sevennet-tables.pt2
+	$(LAMMPS)/env/bin/lmp -in examples/lammps/in.water -log $(LAMMPS)/log.lammps \
+		-var plugin $(LAMMPS)/plugin/keyreduce_lammps.so \
+		-var keyreduce_package $(LAMMPS)/sevennet-tables.pt2 $(ARGS)
+
+# `make lint` has no LAMMPS header, so the plugin meets clang-tidy here.
+test-lammps: lammps-plugin $(patsubst %,$(LAMMPS)/sevennet-%.pt2,tables exact) $(VENV)/.group-lint
+	$(SEVENN)/bin/python -m pytest tests/lammps $(ARGS)
+	$(BIN)/clang-tidy -p $(LAMMPS)/plugin --config-file .clang-tidy --quiet examples/lammps/*.cpp
+
+bench-lammps: lammps-plugin $(patsubst %,$(LAMMPS)/sevennet-%.pt2,tables exact)
+	OMP_NUM_THREADS=2 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=100000000000 \
+		PYTHONPATH=examples/potentials:$$PYTHONPATH \
+		$(SEVENN)/bin/python benchmarks/lammps_steps.py $(LAMMPS) $(ARGS)
+
+lammps-plugin: install $(VENV)/.group-example | $(LAMMPS)/env/bin/lmp
+	$(BIN)/cmake -S examples/lammps -B $(LAMMPS)/plugin -G Ninja --log-level=WARNING \
+		-DCMAKE_BUILD_TYPE=Release -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+		-DLAMMPS_PREFIX=$(abspath $(LAMMPS))/env -DCMAKE_PREFIX_PATH="$$($(BIN)/python -c \
+		'import keyreduce, vesin; print(keyreduce.cmake_prefix_path, *vesin.__path__, sep=";")')"
+	$(BIN)/cmake --build $(LAMMPS)/plugin
+
+EXPORT_tables := --tabulate
+$(LAMMPS)/sevennet-%.pt2: examples/potentials/export_sevennet.py $(VENV)/.installed $(SEVENN)/.ready
+	$(SEVENN)/bin/python $< 7net-0 $@ $(EXPORT_$*)
+
+$(LAMMPS)/env/bin/lmp:
+	$(CONDA) create --yes --prefix $(abspath $(LAMMPS))/env --channel conda-forge \
+		'lammps=2025.07.22=cpu*openmpi*'
 
 lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.group-bench
 	scripts/get-catch2
