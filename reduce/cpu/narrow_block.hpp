@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "reduce/cpu/exponential.hpp"
+#include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "reduce/folds/jobs.hpp"
@@ -88,9 +89,17 @@ public:
     KEYREDUCE_LOOP const float* gather(const float* table) {
         const std::int64_t width = this->width();
         const std::int64_t count = count_;
-        KEYREDUCE_PRAGMA(GCC unroll 8)
-        for (std::int64_t i = 0; i < count; ++i) {
+        const Ahead ahead = ahead_;
+        const auto take = [&](std::int64_t i) {
             Pack<float, lanes>::load(table, start_in_table(i)).store(gathered_, i * width);
+        };
+        std::int64_t i = 0;
+        for (; i + turns <= count; i += turns) {
+            ahead.prefetch(i);
+            unrolled<turns>([&](auto turn) { take(i + turn); });
+        }
+        for (; i < count; ++i) {
+            take(i);
         }
         clear_tail(gathered_);
         return gathered_;
@@ -118,10 +127,11 @@ public:
         };
         // Neighbouring rows often share a group, and would wait for each other's stores. Rows from
         // distant parts of the block therefore take turns.
-        constexpr int turns = 8;
+        const Ahead ahead = ahead_;
         constexpr std::int64_t distance = narrow_block_rows / turns;
         if (count_ == narrow_block_rows) {
             for (std::int64_t i = 0; i < distance; ++i) {
+                ahead.prefetch(i * turns);
                 unrolled<turns>([&](auto turn) { take(i + (turn * distance)); });
             }
             return;
@@ -134,6 +144,18 @@ public:
 private:
     /// The number of equal groups that `expand_offsets` stores at once.
     static constexpr int run = 16;
+    /// The number of rows that `gather` and `scatter` take between two prefetches.
+    static constexpr int turns = 8;
+
+    /// The ids of the next block. `gather` and `scatter` leave memory idle, so they prefetch those.
+    struct Ahead {
+        const void* ids;
+        std::int64_t id_bytes;
+
+        void prefetch(std::int64_t row) const {
+            prefetch_line(static_cast<const char*>(ids) + (row * id_bytes));
+        }
+    };
 
     std::int64_t width() const { return lanes <= 2 ? lanes : rows_.width; }
 
@@ -148,6 +170,8 @@ private:
 
     template <class Id> void copy_ids(const Id* ids) {
         using Bits = std::make_unsigned_t<Id>;
+        const bool has_next = first_ + (2 * narrow_block_rows) <= rows_.mapping.rows;
+        ahead_ = {ids + (has_next ? narrow_block_rows : 0), sizeof(Id)};
         const std::int64_t count = count_;
         const auto last = static_cast<Bits>(rows_.mapping.groups - 1);
         // The top bit is set by an id that is negative, or is greater than the last.
@@ -185,6 +209,7 @@ private:
     std::int64_t group_;
     std::int64_t first_ = 0;
     std::int64_t count_ = 0;
+    Ahead ahead_{this, 0};
     alignas(64) std::uint32_t groups_[narrow_block_rows + run];
     alignas(64) Buffer gathered_;
     alignas(64) Buffer inputs_[2];

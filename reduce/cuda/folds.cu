@@ -9,26 +9,12 @@
 #include <cmath>
 #include <cstdint>
 
+#include "reduce/cuda/exponential.cuh"
 #include "reduce/cuda/launch.cuh"
 #include "reduce/cuda/pack.cuh"
 #include "reduce/folds/operations.hpp"
 
 namespace keyreduce::detail::cuda {
-
-// Folds call the next three functions, as reduce/folds/fold.hpp describes.
-
-using Double = Pack<double, 1>;
-
-KEYREDUCE_INLINE Double multiply_add(const Double& a, const Double& b, const Double& c) {
-    return a.fma(b, c);
-}
-
-KEYREDUCE_INLINE Double exponential(const Double& x, bool precise) {
-    return Double::all(precise ? ::exp(x.lane[0]) : ::expf(static_cast<float>(x.lane[0])));
-}
-
-KEYREDUCE_INLINE Double logarithm(const Double& x) { return Double::all(::log(x.lane[0])); }
-
 namespace {
 
 /// What the kernels of one fold share.
@@ -85,7 +71,7 @@ template <class Fold> struct Folding {
     }
 };
 
-/// Makes all passes over the short group `item`.
+/// Makes all passes over a group, if it is short.
 struct ShortGroups {
     template <class Fold>
     __device__ static void run(const Folding<Fold>& work, std::int64_t group, std::int64_t column) {

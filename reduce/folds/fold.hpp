@@ -46,15 +46,17 @@ template <class Matrix> KEYREDUCE_INLINE Matrix matrix_of(const Input& input, Ty
     return {input.data, input.stride, type};
 }
 
-/// The members of a fold that reads one `Matrix` in every pass and stores only rows of input size.
-/// Other folds hide some of them with their own.
+/// The base of a fold over a `Matrix`. A fold with a result per group hides `fill` with its own,
+/// and one with further matrices hides `prefetch`.
 template <class Matrix> struct FoldOver {
     Matrix values;
+    /// The pass that this job does not need, or -1.
+    int skipped_pass = -1;
 
     KEYREDUCE_INLINE explicit FoldOver(const GroupedRows& rows)
         : values(matrix_of<Matrix>(rows.values, rows.type)) {}
 
-    KEYREDUCE_INLINE bool visits(int /*pass*/) const { return true; }
+    KEYREDUCE_INLINE bool visits(int pass) const { return pass == 0 || pass != skipped_pass; }
 
     template <class P, class At>
     KEYREDUCE_INLINE void fill(std::int64_t /*group*/, const At& /*at*/) const {}

@@ -44,9 +44,9 @@ struct Softmax : FoldOver<AnyConstFloats> {
     KEYREDUCE_INLINE explicit Softmax(const SoftmaxJob& job)
         : FoldOver(job.rows), result(job.result), out{job.out, job.rows.width, job.out_type},
           grad(matrix_of<AnyConstFloats>(job.grad, job.rows.type)), empty(job.empty),
-          precise(job.out_type == Type::float64) {}
-
-    KEYREDUCE_INLINE bool visits(int pass) const { return pass < 2 || result != Result::logsumexp; }
+          precise(job.out_type == Type::float64) {
+        skipped_pass = result == Result::logsumexp ? 2 : -1;
+    }
 
     template <class P, class At>
     KEYREDUCE_INLINE State<P> begin(std::int64_t /*first_row*/, const At& /*at*/) const {

@@ -38,9 +38,9 @@ struct Moments : FoldOver<AnyConstFloats> {
     KEYREDUCE_INLINE Moments(const GroupedRows& rows, bool needs_variance, bool needs_ties)
         : FoldOver(rows),
           recentres(needs_variance && (rows.type == Type::float64 || rows.mapping.rows >= 1 << 28)),
-          counts_ties(needs_ties) {}
-
-    KEYREDUCE_INLINE bool visits(int pass) const { return pass != 1 || recentres || counts_ties; }
+          counts_ties(needs_ties) {
+        skipped_pass = recentres || counts_ties ? -1 : 1;
+    }
 
     template <class P, class At>
     KEYREDUCE_INLINE State<P> begin(std::int64_t first_row, const At& at) const {

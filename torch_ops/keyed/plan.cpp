@@ -38,7 +38,7 @@ c10::SymInt last_offset(const at::Tensor& offsets) {
 
 /// Returns the mapping of a plan, for a result that has a row per input row.
 detail::MappingTensors mapping_with_rows(at::TensorList plan) {
-    detail::MappingTensors mapping = detail::load_plan(plan).values.mapping;
+    const detail::MappingTensors mapping = detail::load_plan(plan).values.mapping;
     return detail::is_open_plan(plan)
                ? detail::MappingTensors::from_offsets(mapping.offsets, last_offset(mapping.offsets))
                : mapping;

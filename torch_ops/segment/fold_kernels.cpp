@@ -68,7 +68,8 @@ private:
 };
 
 /// Stores the row weights of logsumexp or prod in a tensor of `type`, times `grad` if it is given.
-at::Tensor weights_times(FoldCall& call, std::string_view op, at::ScalarType type, Input grad) {
+at::Tensor weights_times(const FoldCall& call, std::string_view op, at::ScalarType type,
+                         Input grad) {
     at::Tensor out = call.per_row(type);
     if (op == "prod") {
         call.run(ProductWeightsJob{call.rows(), out.mutable_data_ptr(), engine_type(type), grad});
@@ -122,7 +123,7 @@ at::Tensor fold_reduce(const Named& input, const MappingTensors& mapping, std::s
 }
 
 at::Tensor fold_weights(const Named& input, const MappingTensors& mapping, std::string_view op) {
-    FoldCall call(input, mapping);
+    const FoldCall call(input, mapping);
     return weights_times(call, op, compute_type(input.tensor.scalar_type()), {});
 }
 

@@ -201,6 +201,17 @@ def test_known_softmaxes(dtype, width, device):
     assert_close(plan.softmax(x, log=True), expected.log())
 
 
+@pytest.mark.parametrize("shift", [-100, -86, -23, -21, 66, 70, 80, 89])
+def test_a_narrow_softmax_does_not_depend_on_a_shift(shift, device):
+    """These lie on both sides of the limits within which the loops subtract no maximum."""
+    x = torch.tensor([0, 1, -3, 2], device=device).float()
+    result = Plan.from_offsets(torch.tensor([0, 1, 4])).softmax(
+        x + x.new_tensor([0, 1, 1, 1]) * shift
+    )
+    expected = [1, *x[1:].double().softmax(0).tolist()]
+    assert result.tolist() == pytest.approx(expected, rel=5e-7)
+
+
 @pytest.mark.parametrize(("dtype", "least"), [(torch.float32, -87), (torch.float64, -708)], ids=str)
 def test_the_exponential_is_accurate_over_its_whole_range(dtype, least, device):
     low = torch.linspace(least, 0, 3000, dtype=dtype, device=device)
