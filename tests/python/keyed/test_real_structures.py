@@ -14,6 +14,9 @@ STEP = 1e-6
 
 def reduced(basis, structures, op):
     values, keys, positions, positions_keys, cell, cell_keys = basis.describe(structures)
+    if op == "prod":
+        # Every column is 0 for several atoms, so its product would have no gradient to check.
+        values, positions, cell = 1 + values / 16, positions / 16, cell / 16
     return keyreduce.by_key(values, keys, 0, op, [positions, cell], [positions_keys, cell_keys])
 
 
