@@ -38,7 +38,7 @@ template <class T, int factors, class Guard, bool zero_weight_masks = false> str
     }
 
     Product(const EdgeJob& job, const Operand* operands)
-        : aligned_(is_aligned<Value>(job, 16 / sizeof(Element))) {
+        : aligned_(is_aligned<Value, Guard>(job, 16 / sizeof(Element))) {
         for (int i = 0; i < factors; ++i) {
             operands_[i] = operands[i];
             prefetched_[i] = should_prefetch(operands_[i]);
@@ -144,7 +144,7 @@ template <class Lane, class Guard> struct AnyMessage {
         });
     }
 
-    bool aligned(int lanes) const { return is_aligned<Value>(job_, lanes); }
+    bool aligned(int lanes) const { return is_aligned<Value, Guard>(job_, lanes); }
 
     KEYREDUCE_INLINE Place at(std::int64_t entry, std::int64_t group) const {
         return {entry, group};

@@ -149,7 +149,9 @@ KEYREDUCE_INLINE bool should_prefetch(const Operand& operand) {
 }
 
 /// Returns whether every head of every operand is aligned for accesses of `lanes` elements.
-template <class Value> bool is_aligned(const EdgeJob& job, int lanes) {
+/// Every loader calls this, so it stays out of line. `Guard` gives each instruction set a copy of
+/// its own.
+template <class Value, class Guard> KEYREDUCE_LOOP bool is_aligned(const EdgeJob& job, int lanes) {
     bool aligned = true;
     each_operand(job, [&](const Operand& operand, int /*slot*/) {
         const Inputs<Value> matrix{operand.data, operand.row_stride, operand.type};

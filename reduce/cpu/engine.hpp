@@ -30,9 +30,12 @@ struct Engine {
 
     int threads;
 
+    // The three methods stay out of line. A job chooses among dozens of loaders, and the time that
+    // GCC takes for one function grows faster than its length.
+
     template <class Combiner, class Loader, class Output>
-    void reduce(const Mapping& mapping, Shape shape, const Loader& loader,
-                const Output& output) const {
+    KEYREDUCE_LOOP void reduce(const Mapping& mapping, Shape shape, const Loader& loader,
+                               const Output& output) const {
         using Carry = Combiner::template Carry<typename Loader::Value>;
         const auto reduce_task = [&](const ReduceTask& task) {
             with_tile<Loader>(task.part.columns.size(), [&]<class Tile>() {
@@ -52,7 +55,8 @@ struct Engine {
     }
 
     template <class Loader, class Matrix>
-    void map(const Mapping& mapping, Shape shape, const Loader& loader, const Matrix& out) const {
+    KEYREDUCE_LOOP void map(const Mapping& mapping, Shape shape, const Loader& loader,
+                            const Matrix& out) const {
         schedule_map(mapping.rows, shape, threads, [&](Range rows, Part part) {
             with_tile<Loader>(part.columns.size(), [&]<class Tile>() {
                 map_rows<Tile>(mapping, shape.width, loader, out, rows, part);
@@ -61,8 +65,8 @@ struct Engine {
     }
 
     template <class Loader, class Sink>
-    void sum_rows(const Mapping& mapping, Shape shape, const Loader& loader,
-                  const Sink& sink) const {
+    KEYREDUCE_LOOP void sum_rows(const Mapping& mapping, Shape shape, const Loader& loader,
+                                 const Sink& sink) const {
         const Range all = mapping.entries();
         schedule_rows(all.size(), shape, threads, [&](Range rows) {
             with_tile<Loader>(shape.width, [&]<class Tile>() {
