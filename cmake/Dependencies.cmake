@@ -1,4 +1,4 @@
-# Finds what the build needs, and defines keyreduce::torch and keyreduce::openmp.
+# Finds the libtorch to build against, and defines keyreduce::torch.
 
 include(${CMAKE_CURRENT_LIST_DIR}/Libtorch.cmake)
 keyreduce_find_torch()
@@ -19,18 +19,3 @@ elseif(KEYREDUCE_TORCH_VERSION VERSION_LESS 2.10)
   message(FATAL_ERROR "keyreduce needs libtorch 2.10 or newer, got ${KEYREDUCE_TORCH_VERSION}")
 endif()
 message(STATUS "Building against libtorch ${KEYREDUCE_TORCH_VERSION} at ${KEYREDUCE_TORCH_FOUND_AT}")
-
-# Two OpenMP runtimes in a process spin against each other, so link the one that torch brings.
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-add_library(keyreduce::openmp INTERFACE IMPORTED)
-file(GLOB torch_gomp "${KEYREDUCE_TORCH_FOUND_AT}/lib/libgomp*")
-if(torch_gomp AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  target_compile_options(keyreduce::openmp INTERFACE -fopenmp)
-  target_link_libraries(keyreduce::openmp INTERFACE ${torch_gomp})
-else()
-  if(torch_gomp)
-    message(WARNING "This torch uses GCC's OpenMP runtime and ${CMAKE_CXX_COMPILER_ID} brings a "
-                    "second one, which costs speed. Build with GCC where you can.")
-  endif()
-  target_link_libraries(keyreduce::openmp INTERFACE OpenMP::OpenMP_CXX)
-endif()

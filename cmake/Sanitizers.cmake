@@ -8,7 +8,8 @@ if(NOT refused)
 endif()
 
 function(add_sanitized_test name target)
-  add_test(NAME ${name} COMMAND ${launcher} $<TARGET_FILE:${target}> ${ARGN})
+  add_test(NAME ${name}
+    COMMAND ${launcher} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:${target}> ${ARGN})
   # Fibers do not tell AddressSanitizer of stack frames that outlive a switch, and torch keeps
   # memory until the process ends.
   set(asan detect_stack_use_after_return=0:detect_leaks=0:allocator_may_return_null=1)

@@ -14,7 +14,7 @@ using Nodes = std::vector<Node>;
 /// a window. Returns the greatest window length that keeps the number of pairs linear in the number
 /// of edges, which bounds both time and memory.
 std::int64_t window_length(const Lists& graph) {
-    const std::int64_t budget = std::max(std::int64_t{1} << 24, 16 * std::ssize(graph.ids));
+    const auto budget = std::max<std::int64_t>(1 << 24, 16 * std::ssize(graph.ids));
     for (std::int64_t length = 1024;; length /= 2) {
         std::int64_t pairs = 0;
         for (std::int64_t list = 0; list < graph.size(); ++list) {

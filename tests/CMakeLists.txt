@@ -13,6 +13,7 @@ add_library(engine_cases OBJECT
   engine/test_cost_model.cpp
   engine/test_edge_jobs.cpp
   engine/test_float16.cpp
+  engine/test_fma.cpp
   engine/test_folds.cpp
   engine/test_grouping.cpp
   engine/test_hag.cpp
@@ -23,9 +24,13 @@ add_library(engine_cases OBJECT
   engine/test_threads.cpp
   engine/test_validation.cpp)
 target_link_libraries(engine_cases PUBLIC test_main)
+set_target_properties(engine_cases PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 add_executable(engine_tests)
 target_link_libraries(engine_tests PRIVATE engine_cases keyreduce_spmm)
 add_sanitized_test(engine engine_tests)
+if(KEYREDUCE_ENGINE_ONLY)
+  return()
+endif()
 
 add_executable(api_tests
   api/test_block.cpp api/test_equivariant.cpp api/test_graph.cpp api/test_plan.cpp
@@ -34,7 +39,7 @@ target_compile_options(api_tests PRIVATE -O0)
 target_link_libraries(api_tests PRIVATE keyreduce::keyreduce test_main)
 add_sanitized_test(api api_tests)
 
-set_target_properties(engine_cases api_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
+set_target_properties(api_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 
 add_subdirectory(fuzz)
 if(KEYREDUCE_SANITIZE)

@@ -9,6 +9,8 @@
 
 #if defined(__F16C__) || defined(__FMA__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "reduce/arithmetic.hpp"
@@ -141,6 +143,11 @@ template <int lanes> struct Narrow {
     }
 };
 
+// `fused(a, b, c)` returns `a * b + c`, rounded once. Every aarch64 processor has that instruction.
+#ifdef __aarch64__
+inline float32x4_t fused(float32x4_t a, float32x4_t b, float32x4_t c) { return vfmaq_f32(c, a, b); }
+inline float64x2_t fused(float64x2_t a, float64x2_t b, float64x2_t c) { return vfmaq_f64(c, a, b); }
+#endif
 #ifdef __FMA__
 inline __m128 fused(__m128 a, __m128 b, __m128 c) { return _mm_fmadd_ps(a, b, c); }
 inline __m256 fused(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
@@ -242,7 +249,7 @@ template <class T, int lanes> struct Pack {
     /// Returns `*this * factor + addend`, which is rounded only once if the instruction set has
     /// FMA.
     KEYREDUCE_INLINE Pack fma(const Pack& factor, const Pack& addend) const {
-#ifdef __FMA__
+#if defined(__FMA__) || defined(__aarch64__)
         constexpr bool floats = std::is_same_v<T, float>;
         const auto a = vector;
         const auto b = factor.vector;
