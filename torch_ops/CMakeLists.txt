@@ -66,10 +66,30 @@ add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL
   backend/cuda_backend.cpp backend/device_grouping.cpp)
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
-# Each batch parses torch's headers once. Files in a batch share their anonymous namespaces, so
-# private names must differ between files.
-set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES
-  UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 11)
+# Each batch parses torch's headers once. A batch is a few whole folders, so a new file leaves the
+# other batches as they are. Files in a batch share their anonymous namespaces, so private names must
+# differ between files.
+set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
+set_target_properties(keyreduce_ops PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources keyreduce_ops SOURCES)
+foreach(source IN LISTS sources)
+  if(source MATCHES "^(common|backend|segment)/")
+    set(batch segment)
+  elseif(source MATCHES "^(graph|edge_product|message_passing|hag)/")
+    set(batch graph)
+  elseif(source MATCHES "^equivariant/")
+    set(batch equivariant)
+  else()
+    set(batch keyed)
+  endif()
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${batch})
+endforeach()
+
+# These files check arguments and call torch, and leave the loops over rows to the engines. -O3
+# would only lengthen the build.
+foreach(target keyreduce_ops keyreduce_cuda_backend)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
+endforeach()
 
 add_library(keyreduce SHARED backend/devices.cpp)
 add_library(keyreduce::keyreduce ALIAS keyreduce)
@@ -89,11 +109,4 @@ if(KEYREDUCE_WITH_CUDA)
   target_compile_definitions(keyreduce PRIVATE KEYREDUCE_CUDA_ARCHITECTURES="${architectures}")
   target_include_directories(keyreduce SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_libraries(keyreduce PRIVATE keyreduce_cuda_backend keyreduce_cuda ${KEYREDUCE_C10_CUDA})
-endif()
-
-if(KEYREDUCE_PYTHON)
-  set(origin "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>")
-  set_target_properties(keyreduce PROPERTIES INSTALL_RPATH "${origin}/../../torch/lib")
-else()
-  set_target_properties(keyreduce PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 endif()

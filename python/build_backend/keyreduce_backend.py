@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keyreduce_torch import ANY_SUPPORTED, torch_to_build_against, users_torch
+from keyreduce_torch import ANY_SUPPORTED, torch_to_build_against, users_torch, wheel_torches
 from scikit_build_core import build as _core
 from scikit_build_core.build import (
     build_sdist,
@@ -34,5 +34,6 @@ def build_wheel(
     settings = {
         **(config_settings or {}),
         "cmake.define.KEYREDUCE_TORCH_ROOT": torch_to_build_against().root,
+        "cmake.define.KEYREDUCE_WHEEL_TORCHES": ";".join(wheel_torches()),
     }
     return _core.build_wheel(wheel_directory, settings, metadata_directory)

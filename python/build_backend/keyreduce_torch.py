@@ -1,7 +1,8 @@
-"""Finds the torch to build against, and pins the wheel to its minor version."""
+"""Finds the torch to build against, and pins the wheel to the minor versions that it serves."""
 
 import importlib.metadata
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -57,6 +58,23 @@ def torch_to_build_against() -> Torch:
     return torch
 
 
+def wheel_torches() -> list[str]:
+    """Give the minor versions, such as 2.10, for which scripts/wheel is making one wheel."""
+    return os.environ.get("_KEYREDUCE_WHEEL_TORCHES", "").split()
+
+
+def requirement(versions: list[str]) -> str:
+    """Give the requirement that admits exactly the minor versions of `versions`."""
+    majors, minors = zip(*(map(int, version.split(".")[:2]) for version in versions), strict=True)
+    if len(set(majors)) > 1:
+        raise SystemExit(f"a wheel serves one major version of torch, got {', '.join(versions)}")
+    major, first, last = majors[0], min(minors), max(minors)
+    if first == last:
+        return f"torch=={major}.{first}.*"
+    gaps = [f",!={major}.{minor}.*" for minor in range(first, last) if minor not in minors]
+    return f"torch>={major}.{first},<{major}.{last + 1}" + "".join(gaps)
+
+
 class Requirement:
     """The dynamic metadata that requires the torch of this build."""
 
@@ -71,7 +89,8 @@ class Requirement:
         """Give the project's dependencies."""
         if self._is_sdist:
             return {"dependencies": [ANY_SUPPORTED]}
-        return {"dependencies": ["torch=={}.{}.*".format(*torch_to_build_against().minor_version)]}
+        versions = wheel_torches() or [torch_to_build_against().version]
+        return {"dependencies": [requirement(versions)]}
 
     def dynamic_wheel(self, _: Mapping[str, Any]) -> dict[str, bool]:
         """Say that a wheel's dependencies differ from the source distribution's."""

@@ -21,26 +21,43 @@ def _read_build() -> dict[str, Any]:
     return build
 
 
+def _minor(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".")[:2])
+
+
+def _choose_library(libraries: dict[str, str]) -> tuple[str, str]:
+    """Return the version and the path of the library that was built for this torch.
+
+    torch's C++ interface changes with every minor version. A build from source has one library,
+    and a released wheel has several.
+    """
+    found = str(torch.__version__)
+    for built, file in libraries.items():
+        if _minor(built) == _minor(found):
+            return built, str(_FOLDER / file)
+    newest = "torch=={}.{}.*".format(*max(map(_minor, libraries)))
+    raise ImportError(
+        f"keyreduce was built against torch {', '.join(libraries)}, but torch {found} is "
+        "installed. Do one of these:\n"
+        f"- Rebuild it for this torch: {_REBUILD}\n"
+        "- Install a wheel of keyreduce that supports this torch.\n"
+        f"- Change torch: pip install '{newest}'"
+    )
+
+
 BUILD = _read_build()
-LIBRARY_PATH = str(_FOLDER / BUILD["library"])
+_BUILT_AGAINST, LIBRARY_PATH = _choose_library(BUILD["libraries"])
 CMAKE_PREFIX_PATH = str(_FOLDER.parent)
 
 
 def load() -> None:
-    """Register the operators, unless the library was built for another torch."""
-    built, found = BUILD["torch"], str(torch.__version__)
-    # torch's C++ interface changes with every minor version.
-    if built.split(".")[:2] != found.split(".")[:2]:
-        raise ImportError(
-            f"keyreduce was built against torch {built}, but torch {found} is installed. "
-            f"Rebuild it with: {_REBUILD}"
-        )
+    """Register the operators."""
     try:
         torch.ops.load_library(LIBRARY_PATH)
     except OSError as error:
         raise ImportError(
-            f"keyreduce was built against torch {built} and does not load under torch {found} "
-            f"({error.__cause__ or error}). Rebuild it with: {_REBUILD}"
+            f"keyreduce was built against torch {_BUILT_AGAINST} and does not load under torch "
+            f"{torch.__version__} ({error.__cause__ or error}). Rebuild it with: {_REBUILD}"
         ) from error
     # Long work in the library calls this operator now and then. Python handles pending signals
     # whenever it enters a function, so an empty kernel is enough for Ctrl-C to stop that work.

@@ -6,41 +6,19 @@ Each environment borrows this one's torch, through links, instead of downloading
 import re
 import shutil
 import sys
-import sysconfig
 import tarfile
 import textwrap
-from pathlib import Path
 
 import keyreduce
 import pytest
 import torch
 from support.cmake_projects import configure
+from support.environments import Environment
 from support.paths import ROOT
 from support.processes import TOOLS, run
 
 pytestmark = [pytest.mark.no_kernels, pytest.mark.slow]
 BUILDING = TOOLS | {"KEYREDUCE_CUDA": "OFF", "SKBUILD_BUILD_DIR": "build/dev"}
-
-
-class Environment:
-    def __init__(self, folder):
-        run(sys.executable, "-m", "venv", "--without-pip", folder)
-        self.folder, self.python = folder, folder / "bin/python"
-        self.packages = next(folder.glob("lib/python*/site-packages"))
-        for entry in Path(sysconfig.get_path("purelib")).iterdir():
-            if not entry.name.startswith(("keyreduce", "scikit_build_core", "__pycache__")):
-                (self.packages / entry.name).symlink_to(entry)
-
-    def pip(self, *arguments):
-        return run(self.python, "-m", "pip", *arguments, env=BUILDING, cwd=self.folder)
-
-    def run(self, code, **options):
-        return run(self.python, "-c", code, cwd=self.folder, **options)
-
-    def check(self):
-        example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-        printed = self.run(example[1] + "print(keyreduce.library_path)")
-        assert printed.strip() == str(self.packages / "keyreduce/lib/libkeyreduce.so")
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +38,7 @@ def unpacked(sdist, tmp_path_factory):
 
 
 def test_from_an_sdist(sdist, tmp_path):
-    environment = Environment(tmp_path)
+    environment = Environment(tmp_path, BUILDING)
     assert f"at {environment.packages / 'torch'}" in environment.pip("install", "-v", sdist)
     environment.check()
 
@@ -68,7 +46,7 @@ def test_from_an_sdist(sdist, tmp_path):
 def test_from_git(tmp_path):
     if not (ROOT / ".git").exists():
         pytest.skip("the sources are no git checkout")
-    environment = Environment(tmp_path)
+    environment = Environment(tmp_path, BUILDING)
     environment.pip("install", f"git+{ROOT.as_uri()}")
     environment.check()
 
@@ -96,9 +74,9 @@ def test_the_oldest_cmake_configures_cuda(unpacked, tmp_path):
 
 
 def test_from_a_wheel(unpacked, tmp_path):
-    Environment(tmp_path / "builder").pip("wheel", "--no-deps", "-w", tmp_path, unpacked)
+    Environment(tmp_path / "builder", BUILDING).pip("wheel", "--no-deps", "-w", tmp_path, unpacked)
     shutil.rmtree(tmp_path / "builder")
-    environment = Environment(tmp_path / "user")
+    environment = Environment(tmp_path / "user", BUILDING)
     environment.pip("install", *tmp_path.glob("*.whl"))
     environment.check()
 
