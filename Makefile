@@ -11,8 +11,12 @@ CONDA ?= micromamba
 ARGS ?=
 # How long each fuzzer runs.
 FUZZ_SECONDS ?= 30
+# The minor versions of torch that `make wheel` serves.
+TORCHES ?= 2.10 2.16
 # Which tests pytest runs.
 MARKS ?= not slow
+# How many processes pytest uses. 0 runs the tests in its own.
+WORKERS ?= auto
 
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
@@ -22,12 +26,17 @@ export TORCH_CUDA_ARCH_LIST ?= 9.0
 endif
 # SevenNet and NequIP share an environment. MACE has its own, because it pins an older e3nn.
 POTENTIALS ?= $(VENV)/potentials
+# The tests of one file share a process, and so their fixtures. Every process keeps all its threads,
+# which must therefore sleep when they wait.
+PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -m '$(MARKS)' \
+	--numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile
+CORES := $(shell getconf _NPROCESSORS_ONLN)
 SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
 .PHONY: example example-md example-links example-dynamics test test-potentials test-cpp test-python test-emulated test-full \
 	test-architectures test-oldest-torch test-engines test-gpu-rehearsal test-sanitizers \
-	bench bench-peers lint format install clean
+	test-aarch64 test-macos-syntax test-wheel bench bench-peers lint format install wheel clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -53,7 +62,7 @@ example-dynamics: install $(VENV)/.group-example
 test: test-cpp test-python test-emulated test-potentials
 
 test-python: install $(VENV)/.group-test
-	$(BIN)/python -m pytest -m '$(MARKS)' $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # `accelerate` on the real SevenNet, NequIP and MACE. Each environment skips what it lacks.
 test-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
@@ -64,16 +73,18 @@ test-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
 test-emulated: test-cpp $(VENV)/.group-test
 	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce >/dev/null
 	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce --component emulated
-	PYTHONPATH=$(abspath $(BUILD))/emulated $(BIN)/python -m pytest --emulated -m '$(MARKS)' $(ARGS)
+	PYTHONPATH=$(abspath $(BUILD))/emulated $(PYTEST) --emulated $(ARGS)
 
 test-cpp: install
 	scripts/get-catch2
 	$(BIN)/cmake $(BUILD) -DKEYREDUCE_TESTS=ON --log-level=WARNING
 	$(BIN)/cmake --build $(BUILD)
-	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(CORES)
 
+# The slow tests take so much memory that they run one at a time.
 test-full:
-	$(MAKE) test MARKS=
+	$(MAKE) test MARKS= WORKERS=0
+	$(MAKE) test-aarch64 test-macos-syntax test-wheel
 	$(MAKE) test-lammps
 	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines test-gpu-rehearsal
 
@@ -101,9 +112,34 @@ test-architectures: $(VENV)/.group-build
 		-DCMAKE_CUDA_ARCHITECTURES=all-major
 	$(BIN)/cmake --build build/architectures --target keyreduce_cuda
 
+# The engine's tests, cross-compiled and emulated. On Debian and Ubuntu, this needs the packages
+# g++-aarch64-linux-gnu and qemu-user.
+test-aarch64: $(VENV)/.group-build
+	@command -v aarch64-linux-gnu-g++ >/dev/null && command -v qemu-aarch64 >/dev/null || { \
+		echo "$@ needs: apt-get install g++-aarch64-linux-gnu qemu-user" >&2; exit 1; }
+	scripts/get-catch2
+	$(BIN)/cmake -S . -B build/aarch64 -G Ninja --log-level=WARNING \
+		--toolchain cmake/aarch64-linux-gnu.cmake \
+		-DKEYREDUCE_ENGINE_ONLY=ON -DKEYREDUCE_TESTS=ON -DKEYREDUCE_WERROR=ON
+	$(BIN)/cmake --build build/aarch64
+	$(BIN)/ctest --test-dir build/aarch64 --output-on-failure --no-tests=error
+
+# The CPU library must compile against libc++ and the headers of macOS. Nothing is linked or run.
+test-macos-syntax: $(VENV)/.group-macos
+	$(BIN)/cmake -S . -B build/macos -G Ninja --log-level=WARNING -DKEYREDUCE_CUDA=OFF \
+		-DPython_EXECUTABLE=$(abspath $(BIN))/python
+	$(BIN)/python scripts/check_sources.py macos build/macos
+
 # metatensor-torch is tested here, since it lags behind the newest torch.
+OLDEST := VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.* metatensor-torch'
 test-oldest-torch:
-	$(MAKE) test VENV=build/oldest/venv BUILD=build/oldest/dev PACKAGES='torch==2.10.* metatensor-torch'
+	$(MAKE) test $(OLDEST)
+
+# Makes one wheel for the newest and the oldest torch, and installs it beside each.
+test-wheel: install $(VENV)/.group-test $(VENV)/.group-wheel
+	$(MAKE) build/oldest/venv/.group-test $(OLDEST)
+	KEYREDUCE_WHEEL_PYTHONS='$(BIN)/python build/oldest/venv/bin/python' \
+		$(BIN)/python -m pytest tests/wheel $(ARGS)
 
 # scripts/gpu without a GPU. The environment is as bare as a GPU machine's: it has an older torch,
 # and none of the packages of the examples.
@@ -179,6 +215,10 @@ format: $(VENV)/.group-lint
 
 install: $(VENV)/.installed
 
+wheel: $(foreach version,tools $(TORCHES),build/wheel-envs/$(version)/.ready)
+	PATH="$(abspath build/wheel-envs/tools/bin):$$PATH" \
+		scripts/wheel $(TORCHES:%=build/wheel-envs/%/bin/python)
+
 clean:
 	rm -rf build
 
@@ -197,6 +237,18 @@ $(POTENTIALS)/%/.ready: pyproject.toml | $(VENV)/.group-test
 	$(BIN)/python -m venv --without-pip $(@D)
 	$(BIN)/python $(SITE) >"$$($(@D)/bin/python $(SITE))/parent.pth"
 	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --group $*
+	touch $@
+
+build/wheel-envs/tools/.ready: pyproject.toml
+	$(MAKE) $(@D)/.created VENV=$(@D)
+	$(@D)/bin/python -m pip install --quiet --group wheel
+	touch $@
+
+# A build needs only torch's headers and libraries, and not the gigabytes that torch depends on.
+build/wheel-envs/2.%/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet 'scikit-build-core>=1.2'
+	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile 'torch==2.$*.*'
 	touch $@
 
 $(VENV)/.created:
