@@ -7,6 +7,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 
+#include "reduce/portability.hpp"
 #include "torch_ops/backend/stream_order.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/stored_format.hpp"
