@@ -28,7 +28,7 @@ endif
 POTENTIALS ?= $(VENV)/potentials
 # The tests of one file share a process, and so their fixtures. Every process keeps all its threads,
 # which must therefore sleep when they wait.
-PYTEST = OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -m '$(MARKS)' \
+pytest_in = OMP_WAIT_POLICY=passive $(1)/bin/python -m pytest -m '$(MARKS)' \
 	--numprocesses=$(WORKERS) --maxprocesses=8 --dist=loadfile
 CORES := $(shell getconf _NPROCESSORS_ONLN)
 SOURCES := CMakeLists.txt pyproject.toml \
@@ -62,18 +62,18 @@ example-dynamics: install $(VENV)/.group-example
 test: test-cpp test-python test-emulated test-potentials
 
 test-python: install $(VENV)/.group-test
-	$(PYTEST) $(ARGS)
+	$(call pytest_in,$(VENV)) $(ARGS)
 
 # `accelerate` on the real SevenNet, NequIP and MACE. Each environment skips what it lacks.
 test-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
-	$(POTENTIALS)/sevenn/bin/python -m pytest -m '$(MARKS)' tests/python/potentials $(ARGS)
-	$(POTENTIALS)/mace/bin/python -m pytest -m '$(MARKS)' tests/python/potentials $(ARGS)
+	$(call pytest_in,$(POTENTIALS)/sevenn) tests/python/potentials $(ARGS)
+	$(call pytest_in,$(POTENTIALS)/mace) tests/python/potentials $(ARGS)
 
 # The operator tests again, with a library that sends CPU tensors down the CUDA route.
 test-emulated: test-cpp $(VENV)/.group-test
 	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce >/dev/null
 	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce --component emulated
-	PYTHONPATH=$(abspath $(BUILD))/emulated $(PYTEST) --emulated $(ARGS)
+	PYTHONPATH=$(abspath $(BUILD))/emulated $(call pytest_in,$(VENV)) --emulated $(ARGS)
 
 test-cpp: install
 	scripts/get-catch2
