@@ -80,7 +80,7 @@ at::Tensor differentiable_product_derivative(const at::Tensor& factors, const at
                      [](const autograd::BackwardCall& call) -> autograd::Tensors {
                          const auto& saved = call.saved;
                          autograd::Tensors grads;
-                         while (saved[0].sym_size(-1) > std::ssize(grads)) {
+                         while (saved[0].sym_size(-1) > std::int64_t{std::ssize(grads)}) {
                              grads.push_back(with_direction(saved[0], grads.size(), call.grad,
                                                             {saved[1], saved[2], saved[3]}));
                          }
