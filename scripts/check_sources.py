@@ -51,7 +51,8 @@ def tidy_commands(units: list[Unit]) -> list[list[str]]:
         checked = source
         if source.name.startswith("unity_"):
             # Clang's analyser looks into included sources only from a file with this in its name.
-            checked = shutil.copy(source, source.with_stem(f"{source.stem}_UnifiedSource"))
+            checked = source.with_stem(f"{source.stem}_UnifiedSource")
+            shutil.copy(source, checked)
         commands.append([*tidy, str(checked), "--", *options])
     return commands
 
