@@ -36,7 +36,8 @@ SOURCES := CMakeLists.txt pyproject.toml \
 
 .PHONY: example example-md example-links example-dynamics test test-potentials test-cpp test-python test-emulated test-full \
 	test-architectures test-oldest-torch test-engines test-gpu-rehearsal test-sanitizers \
-	test-aarch64 test-macos-syntax test-wheel bench bench-peers lint format install wheel clean
+	test-aarch64 test-macos-syntax test-wheel test-torch-scatter \
+	bench bench-peers lint format install wheel clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -87,6 +88,7 @@ test-full:
 	$(MAKE) test-aarch64 test-macos-syntax test-wheel
 	$(MAKE) test-lammps
 	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines test-gpu-rehearsal
+	$(MAKE) test-torch-scatter
 
 # The C++ tests and the fuzzers, with the whole library under ASan and UBSan.
 CLANG := $(abspath build/sanitized/env)
@@ -164,11 +166,21 @@ $(ENGINES)/bin/python:
 	$(CONDA) create --yes --prefix $(ENGINES) --channel conda-forge python=3.11 'pip>=25.1' \
 		openmm-torch 'pytorch=2.10.*=cpu*'
 
+# keyreduce.scatter beside the real torch_scatter, which exists only for older torch.
+TORCH_SCATTER ?= build/torch_scatter/bin/python
+test-torch-scatter: install $(VENV)/.group-test | $(TORCH_SCATTER)
+	TORCH_SCATTER_PYTHON=$(TORCH_SCATTER) $(BIN)/python -m pytest tests/torch_scatter $(ARGS)
+
+build/torch_scatter/bin/python:
+	$(CONDA) create --yes --prefix $(abspath build/torch_scatter) --channel conda-forge python=3.11 \
+		pytorch_scatter=2.1.2 'pytorch=*=cpu*' 'numpy<2'
+
 bench: install $(VENV)/.group-bench $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
-	KEYREDUCE_POTENTIALS=$(abspath $(POTENTIALS)) $(BIN)/python benchmarks/main.py --peers build/peers/bin/python $(ARGS)
+	KEYREDUCE_POTENTIALS=$(abspath $(POTENTIALS)) $(BIN)/python benchmarks/main.py --peers build/peers/bin/python \
+		--torch-scatter $(TORCH_SCATTER) $(ARGS)
 
 # DGL and torch_sparse exist only for older torch, so they get an environment of their own.
-bench-peers:
+bench-peers: | $(TORCH_SCATTER)
 	$(CONDA) create --yes --prefix $(abspath build/peers) --channel conda-forge python=3.11 dgl=2.3 \
 		pytorch_sparse 'pytorch=*=cpu*' 'numpy<2' 'torchdata<0.10'
 

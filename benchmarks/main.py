@@ -19,6 +19,8 @@ from keyed import many
 from keyed import suites as keyed_suites
 from layers import suites as layer_suites
 from scaling import tenfold
+from scatter import one_liners
+from scatter import suites as scatter_suites
 
 # Each suite takes (scale, seconds).
 GROUPS: dict[str, Sequence[Suite]] = {
@@ -26,6 +28,7 @@ GROUPS: dict[str, Sequence[Suite]] = {
     "equivariant": equivariant_suites.KERNELS,
     "keyed": [*keyed_suites.SUITES, *many.SUITES],
     "graphs": [*graph_suites.SUITES, edge_softmax],
+    "scatter": [*one_liners.SUITES, *scatter_suites.SUITES],
     "pyg": layer_suites.SUITES,
     "sizes": [tenfold],
 }
@@ -37,6 +40,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=4, help="per comparison, at least")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", type=Path, help="a Python that has DGL or torch_sparse")
+    parser.add_argument("--torch-scatter", type=Path, help="a Python that has torch_scatter")
     parser.add_argument("--chart", type=Path, default="build/graphs.svg", help="where to draw it")
     options, suites = parse_with_suites(parser, GROUPS)
 
@@ -44,8 +48,8 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     print(f"torch {torch.__version__}, {options.threads} threads, {platform.machine()}")
     if importlib.util.find_spec("torch_scatter") is None:
-        print("torch_scatter is not installed, and is left out")
-    with peer_client.serving(options.peers):
+        print("torch_scatter is not installed beside this torch, so the keyed suites leave it out")
+    with peer_client.serving(options.peers), scatter_suites.serving(options.torch_scatter):
         for suite in suites:
             torch.manual_seed(options.seed)
             try:

@@ -2,13 +2,17 @@ add_library(keyreduce_engine STATIC
   cpu/dispatch.cpp
   cpu/folds.cpp
   cpu/grouping.cpp
+  cpu/long_groups.cpp
   cpu/memory.cpp
   cpu/memory_limits.cpp
   cpu/parallel.cpp
+  cpu/routes.cpp
+  cpu/scatter.cpp
   cpu/schedule.cpp
   cpu/validation.cpp)
 target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduce::openmp)
-keyreduce_add_per_isa(keyreduce_engine cpu/fold_kernels.cpp cpu/kernels.cpp)
+keyreduce_add_per_isa(keyreduce_engine cpu/fold_kernels.cpp cpu/kernels.cpp
+  cpu/long_groups_loop.cpp cpu/scatter_loops.cpp)
 
 if(KEYREDUCE_WITH_CUDA)
   add_library(keyreduce_cuda STATIC)

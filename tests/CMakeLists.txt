@@ -19,6 +19,7 @@ add_library(engine_cases OBJECT
   engine/test_hag.cpp
   engine/test_jobs.cpp
   engine/test_memory_limits.cpp
+  engine/test_scatter.cpp
   engine/test_schedule.cpp
   engine/test_tensor_product.cpp
   engine/test_threads.cpp

@@ -17,6 +17,8 @@ add_library(keyreduce_ops OBJECT
   segment/primitives.cpp
   segment/product_derivative.cpp
   segment/reduction_table.cpp
+  segment/scatter.cpp
+  segment/scatter_kernels.cpp
   segment/segment_kernels.cpp
   segment/softmax.cpp
   graph/graph.cpp
@@ -37,6 +39,7 @@ add_library(keyreduce_ops OBJECT
   keyed/plan.cpp
   keyed/plan_format.cpp
   keyed/reductions.cpp
+  keyed/scatter_operators.cpp
   message_passing/edge_softmax.cpp
   message_passing/features.cpp
   message_passing/gsddmm.cpp

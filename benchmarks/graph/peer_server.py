@@ -1,9 +1,7 @@
-"""Runs DGL and torch_sparse for peer_client.py. Each request and answer is one line of JSON."""
+"""Runs DGL and torch_sparse for peer_client.py."""
 
 import importlib
 import importlib.util
-import json
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from harness.measure import peak_bytes, seconds_of
+from harness.remote import serve
 from torch import Tensor
 
 MODULES = {
@@ -63,6 +62,4 @@ REQUESTS: dict[str, Callable[..., Any]] = {
 }
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        request, *arguments = json.loads(line)
-        print(json.dumps(REQUESTS[request](*arguments)), flush=True)
+    serve(REQUESTS)

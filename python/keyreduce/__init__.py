@@ -6,7 +6,7 @@ Importing the package loads the compiled library and registers `torch.ops.reduce
 from importlib import import_module as _import_module
 from types import ModuleType as _Module
 
-from . import _fake_kernels, _library, _vmap_rules, distributed, equivariant, hag
+from . import _fake_kernels, _library, _vmap_rules, distributed, equivariant, hag, scatter
 from ._accelerate import accelerate, restore
 from ._block import Block, Gradient
 from ._buffers import Buffers
@@ -43,6 +43,7 @@ __all__ = [
     "library_path",
     "restore",
     "rspmm",
+    "scatter",
 ]
 __version__: str = _library.BUILD["version"]
 

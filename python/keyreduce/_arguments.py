@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 if TYPE_CHECKING:
     Device = torch.device | str
@@ -92,6 +93,10 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(["function", "model"], ("callable", callable)),
     "max_intervals": ("an integer", _is_integer),
     "layout": _WORD,
+    "reduce": _WORD,
+    **dict.fromkeys(["dim", "dim_size"], ("an integer", _is_integer)),
+    "eps": ("a real number", lambda x: isinstance(x, _NUMBER)),
+    "unbiased": ("a bool", lambda x: isinstance(x, bool)),
     "device": ("a device", lambda x: isinstance(x, (torch.device, str, int))),
     "dtype": ("a torch.dtype", lambda x: isinstance(x, torch.dtype)),
     **dict.fromkeys(
@@ -116,7 +121,7 @@ _USUAL: dict[str, type | None] = {
 _USUAL |= dict.fromkeys(["dtype", "gradients", "gradient_keys"], type(None))
 _HOLDING_INTEGERS = frozenset(
     [*_COUNTS, "columns", "size", "empty", "node_blocks", "edge_blocks", "out_blocks", "paths"]
-)
+) | {"dim", "dim_size"}
 
 
 def check_types(function: str, arguments: dict[str, Any], optional: bool = False) -> None:
@@ -132,6 +137,11 @@ def check_types(function: str, arguments: dict[str, Any], optional: bool = False
             raise TypeError(f"keyreduce.{function}: {name} must be {expected}, got {got}")
         if name in _HOLDING_INTEGERS and not torch.compiler.is_compiling():
             _check_int64(function, name, value)
+
+
+def is_usual_count(count: Any) -> bool:
+    """Return whether `count` is an ordinary integer that fits in int64, and not a traced size."""
+    return type(count) is int and not is_dynamo_compiling() and 0 <= count < 2**63
 
 
 def _check_int64(function: str, name: str, value: Any) -> None:

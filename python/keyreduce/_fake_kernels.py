@@ -125,6 +125,31 @@ def _product_derivative(factors: Tensor, offsets: Tensor, order: Tensor, inverse
     return factors.new_empty(factors.shape[:-1])
 
 
+def _with_length(tensor: Tensor, dim: int, length: int) -> list[int]:
+    shape = list(tensor.shape)
+    shape[dim] = length
+    return shape
+
+
+def _scatter(
+    values: Tensor,
+    index: Tensor,
+    dim: int,
+    groups: int,
+    op: str,
+    empty: float,
+    function: str,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    counts = op.startswith("arg") or (op in ("sum", "prod") and not values.is_floating_point())
+    shape = _with_length(values, dim, groups)
+    return values.new_empty(shape, dtype=torch.int64 if counts else dtype)
+
+
+def _gather(reduced: Tensor, index: Tensor, dim: int, rows: int, function: str) -> Tensor:
+    return reduced.new_empty(_with_length(reduced, dim, rows))
+
+
 def register() -> None:
     """Register each fake kernel for the primitive that has the same name."""
     for kernel in (
@@ -141,6 +166,8 @@ def register() -> None:
         _broadcast,
         _statistics,
         _product_derivative,
+        _scatter,
+        _gather,
     ):
         torch.library.register_fake(f"reduce::{kernel.__name__}", kernel)
     for name in ("_reduction_gradient", "_segment_softmax", "_softmax_gradient"):

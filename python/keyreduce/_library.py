@@ -1,6 +1,8 @@
 """Finds and loads the compiled library."""
 
 import json
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,16 @@ def _choose_library(libraries: dict[str, str]) -> tuple[str, str]:
 BUILD = _read_build()
 _BUILT_AGAINST, LIBRARY_PATH = _choose_library(BUILD["libraries"])
 CMAKE_PREFIX_PATH = str(_FOLDER.parent)
+
+
+@cache
+def eager_operator(name: str) -> Callable[..., torch.Tensor]:
+    """Return the function behind `torch.ops.reduce.<name>`, which `torch.compile` cannot trace.
+
+    Finding it anew for each call would take as long as reducing a thousand numbers.
+    """
+    function: Callable[..., torch.Tensor] = getattr(torch.ops.reduce, name).default._op
+    return function
 
 
 def load() -> None:

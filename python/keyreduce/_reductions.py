@@ -1,9 +1,12 @@
 """The one-call reductions. Each also compiles under TorchScript."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ._arguments import DType, as_scalar, check_types, traced_size
+from ._arguments import DType, as_scalar, check_types, is_usual_count, traced_size
+from ._library import eager_operator
 
 
 def as_columns(columns: int | list[int]) -> list[int]:
@@ -66,6 +69,18 @@ def by_key(
     return result
 
 
+def _is_usual(values: Any, ids: Any, groups: Any, op: Any, empty: Any, dtype: Any) -> bool:
+    """Return whether a call can skip `check_types`, which takes longer than a small reduction."""
+    return (
+        type(values) is type(ids) is Tensor
+        and is_usual_count(groups)
+        and type(op) is str
+        and type(empty) is int
+        and empty == 0
+        and dtype is None
+    )
+
+
 def by_index(
     values: Tensor,
     index: Tensor,
@@ -79,6 +94,9 @@ def by_index(
     A group without rows gets `empty`. `dtype` is as for `by_key`.
     """
     if not torch.jit.is_scripting():
+        if _is_usual(values, index, num_groups, op, empty, dtype):
+            usual: Tensor = eager_operator("by_index")(values, index, num_groups, op)
+            return usual
         check_types(
             "by_index",
             {
@@ -112,6 +130,9 @@ def by_offsets(
     `empty`. `dtype` is as for `by_key`.
     """
     if not torch.jit.is_scripting():
+        if _is_usual(values, offsets, 0, op, empty, dtype):
+            usual: Tensor = eager_operator("by_offsets")(values, offsets, op)
+            return usual
         check_types(
             "by_offsets",
             {"values": values, "offsets": offsets, "op": op, "empty": empty, "dtype": dtype},

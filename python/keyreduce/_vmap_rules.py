@@ -53,6 +53,34 @@ def _reduction_gradient(
     return torch.ops.reduce._reduction_gradient(values, grads, *rest), 1
 
 
+def _along_dim(primitive: Callable[..., Tensor]) -> Callable[..., tuple[Tensor, int]]:
+    """Return the rule that makes the batch the last dimension, over which an index broadcasts."""
+
+    def rule(
+        info: Any, dims: _Dims, rows: Tensor, index: Tensor, dim: int, *rest: Any
+    ) -> tuple[Tensor, int]:
+        if dims[0] is None:
+            rows = rows.unsqueeze(-1).expand(*rows.shape, info.batch_size)
+        else:
+            rows = rows.movedim(dims[0], -1)
+        last = rows.dim() - 1
+        if not -last <= dim < last:
+            raise IndexError(f"keyreduce: dim must lie in [{-last}, {last}), got {dim}")
+        if dims[1] is not None:
+            # keyreduce.scatter needs a batch of indices, for the positions that a max has found.
+            # `by_index` could not take one at every width, and so takes none.
+            if any(isinstance(word, str) and word == "by_index" for word in rest):
+                _refuse()
+            index = index.movedim(dims[1], -1)
+            for _ in range(dim % last if index.dim() == 2 else 0):
+                index = index.unsqueeze(0)
+            while index.dim() < rows.dim():
+                index = index.unsqueeze(-2)
+        return primitive(rows, index, dim % last, *rest), last
+
+    return rule
+
+
 def _as_heads(batch: Tensor, samples: int, heads: int) -> Tensor:
     """Merge the samples and heads of `[rows, samples or 1, heads or 1, width]`."""
     if batch.shape[1:3] not in ((1, 1), (samples, heads)):
@@ -106,5 +134,7 @@ def register() -> None:
         torch.library.register_vmap(f"reduce::{name}", _widening(getattr(torch.ops.reduce, name)))
     torch.library.register_vmap("reduce::_softmax_gradient", _softmax_gradient)
     torch.library.register_vmap("reduce::_reduction_gradient", _reduction_gradient)
+    for name in ("_scatter", "_gather"):
+        torch.library.register_vmap(f"reduce::{name}", _along_dim(getattr(torch.ops.reduce, name)))
     torch.library.register_vmap("reduce::_edge_product", _edge_product)
     torch.library.register_vmap("reduce::_hag_reduce", _hag_reduce)

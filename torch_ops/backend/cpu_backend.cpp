@@ -9,6 +9,7 @@
 #include "reduce/cpu/grouping.hpp"
 #include "reduce/cpu/kernels.hpp"
 #include "reduce/cpu/memory.hpp"
+#include "reduce/cpu/routes.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "spmm/cpu/kernels.hpp"
 #include "spmm/tensor_product/cpu/kernels.hpp"
@@ -151,7 +152,8 @@ public:
     }
 
     void run(const Job& job, at::Device /*device*/) const override {
-        with_torch_errors("keyreduce.Plan: the plan", [&] { cpu::kernels().run(job, threads()); });
+        with_torch_errors("keyreduce.Plan: the plan",
+                          [&] { cpu::run_by_best_route(job, cpu::kernels(), threads()); });
     }
 
     void run(const FoldJob& job, at::Device /*device*/) const override {

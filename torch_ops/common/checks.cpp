@@ -11,25 +11,6 @@
 namespace keyreduce::detail {
 namespace {
 
-at::Tensor as_integers(const at::Tensor& tensor, const Argument& argument) {
-    check_rows(tensor, argument);
-    switch (tensor.scalar_type()) {
-    case at::kInt:
-    case at::kLong:
-        return tensor;
-    case at::kByte:
-    case at::kChar:
-    case at::kShort:
-    case at::kUInt16:
-        return tensor.to(at::kInt);
-    case at::kUInt32:
-        return tensor.to(at::kLong);
-    default:
-        TORCH_CHECK_TYPE(false, argument, " must be int32, int64 or a smaller integer type, got ",
-                         type_name(tensor.scalar_type()));
-    }
-}
-
 bool fits(const at::Scalar& number, at::ScalarType type) {
     if (number.isComplex()) {
         return false;
@@ -190,6 +171,25 @@ std::vector<at::Tensor> of_one_type(const std::vector<Named>& tensors) {
         result.push_back(as_type(named.tensor, widest));
     }
     return result;
+}
+
+at::Tensor as_integers(const at::Tensor& tensor, const Argument& argument) {
+    check_rows(tensor, argument);
+    switch (tensor.scalar_type()) {
+    case at::kInt:
+    case at::kLong:
+        return tensor;
+    case at::kByte:
+    case at::kChar:
+    case at::kShort:
+    case at::kUInt16:
+        return tensor.to(at::kInt);
+    case at::kUInt32:
+        return tensor.to(at::kLong);
+    default:
+        TORCH_CHECK_TYPE(false, argument, " must be int32, int64 or a smaller integer type, got ",
+                         type_name(tensor.scalar_type()));
+    }
 }
 
 at::Tensor as_key_table(const at::Tensor& keys, const Argument& argument) {

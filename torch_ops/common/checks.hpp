@@ -111,6 +111,9 @@ void check_empty(const at::Scalar& empty, std::string_view function, at::ScalarT
 /// autocast, floats may differ in type, and are promoted to the widest.
 std::vector<at::Tensor> of_one_type(const std::vector<Named>& tensors);
 
+/// Requires a dense tensor of integers, and returns it as int32 or int64.
+at::Tensor as_integers(const at::Tensor& tensor, const Argument& argument);
+
 /// Checks `keys`, and returns them as a `[rows, columns]` table of int32 or int64.
 at::Tensor as_key_table(const at::Tensor& keys, const Argument& argument);
 

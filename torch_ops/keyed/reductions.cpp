@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include <ATen/core/List.h>
+
 #include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/keyed/keyed.hpp"
+#include "torch_ops/segment/offsets.hpp"
 #include "torch_ops/segment/primitives.hpp"
 #include "torch_ops/segment/reduction_table.hpp"
+#include "torch_ops/segment/scatter.hpp"
 
 namespace keyreduce {
 namespace {
@@ -35,6 +39,17 @@ public:
     at::Tensor over(const detail::MappingTensors& mapping) const {
         return detail::reduce_as(*reduction_, values_, mapping.to(values_.device()), empty_,
                                  dtype_);
+    }
+
+    bool scatters() const { return detail::is_faster_to_scatter(values_, reduction_->name); }
+
+    /// Reduces by `index` without sorting it.
+    at::Tensor scattered(const at::Tensor& index, c10::SymInt groups) const {
+        const std::string_view op = reduction_->name;
+        const bool widens = dtype_ && detail::is_widened_on_load(values_, op, *dtype_);
+        const at::Tensor out = detail::scatter(values_, index, 0, std::move(groups), op, empty_,
+                                               "by_index", widens ? dtype_ : std::nullopt);
+        return detail::as_type(out, type_);
     }
 
     /// Reduces the groups that `index` names, and places them in a result that is filled with
@@ -111,6 +126,9 @@ at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymI
     // and later its result.
     detail::check_memory(num_groups, count, vector,
                          std::max(detail::bytes_to_sort, 8 + reduction.bytes_per_group(true)));
+    if (reduction.scatters()) {
+        return reduction.scattered(vector, std::move(num_groups));
+    }
     return reduction.over(detail::group_index(vector, std::move(num_groups),
                                               detail::may_be_compact(vector), argument.label()));
 }
@@ -123,9 +141,8 @@ at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::
     detail::check_key_device(vector, argument, values, "values");
     detail::check_memory(vector.sym_size(0) - 1, {"by_offsets", "len(offsets) - 1"}, vector,
                          8 + reduction.bytes_per_group(true));
-    const c10::SymInt rows = values.sym_size(0);
-    const at::Tensor checked = detail::checked_offsets(vector, rows, argument.label());
-    return reduction.over(detail::MappingTensors::from_offsets(checked.to(values.device()), rows));
+    return reduction.over(
+        detail::mapping_for_one_call(vector, values.sym_size(0), values, argument));
 }
 
 ReduceResult reduce(const at::Tensor& values, const at::Tensor& keys, std::int64_t dim,

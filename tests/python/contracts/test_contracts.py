@@ -22,7 +22,17 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 
 pytestmark = pytest.mark.no_kernels
-each_operator = pytest.mark.parametrize("name", OPERATORS)
+# The other functions of keyreduce.scatter call the same operators as these.
+QUICK = [f"scatter.{name}" for name in ("scatter_mean", "scatter_max", "segment_sum_csr")]
+each_operator = pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(
+            name, marks=[pytest.mark.slow] * (name.startswith("scatter.") and name not in QUICK)
+        )
+        for name in OPERATORS
+    ],
+)
 each_stored = pytest.mark.parametrize("name", STORED)
 assert_close = torch.testing.assert_close
 trace = getattr(torch.jit, "trace", None) or torch.jit._trace.trace
@@ -47,7 +57,7 @@ def loss_of(results):
 
 def test_every_public_function_and_stored_class_has_a_row():
     public = {name: getattr(keyreduce, name) for name in keyreduce.__all__}
-    for prefix in "hag", "equivariant":
+    for prefix in "hag", "equivariant", "scatter":
         module = getattr(keyreduce, prefix)
         public |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     functions = {name for name, thing in public.items() if inspect.isfunction(thing)}

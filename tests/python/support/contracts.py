@@ -4,7 +4,9 @@ from functools import cached_property
 
 import keyreduce
 import torch
-from keyreduce import Block, Gradient, Plan, SparseGraph, equivariant
+from keyreduce import Block, Gradient, Plan, SparseGraph, equivariant, scatter
+
+from support.scatter_calls import FUNCTIONS
 
 
 class Structure:
@@ -84,6 +86,22 @@ def _contract(polynomial, x, w, species):
     return equivariant.contract(polynomial, x.unflatten(1, (2, 2)), w.unflatten(1, (2, 2)), species)
 
 
+def _scatter(name):
+    """Return the row of a function of keyreduce.scatter. A min or max gives only its values."""
+
+    def row(s, x, w):
+        function, src = getattr(scatter, name), x * w
+        if name.startswith("scatter"):
+            result = function(src.T, s.index, dim_size=s.rows)
+        elif name.endswith("csr"):
+            result = function(src[:3] if name == "gather_csr" else src, s.offsets)
+        else:
+            result = function(src, s.index)
+        return result[0] if isinstance(result, tuple) else result
+
+    return row
+
+
 # Each row takes a `Structure` and two float32 matrices `[rows, 4]`. It returns a tensor or a tuple
 # of them, exactly as the operator gave them. A name is the operator's, with a variant after a dash.
 OPERATORS = {
@@ -133,6 +151,7 @@ OPERATORS = {
         s.graph, _PRODUCT, x, w, w[:, 0].sigmoid(), _TABLE
     ),
     "equivariant.contract": lambda s, x, w: _contract(_POLYNOMIAL, x, w, s.index),
+    **{f"scatter.{name}": _scatter(name) for name in FUNCTIONS},
 }
 
 # Each row makes an object from an index as above, applies it to a matrix `[rows, 4]`, and gives

@@ -1,0 +1,1 @@
+"""The reductions that do not sort, beside one line of torch and beside torch_scatter."""
