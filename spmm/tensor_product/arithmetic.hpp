@@ -49,9 +49,14 @@ template <int candidate = 1, class Body> KEYREDUCE_INLINE void with_piece(int si
 template <int rows, int piece, class Pack>
 KEYREDUCE_INLINE void add_outer_product(Pack (&sums)[rows][piece], const Pack (&weighted)[rows],
                                         const typename Pack::Value* attributes) {
-    unrolled<piece>([&](auto j) {
+    // Device code cannot convert an index to int, so it reads the index from its type.
+    unrolled<piece>([&](auto column) {
+        constexpr int j = decltype(column)::value;
         Pack attribute = Pack::all(attributes[j]);
-        unrolled<rows>([&](auto m) { sums[m][j] = weighted[m].fma(attribute, sums[m][j]); });
+        unrolled<rows>([&](auto row) {
+            constexpr int m = decltype(row)::value;
+            sums[m][j] = weighted[m].fma(attribute, sums[m][j]);
+        });
     });
 }
 
@@ -59,8 +64,10 @@ KEYREDUCE_INLINE void add_outer_product(Pack (&sums)[rows][piece], const Pack (&
 template <class Pack, class Row>
 KEYREDUCE_INLINE Pack spline_value(const typename Pack::Value* basis, Row row) {
     Pack value = row(0) * Pack::all(basis[0]);
-    unrolled<spline_order - 1>(
-        [&](auto m) { value = row(m + 1).fma(Pack::all(basis[m + 1]), value); });
+    unrolled<spline_order - 1>([&](auto previous) {
+        constexpr int m = decltype(previous)::value + 1;
+        value = row(m).fma(Pack::all(basis[m]), value);
+    });
     return value;
 }
 

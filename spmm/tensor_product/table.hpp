@@ -139,7 +139,7 @@ KEYREDUCE_INLINE bool is_valid_path(const Table& table, std::int64_t index) {
 KEYREDUCE_INLINE bool is_valid(const Table& table, std::int64_t first = 0, std::int64_t step = 1) {
     bool valid = table.paths.size > 0 || table.width[weight] == 0;
     unrolled<block_slot_count>([&](auto number) {
-        constexpr auto slot = static_cast<Slot>(number());
+        constexpr auto slot = static_cast<Slot>(decltype(number)::value);
         valid = valid && (table.blocks[slot].size > 0 || table.width[slot] == 0);
         for (std::int64_t index = first; index < table.blocks[slot].size; index += step) {
             valid = valid && is_valid_block(table, slot, index);

@@ -46,7 +46,7 @@ std::vector<at::Tensor> contract_kernel(at::TensorList polynomial, const at::Ten
         if (!call.differentiated[variable]) {
             return at::Tensor();
         }
-        at::Tensor result = backend->allocate({job.nodes, second, third}, features.options());
+        const at::Tensor result = backend->allocate({job.nodes, second, third}, features.options());
         return is_zero ? result.zero_() : result;
     };
     Contraction::PerVariable results{

@@ -107,7 +107,7 @@ private:
             return allocate(Slot::weight);
         }
         const auto [rows, columns] = convolution_.shape(Slot::weight);
-        at::Tensor result =
+        const at::Tensor result =
             backend_->allocate({(sums_types_later() ? graph_.size(Axis::edge) : rows).expect_int(),
                                 columns.expect_int()},
                                product_[0].options().dtype(compute_type(convolution_.weight_type)));

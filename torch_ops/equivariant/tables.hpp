@@ -17,7 +17,8 @@
 
 namespace keyreduce::detail {
 
-template <class Row> inline constexpr std::int64_t columns_of = sizeof(Row) / sizeof(std::int64_t);
+/// A row of a table is made of int64, which take 8 bytes each.
+template <class Row> inline constexpr std::int64_t columns_of = sizeof(Row) / 8;
 
 inline tensor_product::Constant constant_of(double value) {
     return {std::bit_cast<std::int64_t>(value)};

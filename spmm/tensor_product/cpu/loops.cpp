@@ -109,7 +109,7 @@ KEYREDUCE_LOOP void dot_edges(const Step<T> step, const EdgeBatch<T> batch,
     for (std::int64_t e = 0; e < batch.edges; ++e) {
         fetch(batch.lookahead, e);
         fetch(results.lookahead, e);
-        P dy[piece];
+        P dy[piece]; // NOLINT(misc-const-correctness): only some instantiations write it
         T* const dy_sums =
             by_attributes ? results.attributes + (e * results.attribute_stride) : nullptr;
         if constexpr (by_attributes) {
@@ -242,7 +242,7 @@ KEYREDUCE_LOOP void store_weights(const StoredWeights<void>& stored, const T* pa
     const std::int64_t channels = stored.channels;
     each_stored_row<T>(stored, padded, [&](std::int64_t, auto* row, const T* from) {
         each_vector<T>(channels, [&](std::int64_t, auto load, auto store) {
-            Register<T> value = load(from);
+            const Register<T> value = load(from);
             store(accumulate ? value + load(row) : value, row);
         });
     });

@@ -89,10 +89,10 @@ private:
                 // Three components share each load of a weight and of the attributes.
                 std::int64_t m = 0;
                 for (; m + 3 <= components; m += 3) {
-                    add_rows<3, piece>(term, path, taken, m, node, u, out);
+                    add_rows<3, decltype(piece)::value>(term, path, taken, m, node, u, out);
                 }
                 for (; m < components; ++m) {
-                    add_rows<1, piece>(term, path, taken, m, node, u, out);
+                    add_rows<1, decltype(piece)::value>(term, path, taken, m, node, u, out);
                 }
             });
         }
@@ -118,13 +118,15 @@ private:
                     row_of<T>(term.operands[other], unchecked_id(neighbours.nodes, entry));
                 P w = weight_at<T>(job.weights, term.operands[weight], id, path.weight_start + u);
                 P weighted[rows];
-                unrolled<rows>([&](auto m) {
+                unrolled<rows>([&](auto constant) {
+                    constexpr int m = decltype(constant)::value;
                     weighted[m] = w * P::load(features, table.column(block, u, first_m + m));
                 });
                 add_outer_product(sums, weighted,
                                   row_of<T>(term.operands[edge], id) + attribute_start);
             }
-            unrolled<rows * piece>([&](auto i) {
+            unrolled<rows * piece>([&](auto constant) {
+                constexpr int i = decltype(constant)::value;
                 carries[i / piece][i % piece] += sums[i / piece][i % piece].lane[0];
             });
         }
@@ -136,8 +138,10 @@ private:
                 // registers.
                 const std::int64_t wanted = (m * piece) + one.component[edge] - first_j;
                 double sum = 0;
-                unrolled<rows * piece>(
-                    [&](auto i) { sum = wanted == i ? carries[i / piece][i % piece] : sum; });
+                unrolled<rows * piece>([&](auto constant) {
+                    constexpr int i = decltype(constant)::value;
+                    sum = wanted == i ? carries[i / piece][i % piece] : sum;
+                });
                 out[table.column(table.block(path, own), u, one.component[own])] +=
                     static_cast<T>(sum) * one.value.as<T>();
             }
@@ -177,7 +181,8 @@ template <class T> struct EdgeDots {
                 }
                 if (is_spline) {
                     const std::int64_t row = unchecked_id(job.weights.rows, at.id);
-                    unrolled<spline_order>([&](auto m) {
+                    unrolled<spline_order>([&](auto constant) {
+                        constexpr int m = decltype(constant)::value;
                         by_basis[m] +=
                             dw * row_of<T>(job.weights.spline, row + m)[path.weight_start + u];
                     });
@@ -189,7 +194,8 @@ template <class T> struct EdgeDots {
             }
         }
         if (is_spline && job.results[weight] != nullptr) {
-            unrolled<spline_order>([&](auto m) {
+            unrolled<spline_order>([&](auto constant) {
+                constexpr int m = decltype(constant)::value;
                 if (const T total = warp_sum(by_basis[m]); lane == 0) {
                     static_cast<T*>(job.results[weight])[(at.id * spline_order) + m] = total;
                 }
