@@ -10,7 +10,6 @@
 // directions v_1 … v_n, and then takes the same three derivatives of ∂ⁿF/∂xⁿ [v_1, …, v_n].
 
 #include <cstdint>
-#include <type_traits>
 
 #include "reduce/arithmetic.hpp"
 #include "reduce/types.hpp"
@@ -130,16 +129,16 @@ struct ContractionScratch {
 ///   load(array, row, component), store(array, row, component, pack)   those channels of an array
 ///   get(index), set(index, pack)                                      a pack of scratch memory
 ///
-/// `Count` is the type of the number of directions. A constant there removes the loops over parts.
-template <class Pack, class Lanes, class Count> class Contraction {
+/// `known_count` is the number of directions, or -1. A constant removes the loops over parts.
+template <class Pack, class Lanes, int known_count> class Contraction {
 public:
-    KEYREDUCE_INLINE Contraction(const ContractionJob& job, const Lanes& lanes, Count directions)
-        : job_(job), table_(job.table), at_(job), lanes_(lanes), directions_(directions) {}
+    KEYREDUCE_INLINE Contraction(const ContractionJob& job, const Lanes& lanes)
+        : job_(job), table_(job.table), at_(job), lanes_(lanes) {}
 
     KEYREDUCE_INLINE void run(std::int64_t node, std::int64_t species) const {
         const bool by_features = job_.by_features.data != nullptr;
         load(job_.features, node, table_.in_components, 0);
-        for (int d = 0; d < directions_; ++d) {
+        for (int d = 0; d < directions(); ++d) {
             load(job_.directions[d], node, table_.in_components, direction(d, 0));
         }
         load(job_.cotangent, node, table_.out_components, at_.cotangent);
@@ -160,7 +159,11 @@ public:
 private:
     using Value = typename Pack::Value;
 
-    KEYREDUCE_INLINE int part_count() const { return 1 << directions_; }
+    KEYREDUCE_INLINE int directions() const {
+        return known_count < 0 ? job_.direction_count : known_count;
+    }
+
+    KEYREDUCE_INLINE int part_count() const { return 1 << directions(); }
 
     KEYREDUCE_INLINE std::int64_t direction(int d, std::int64_t component) const {
         return ((d + 1) * table_.in_components) + component;
@@ -200,7 +203,7 @@ private:
             const std::int64_t parent = at_.parts + (monomial.parent * part_count());
             for (int subset = 0; subset < part_count(); ++subset) {
                 Pack part = lanes_.get(parent + subset) * lanes_.get(monomial.component);
-                for (int d = 0; d < directions_; ++d) {
+                for (int d = 0; d < directions(); ++d) {
                     if ((subset >> d & 1) != 0) {
                         part = lanes_.get(parent + subset - (1 << d))
                                    .fma(lanes_.get(direction(d, monomial.component)), part);
@@ -263,7 +266,7 @@ private:
                 add(at_.by_features + monomial.component, adjoint,
                     lanes_.get(at_.parts + parent + subset));
                 add(at_.adjoints + parent + subset, adjoint, lanes_.get(monomial.component));
-                for (int d = 0; d < directions_; ++d) {
+                for (int d = 0; d < directions(); ++d) {
                     if ((subset >> d & 1) != 0) {
                         add(at_.adjoints + parent + subset - (1 << d), adjoint,
                             lanes_.get(direction(d, monomial.component)));
@@ -277,7 +280,6 @@ private:
     PolynomialTable table_;
     ContractionScratch at_;
     Lanes lanes_;
-    Count directions_;
 };
 
 /// Runs `job` for one node and the channels of `lanes`. Energies and forces take no direction, and
@@ -285,15 +287,12 @@ private:
 template <class Pack, class Lanes>
 KEYREDUCE_INLINE void contract_channels(const ContractionJob& job, const Lanes& lanes,
                                         std::int64_t node, std::int64_t species) {
-    const auto run = [&](auto count) {
-        Contraction<Pack, Lanes, decltype(count)>(job, lanes, count).run(node, species);
-    };
     if (job.direction_count == 0) {
-        run(std::integral_constant<int, 0>());
+        Contraction<Pack, Lanes, 0>(job, lanes).run(node, species);
     } else if (job.direction_count == 1) {
-        run(std::integral_constant<int, 1>());
+        Contraction<Pack, Lanes, 1>(job, lanes).run(node, species);
     } else {
-        run(job.direction_count);
+        Contraction<Pack, Lanes, -1>(job, lanes).run(node, species);
     }
 }
 
