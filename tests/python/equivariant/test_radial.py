@@ -161,6 +161,7 @@ def test_both_ends_are_in_range_in_float32():
 @pytest.mark.parametrize(
     ("distance", "shown"), [(0.25, "0.25"), (5.5, "5.5"), (torch.nan, "nan"), (torch.inf, "inf")]
 )
+@pytest.mark.host_errors
 def test_a_distance_out_of_range(distance, shown):
     table = RadialTable.fit(with_a_kink, LOW, HIGH, 1e-2)
     with raises(ValueError, "convolve_radial: distances", "[0.5, 5]", f"got {shown} at position 1"):
