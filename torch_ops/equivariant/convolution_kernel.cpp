@@ -28,7 +28,8 @@ using tensor_product::WeightSource;
 struct TypeRanks {
     std::vector<std::uint8_t> ranks;
     int count = 1;
-    bool has_unused_type = false;
+    /// Every type before this one has an edge.
+    std::int64_t first_unused_type = 0;
 };
 
 /// Each rank costs a pass over the nodes, so this gives up where a type has more than a few edges.
@@ -44,7 +45,7 @@ std::optional<TypeRanks> rank_within_types(const at::Tensor& edge_types, std::in
         result.ranks.push_back(counts[type]++);
         result.count = std::max<int>(result.count, counts[type]);
     }
-    result.has_unused_type = std::ranges::count(counts, 0) > 0;
+    result.first_unused_type = std::ranges::find(counts, 0) - counts.begin();
     return result;
 }
 
@@ -107,11 +108,14 @@ private:
             return allocate(Slot::weight);
         }
         const auto [rows, columns] = convolution_.shape(Slot::weight);
-        const at::Tensor result =
+        at::Tensor result =
             backend_->allocate({(sums_types_later() ? graph_.size(Axis::edge) : rows).expect_int(),
                                 columns.expect_int()},
                                product_[0].options().dtype(compute_type(convolution_.weight_type)));
-        return ranks_ && ranks_->has_unused_type ? result.zero_() : result;
+        if (ranks_) {
+            result.slice(0, ranks_->first_unused_type).zero_();
+        }
+        return result;
     }
 
     at::Tensor sum_by_type(const at::Tensor& per_edge) const {

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ._edges import is_traced
+from ._edges import is_traced, rounded_up
 
 # Features as one tensor `[nodes, components, channels]` for each block of their irreps. A linear
 # layer is then one matrix product per block, and needs no transposition.
@@ -163,7 +163,8 @@ def radial_network(network: Any, rows: Tensor) -> Tensor:
     if is_known and is_suited and not is_traced(rows) and not torch.is_autocast_enabled("cpu"):
         *hidden, last = layers
         weights = _matrix_of(last)
-        if weights is not None and len(rows) * weights.numel() >= _LEAST_FOR_ONEDNN:
+        is_round = len(rows) == rounded_up(len(rows))
+        if weights is not None and is_round and len(rows) * weights.numel() >= _LEAST_FOR_ONEDNN:
             for layer in hidden:
                 rows = layer(rows)
             # A matrix is an image of one column, with its channels last.

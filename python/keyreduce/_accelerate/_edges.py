@@ -13,7 +13,8 @@ from .._reductions import by_index
 class Edges(NamedTuple):
     """A stored graph. With `pairs`, the type of an edge is its pair of atoms.
 
-    `pairs` then holds one edge of each pair, for which the radial network is evaluated.
+    `pairs` then holds one edge of each pair, for which the radial network is evaluated. It may
+    end with a few more rows, which no edge uses.
     """
 
     graph: list[Tensor]
@@ -65,7 +66,19 @@ def paired_edges_of(src: Tensor, dst: Tensor, nodes: int, offsets: Tensor) -> Ed
     # Numbering the pairs in the order of the edges keeps the rows of the weights in that order too.
     pairs, order = first_edges.sort()
     types = torch.empty_like(order).scatter_(0, order, torch.arange(count, device=src.device))
-    return Edges(edges_of(src, dst, nodes, types[pair_of_edge], count).graph, pairs)
+    # No edge reads the rows that this adds.
+    pairs = torch.nn.functional.pad(pairs, (0, rounded_up(count) - count))
+    return Edges(edges_of(src, dst, nodes, types[pair_of_edge], len(pairs)).graph, pairs)
+
+
+def rounded_up(rows: int) -> int:
+    """Round a large number of rows up to one of 16 sizes between each two powers of two.
+
+    oneDNN keeps about a megabyte of code and buffers for each size that it has met, and the number
+    of edges changes with every step of a simulation.
+    """
+    step = 1 if rows < 128 else 1 << (rows.bit_length() - 5)
+    return -(-rows // step) * step
 
 
 def per_pair(edges: Edges, per_edge: Tensor) -> Tensor:

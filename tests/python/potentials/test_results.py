@@ -16,6 +16,7 @@ from support.models import (
     lone_atom,
     operators_run_by,
     small_water,
+    water,
     with_edges,
 )
 
@@ -78,7 +79,8 @@ def test_layers_share_one_graph_and_pairs_share_their_weights(name, monkeypatch)
     first, second = batch["edge_index"]
     for graph, rows in seen:
         assert all(a is b for a, b in zip(graph, seen[0][0], strict=True))
-        assert rows == (first <= second).sum() < 0.7 * len(first)
+        assert 1 <= rows / (first <= second).sum() < 17 / 16
+        assert rows < 0.7 * len(first)
 
 
 @each_of(*QUICK, quick=())
@@ -173,3 +175,22 @@ def test_two_types_with_the_same_embedding_keep_their_own_gradients():
         forces = pair.predict(model.train(), pair.batch()).forces
         gradients.append(torch.autograd.grad(forces.square().sum(), embedding))
     assert_near(*gradients, 1e-4)
+
+
+def test_onednn_meets_few_sizes_while_the_number_of_edges_changes(monkeypatch):
+    pair, sizes, convolution = Pair("NequIP"), [], torch.nn.functional.conv2d
+
+    def watched(image, weights):
+        sizes.append(image.shape[2])
+        return convolution(image, weights)
+
+    monkeypatch.setattr("keyreduce._accelerate._dense._LEAST_FOR_ONEDNN", 1)
+    monkeypatch.setattr(torch.nn.functional, "conv2d", watched)
+    batch = pair.batch(water(8))
+    first, second = batch["edge_index"]
+    one_way = (first < second).nonzero().flatten()
+    for count in range(520, 550):
+        pair.predict(pair.fast, with_edges(batch, one_way[:count]))
+    assert len(sizes) == 60
+    assert len(set(sizes)) == 2
+    pair.assert_agree(with_edges(batch, one_way[:521]))
