@@ -39,8 +39,9 @@ std::vector<at::Tensor> contract_kernel(at::TensorList polynomial, const at::Ten
     job.nodes = features.size(0);
     job.channels = features.size(1);
     job.species = row_ids(ids, weights.size(0));
-    const bool is_zero = job.table.in_components == 0 || job.table.terms.size == 0 ||
-                         polynomial_sizes(polynomial).degree < std::ssize(call.directions);
+    const bool is_zero =
+        job.table.in_components == 0 || job.table.terms.size == 0 ||
+        polynomial_sizes(polynomial).degree < static_cast<std::int64_t>(call.directions.size());
     const auto allocate = [&](Contraction::Variable variable, std::int64_t second,
                               std::int64_t third) {
         if (!call.differentiated[variable]) {

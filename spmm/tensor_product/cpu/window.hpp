@@ -61,8 +61,7 @@ public:
                 }
             }
             for (std::int64_t at = first; at < std::ssize(edges_); at += max_block_rows) {
-                batches_.push_back(
-                    {group, {at, std::min(at + max_block_rows, std::ssize(edges_))}});
+                batches_.push_back({group, {at, std::min(at + max_block_rows, size())}});
                 longest_batch_ = std::max(longest_batch_, batches_.back().edges.size());
             }
         }
