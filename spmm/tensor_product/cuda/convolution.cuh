@@ -74,6 +74,11 @@ template <class T> struct NodeSums {
     }
 
 private:
+    /// The size of the part of S that a thread holds. Its rows share each load of a weight and of
+    /// the attributes. A larger part spills registers on some generations of GPU.
+    static constexpr int most_rows = 3;
+    static constexpr std::int64_t most_piece = 3;
+
     __device__ void add_path(const Term& term, const Path& path, std::int64_t node, std::int64_t u,
                              T* out) const {
         const List<Coefficient>& all = job.table.coefficients;
@@ -81,18 +86,23 @@ private:
         for (Range taken{path.first, path.first}; taken.end < path.end;) {
             taken.begin = taken.end;
             const std::int64_t first_j = all[taken.begin].component[edge];
-            const int size = piece_size(all[path.end - 1].component[edge] + 1 - first_j);
+            const int size =
+                piece_size(lesser(all[path.end - 1].component[edge] + 1 - first_j, most_piece));
             while (taken.end < path.end && all[taken.end].component[edge] < first_j + size) {
                 ++taken.end;
             }
-            with_piece(size, [&](auto piece) {
-                // Three components share each load of a weight and of the attributes.
-                std::int64_t m = 0;
-                for (; m + 3 <= components; m += 3) {
-                    add_rows<3, decltype(piece)::value>(term, path, taken, m, node, u, out);
-                }
-                for (; m < components; ++m) {
-                    add_rows<1, decltype(piece)::value>(term, path, taken, m, node, u, out);
+            with_piece(size, [&](auto constant) {
+                constexpr int piece = decltype(constant)::value;
+                if constexpr (piece <= most_piece) {
+                    std::int64_t m = 0;
+                    KEYREDUCE_UNROLL(1)
+                    for (; m + most_rows <= components; m += most_rows) {
+                        add_rows<most_rows, piece>(term, path, taken, m, node, u, out);
+                    }
+                    KEYREDUCE_UNROLL(1)
+                    for (; m < components; ++m) {
+                        add_rows<1, piece>(term, path, taken, m, node, u, out);
+                    }
                 }
             });
         }
@@ -110,8 +120,10 @@ private:
         const std::int64_t attribute_start = table.block(path, edge).start + first_j;
         const Range entries{neighbours.mapping.offsets[node], neighbours.mapping.offsets[node + 1]};
         double carries[rows][piece] = {};
+        KEYREDUCE_UNROLL(1)
         for (std::int64_t first = entries.begin; first < entries.end; first += max_block_rows) {
             P sums[rows][piece] = {};
+            KEYREDUCE_UNROLL(1)
             for (auto entry = first; entry < lesser(first + max_block_rows, entries.end); ++entry) {
                 const std::int64_t id = unchecked_id(neighbours.edges, entry);
                 const T* const features =
@@ -130,6 +142,7 @@ private:
                 carries[i / piece][i % piece] += sums[i / piece][i % piece].lane[0];
             });
         }
+        KEYREDUCE_UNROLL(1)
         for (std::int64_t at = taken.begin; at < taken.end; ++at) {
             const Coefficient& one = table.coefficients[at];
             const std::int64_t m = one.component[other] - first_m;
