@@ -83,7 +83,11 @@ def passes(command: list[str]) -> bool:
 if __name__ == "__main__":
     check, build = sys.argv[1:]
     commands_for = {"tidy": tidy_commands, "macos": macos_commands}[check]
+    commands = commands_for(distinct_units(Path(build)))
+    if check == "macos":
+        # Zig leaves an object file in the current folder, despite `-o`.
+        os.chdir(build)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = list(pool.map(passes, commands_for(distinct_units(Path(build)))))
+        results = list(pool.map(passes, commands))
     print(f"{check}: {sum(results)} of {len(results)} translation units pass")
     sys.exit(not (results and all(results)))
