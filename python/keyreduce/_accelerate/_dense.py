@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from .._reductions import by_index
+from ..equivariant import _e3nn
 from ._edges import is_traced, rounded_up
 
 # Features as one tensor `[nodes, components, channels]` for each block of their irreps. A linear
@@ -21,7 +23,7 @@ Blocks = list[Tensor]
 _LEAST_FOR_ONEDNN = 1 << 25
 
 
-def is_plain(module: Module, package: str, name: str) -> bool:
+def is_unmodified(module: Module, package: str, name: str) -> bool:
     """Return whether `module` has exactly that class, and calling it runs only its `forward`."""
     kind = type(module)
     hooks = module._forward_pre_hooks, module._forward_hooks, module._backward_hooks
@@ -31,7 +33,7 @@ def is_plain(module: Module, package: str, name: str) -> bool:
 
 def blocks_of(rows: Tensor, irreps: Any, layout: str = "mul_ir") -> Blocks:
     """Cut `rows` into blocks. The gradient of one `split` costs less than that of many slices."""
-    shapes = [(channels, irrep.dim) for channels, irrep in irreps]
+    shapes = _e3nn.blocks_of(irreps)
     parts = zip(rows.split([u * m for u, m in shapes], 1), shapes, strict=True)
     if layout == "mul_ir":
         return [part.unflatten(1, shape).mT.contiguous() for part, shape in parts]
@@ -74,7 +76,7 @@ def _weights_of(module: Any) -> list[tuple[Any, Tensor]]:
 
 def linear(module: Any, blocks: Blocks) -> Blocks:
     """Apply an `e3nn.o3.Linear`."""
-    if not is_plain(module, "e3nn", "Linear") or module.bias_numel or module.weight.dim() != 1:
+    if not is_unmodified(module, "e3nn", "Linear") or module.bias_numel or module.weight.dim() != 1:
         return blocks_of(module(rows_of(blocks)), module.irreps_out)
     terms = [
         (one.i_out, blocks[one.i_in] @ (weights * one.path_weight))
@@ -85,7 +87,11 @@ def linear(module: Any, blocks: Blocks) -> Blocks:
 
 def gate(module: Any, blocks: Blocks) -> Tensor:
     """Apply an `e3nn.nn.Gate`, and return rows in e3nn's layout."""
-    if not is_plain(module, "e3nn", "Gate") or not module.irreps_gates or not module.irreps_scalars:
+    if (
+        not is_unmodified(module, "e3nn", "Gate")
+        or not module.irreps_gates
+        or not module.irreps_scalars
+    ):
         return module(rows_of(blocks))  # type: ignore[no-any-return]
     # The gate's input joins the scalars, the gates and the gated features, sorted by irrep.
     cut = module.sc.cut
@@ -118,7 +124,7 @@ def species_of(attributes: Tensor, species: Tensor | None) -> Species | None:
     if not 0 < 2 * len(present) <= attributes.shape[1]:
         return None
     nodes = torch.arange(len(index), device=index.device)
-    first = torch.empty_like(present).scatter_reduce_(0, index, nodes, "amin", include_self=False)
+    first = by_index(nodes, index, len(present), "min")
     return Species(attributes[first], index)
 
 
@@ -130,7 +136,7 @@ def self_connection(
     That is a linear layer whose matrix depends on the species. e3nn multiplies each node by one
     matrix per attribute, of which there are 32 to 89. Here it is one matrix per species present.
     """
-    is_known = is_plain(module, "e3nn", "FullyConnectedTensorProduct")
+    is_known = is_unmodified(module, "e3nn", "FullyConnectedTensorProduct")
     if species is None or not is_known or len(module.irreps_in2) != 1 or module.irreps_in2.lmax:
         return blocks_of(module(rows_of(blocks), attributes), module.irreps_out)
     terms, count = [], len(species.attributes)
@@ -154,9 +160,9 @@ def radial_network(network: Any, rows: Tensor) -> Tensor:
     The last matrix product is much the largest. As a 1x1 convolution it runs in oneDNN instead of
     MKL, which is up to twice as fast on AMD processors.
     """
-    is_nequip = is_plain(network, "nequip", "ScalarMLPFunction")
+    is_nequip = is_unmodified(network, "nequip", "ScalarMLPFunction")
     layers = network.mlp if is_nequip else network
-    is_known = is_plain(layers, "e3nn", "FullyConnectedNet") or is_plain(
+    is_known = is_unmodified(layers, "e3nn", "FullyConnectedNet") or is_unmodified(
         layers, "torch", "Sequential"
     )
     is_suited = rows.is_cpu and rows.dtype == torch.float32
@@ -176,8 +182,8 @@ def radial_network(network: Any, rows: Tensor) -> Tensor:
 
 def _matrix_of(layer: Any) -> Tensor | None:
     """Return the matrix of a layer that is nothing but a matrix product."""
-    if is_plain(layer, "nequip", "ScalarLinearLayer") and layer.bias is None:
+    if is_unmodified(layer, "nequip", "ScalarLinearLayer") and layer.bias is None:
         return layer.weight * layer.alpha  # type: ignore[no-any-return]
-    if is_plain(layer, "e3nn", "_Layer") and layer.act is None:
+    if is_unmodified(layer, "e3nn", "_Layer") and layer.act is None:
         return layer.weight / (layer.h_in * layer.var_in / layer.var_out) ** 0.5  # type: ignore[no-any-return]
     return None

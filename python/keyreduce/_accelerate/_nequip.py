@@ -111,7 +111,9 @@ class Layer(Replacement, ConvNetLayer):  # type: ignore[misc]
     """A block and its gate, with no change of layout between them."""
 
     def forward(self, data: dict[str, Any]) -> dict[str, Any]:
-        if not _dense.is_plain(self.conv, "keyreduce", "Block") or _fetches_ghosts(self.conv, data):
+        if not _dense.is_unmodified(self.conv, "keyreduce", "Block") or _fetches_ghosts(
+            self.conv, data
+        ):
             return ConvNetLayer.forward(self, data)  # type: ignore[no-any-return]
         old = data[keys.NODE_FEATURES_KEY]
         new = _dense.gate(self.equivariant_nonlin, self.conv.result_of(data))
@@ -121,7 +123,7 @@ class Layer(Replacement, ConvNetLayer):  # type: ignore[misc]
 
 def _fetches_ghosts(block: Any, data: dict[str, Any]) -> bool:
     """Under LAMMPS, the number of sources is known only once the block has its ghost atoms."""
-    is_idle = _dense.is_plain(block.ghost_exchange, "nequip", "NoOpGhostExchangeModule")
+    is_idle = _dense.is_unmodified(block.ghost_exchange, "nequip", "NoOpGhostExchangeModule")
     return keys.LMP_MLIAP_DATA_KEY in data or not is_idle
 
 
@@ -129,7 +131,7 @@ def _has_attributes_by_type(network: Any) -> bool:
     """Return whether the node attributes are an embedding of the atom type, and nothing else."""
     first, *others = network
     return (
-        _dense.is_plain(first, "nequip", "NodeTypeEmbed")
+        _dense.is_unmodified(first, "nequip", "NodeTypeEmbed")
         and not first.categorical_graph_field_embed_modules
         and all(type(one).__module__.startswith("nequip.") for one in others)
         and all(getattr(one, "out_field", None) != keys.NODE_ATTRS_KEY for one in others)
