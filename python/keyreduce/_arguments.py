@@ -8,6 +8,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
+from torch._C import _is_torch_function_mode_enabled, _is_tracing, _len_torch_dispatch_stack
 from torch.compiler import is_dynamo_compiling
 
 if TYPE_CHECKING:
@@ -142,6 +143,23 @@ def check_types(function: str, arguments: dict[str, Any], optional: bool = False
 def is_usual_count(count: Any) -> bool:
     """Return whether `count` is an ordinary integer that fits in int64, and not a traced size."""
     return type(count) is int and not is_dynamo_compiling() and 0 <= count < 2**63
+
+
+_ORDINARY = frozenset([torch.Tensor, torch.nn.Parameter, type(None)])
+
+
+def are_unobserved(first: Any, second: Any, third: Any = None) -> bool:
+    """Return whether the arguments are ordinary tensors or `None`, and no trace or mode is active.
+
+    Only the operator that is called next will then see its arguments.
+    """
+    return (
+        not is_dynamo_compiling()
+        and type(first) in _ORDINARY
+        and type(second) in _ORDINARY
+        and type(third) in _ORDINARY
+        and not (_is_torch_function_mode_enabled() or _len_torch_dispatch_stack() or _is_tracing())
+    )
 
 
 def _check_int64(function: str, name: str, value: Any) -> None:

@@ -6,6 +6,7 @@ arguments, so the cache is kept here, and asks the operator `_graph_keep` for wh
 """
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -21,13 +22,18 @@ def towards(axis: str) -> int:
     The axes are sources ("u"), destinations ("v"), types ("t") and edges ("e"). This is `view_set`
     in C++. Any other word gives the empty set, and is refused later by the operator.
     """
-    return 1 << "uvte".find(axis) if len(axis) == 1 and axis in "uvte" else 0
+    return 2 if axis == "v" else 1 if axis == "u" else 8 if axis == "e" else 4 if axis == "t" else 0
+
+
+def for_dots() -> int:
+    """Return the bit that stands for whichever view a dot follows: `view_for_dots` in C++."""
+    return 64
 
 
 def partitioned(views: int) -> int:
     """Return the partitioned forms of those `views` that are by source or by destination."""
-    number_of_axes = 4
-    return (views & (towards("u") | towards("v"))) << number_of_axes
+    by_source_or_destination, number_of_axes = 0b11, 4
+    return (views & by_source_or_destination) << number_of_axes
 
 
 class Schedule(NamedTuple):
@@ -313,3 +319,26 @@ class SparseGraph:
             f"SparseGraph(size=({self.num_src_nodes}, {self.num_dst_nodes}), "
             f"num_edges={self.num_edges}{types}, device={self._tensors[0].device})"
         )
+
+
+# For each graph: the list of tensors that its handle was made from, and a list of that handle, if
+# it can have one. An attribute would be pickled, and a copy of a handle is of no use.
+_HANDLES: WeakKeyDictionary[SparseGraph, tuple[list[Tensor], list[Tensor]]] = WeakKeyDictionary()
+
+
+def handle_of(graph: object, wanted: int, gathered: Tensor | None) -> list[Tensor]:
+    """Return a list of one tensor that stands for all those of `graph`, or else an empty list.
+
+    An eager call passes this handle (torch_ops/graph/access.hpp), because torch converts a list one
+    tensor at a time. The result is empty unless the graph has cached all that
+    `graph._with(wanted, gathered)` would, so a graph that is used only once never gets a handle.
+    """
+    needed = wanted if gathered is None else wanted | partitioned(wanted)
+    if type(graph) is not SparseGraph or needed & graph._present != needed:
+        return []
+    tensors, known = graph._tensors, _HANDLES.get(graph)
+    if known is None or known[0] is not tensors:
+        ordinary = all(type(tensor) is Tensor for tensor in tensors)
+        handle = [torch.ops.reduce._graph_handle(tensors)] if ordinary else []
+        known = _HANDLES[graph] = tensors, handle
+    return known[1]

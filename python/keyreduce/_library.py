@@ -62,6 +62,13 @@ def eager_operator(name: str) -> Callable[..., torch.Tensor]:
     return function
 
 
+# `dispatch(OPERATORS[name], *arguments)` hands a call straight to torch's dispatcher. It does not
+# look for `__torch_function__`, so its caller must rule out subclasses and torch function modes.
+# Dispatch modes, tracing and the profiler see the call as usual. `load` fills the table.
+dispatch: Callable[..., torch.Tensor] = torch._C._dispatch_call_boxed
+OPERATORS: dict[str, object] = {}
+
+
 def load() -> None:
     """Register the operators."""
     try:
@@ -71,6 +78,8 @@ def load() -> None:
             f"keyreduce was built against torch {_BUILT_AGAINST} and does not load under torch "
             f"{torch.__version__} ({error.__cause__ or error}). Rebuild it with: {_REBUILD}"
         ) from error
+    for name in ("by_index", "by_offsets", "edge_softmax", "gsddmm", "gspmm", "rspmm"):
+        OPERATORS[name] = torch._C._dispatch_find_schema_or_throw(f"reduce::{name}", "")
     # Long work in the library calls this operator now and then. Python handles pending signals
     # whenever it enters a function, so an empty kernel is enough for Ctrl-C to stop that work.
     torch.library.impl("reduce::_check_signals", "CPU", lambda _: None)

@@ -2,13 +2,18 @@
 
 Messages flow from source to destination. Per-edge tensors are in the order in which the caller
 listed the edges. The dimensions after the first broadcast against each other, from the right.
+
+Each function starts with a short cut for the usual eager call on a graph that has its views. The
+general route below it takes longer than the kernel does on a graph of a few thousand edges.
 """
 
 import torch
 from torch import Tensor
+from torch.jit import is_scripting
 
-from ._arguments import check_class, check_optional_types, check_types
-from ._graph import SparseGraph, towards
+from ._arguments import are_unobserved, check_class, check_optional_types, check_types
+from ._graph import SparseGraph, for_dots, handle_of, towards
+from ._library import OPERATORS, dispatch
 
 
 def _if_trained(axis: str, tensor: Tensor | None) -> int:
@@ -16,6 +21,22 @@ def _if_trained(axis: str, tensor: Tensor | None) -> int:
     if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
         return towards(axis)
     return 0
+
+
+def _views_for_rspmm(relation: Tensor, input: Tensor, edge_weight: Tensor | None) -> int:
+    backward = _if_trained("u", input) | _if_trained("t", relation) | _if_trained("e", edge_weight)
+    return towards("v") | backward
+
+
+def _views_for_gspmm(node_data: Tensor | None, edge_data: Tensor | None) -> int:
+    return towards("v") | _if_trained("u", node_data) | _if_trained("e", edge_data)
+
+
+def _views_for_gsddmm(
+    message: str, lhs: Tensor | None, rhs: Tensor | None, lhs_target: str, rhs_target: str
+) -> int:
+    forward = for_dots() if message == "dot" else towards("e")
+    return forward | _if_trained(lhs_target, lhs) | _if_trained(rhs_target, rhs)
 
 
 def rspmm(
@@ -37,12 +58,22 @@ def rspmm(
             dimension holds the real half and then the imaginary one.
         op: "sum", "mean", "min" or "max". A destination without edges gets 0.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
+        if (
+            are_unobserved(relation, input, edge_weight)
+            and type(message) is type(op) is str
+            and relation is not None
+            and input is not None
+        ):
+            handle = handle_of(graph, _views_for_rspmm(relation, input, edge_weight), input)
+            if handle:
+                return dispatch(
+                    OPERATORS["rspmm"], handle, relation, input, edge_weight, message, op
+                )
         check_class("rspmm", "graph", graph, SparseGraph)
         check_types("rspmm", {"relation": relation, "input": input, "message": message, "op": op})
         check_optional_types("rspmm", {"edge_weight": edge_weight})
-    backward = _if_trained("u", input) | _if_trained("t", relation) | _if_trained("e", edge_weight)
-    tensors = graph._with(towards("v") | backward, input)
+    tensors = graph._with(_views_for_rspmm(relation, input, edge_weight), input)
     result: Tensor = torch.ops.reduce.rspmm(tensors, relation, input, edge_weight, message, op)
     return result
 
@@ -62,7 +93,7 @@ def generalized_rspmm(
     "add". An empty row holds the type's largest finite value under min and its lowest under max,
     and every tied edge gets the full gradient.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         check_types(
             "generalized_rspmm",
             {
@@ -97,13 +128,15 @@ def gspmm(
         node_data: `[sources, ...]`.
         edge_data: `[edges, ...]`.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
+        if are_unobserved(node_data, edge_data) and type(message) is type(op) is str:
+            handle = handle_of(graph, _views_for_gspmm(node_data, edge_data), node_data)
+            if handle:
+                return dispatch(OPERATORS["gspmm"], handle, message, op, node_data, edge_data)
         check_class("gspmm", "graph", graph, SparseGraph)
         check_types("gspmm", {"message": message, "op": op})
         check_optional_types("gspmm", {"node_data": node_data, "edge_data": edge_data})
-    tensors = graph._with(
-        towards("v") | _if_trained("u", node_data) | _if_trained("e", edge_data), node_data
-    )
+    tensors = graph._with(_views_for_gspmm(node_data, edge_data), node_data)
     result: Tensor = torch.ops.reduce.gspmm(tensors, message, op, node_data, edge_data)
     return result
 
@@ -125,15 +158,24 @@ def gsddmm(
         lhs_target, rhs_target: What the rows of each side stand for: sources ("u"),
             destinations ("v") or edges ("e").
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
+        if (
+            are_unobserved(lhs, rhs)
+            and type(message) is type(lhs_target) is type(rhs_target) is str
+        ):
+            views = _views_for_gsddmm(message, lhs, rhs, lhs_target, rhs_target)
+            handle = handle_of(graph, views, rhs if lhs_target == "e" else lhs)
+            if handle:
+                return dispatch(
+                    OPERATORS["gsddmm"], handle, message, lhs, rhs, lhs_target, rhs_target
+                )
         check_class("gsddmm", "graph", graph, SparseGraph)
         check_types(
             "gsddmm", {"message": message, "lhs_target": lhs_target, "rhs_target": rhs_target}
         )
         check_optional_types("gsddmm", {"lhs": lhs, "rhs": rhs})
-    forward = "v" if message == "dot" else "e"
     tensors = graph._with(
-        towards(forward) | _if_trained(lhs_target, lhs) | _if_trained(rhs_target, rhs),
+        _views_for_gsddmm(message, lhs, rhs, lhs_target, rhs_target),
         rhs if lhs_target == "e" else lhs,
     )
     result: Tensor = torch.ops.reduce.gsddmm(tensors, message, lhs, rhs, lhs_target, rhs_target)
@@ -145,7 +187,11 @@ def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
 
     Where all those scores are minus infinity, the result is 0.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
+        if are_unobserved(scores, None) and scores is not None:
+            handle = handle_of(graph, towards("v") | towards("e"), None)
+            if handle:
+                return dispatch(OPERATORS["edge_softmax"], handle, scores)
         check_class("edge_softmax", "graph", graph, SparseGraph)
         check_types("edge_softmax", {"scores": scores})
     tensors = graph._with(towards("v") | towards("e"), None)

@@ -4,15 +4,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_torch_function_mode_enabled
+from torch.compiler import is_dynamo_compiling
+from torch.jit import is_scripting
 
-from ._arguments import DType, as_scalar, check_types, is_usual_count, traced_size
-from ._library import eager_operator
+from ._arguments import DType, as_scalar, check_types, traced_size
+from ._library import OPERATORS, dispatch
 
 
 def as_columns(columns: int | list[int]) -> list[int]:
     if isinstance(columns, list):
         return columns
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         if isinstance(columns, tuple):
             return list(columns)
     return [columns]
@@ -45,7 +48,7 @@ def by_key(
         `(values, keys, gradients, gradient_keys)`, each sorted by its keys. Column 0 of the
         gradient keys is a row index into the reduced values.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         check_types(
             "by_key",
             {
@@ -70,14 +73,19 @@ def by_key(
 
 
 def _is_usual(values: Any, ids: Any, groups: Any, op: Any, empty: Any, dtype: Any) -> bool:
-    """Return whether a call can skip `check_types`, which takes longer than a small reduction."""
+    """Return whether a call can skip `check_types` and `torch.ops`.
+
+    Either takes longer than a small reduction.
+    """
     return (
-        type(values) is type(ids) is Tensor
-        and is_usual_count(groups)
+        not is_dynamo_compiling()
+        and type(values) is type(ids) is Tensor
+        and type(groups) is type(empty) is int
+        and 0 <= groups < 2**63
         and type(op) is str
-        and type(empty) is int
         and empty == 0
         and dtype is None
+        and not _is_torch_function_mode_enabled()
     )
 
 
@@ -93,10 +101,11 @@ def by_index(
 
     A group without rows gets `empty`. `dtype` is as for `by_key`.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         if _is_usual(values, index, num_groups, op, empty, dtype):
-            usual: Tensor = eager_operator("by_index")(values, index, num_groups, op)
-            return usual
+            if op == "sum":  # torch converts a string more slowly than it fills in a default.
+                return dispatch(OPERATORS["by_index"], values, index, num_groups)
+            return dispatch(OPERATORS["by_index"], values, index, num_groups, op)
         check_types(
             "by_index",
             {
@@ -129,10 +138,9 @@ def by_offsets(
     The offsets start at 0, never decrease and end at the number of rows. A group without rows gets
     `empty`. `dtype` is as for `by_key`.
     """
-    if not torch.jit.is_scripting():
+    if not is_scripting():
         if _is_usual(values, offsets, 0, op, empty, dtype):
-            usual: Tensor = eager_operator("by_offsets")(values, offsets, op)
-            return usual
+            return dispatch(OPERATORS["by_offsets"], values, offsets, op)
         check_types(
             "by_offsets",
             {"values": values, "offsets": offsets, "op": op, "empty": empty, "dtype": dtype},

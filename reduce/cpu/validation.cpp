@@ -53,9 +53,10 @@ std::optional<std::int64_t> find_bad_offset(std::span<const std::int64_t> offset
     };
     std::atomic<bool> found = false;
     Chunks(groups, threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
-        std::uint64_t flags = 0;
+        // If the offsets of a chunk ascend, only the last one can exceed `rows`.
+        std::uint64_t flags = violation(offsets[end], rows);
         for (std::int64_t group = begin; group < end; ++group) {
-            flags |= end_of(group);
+            flags |= violation(offsets[group], offsets[group + 1]);
         }
         if (is_violation(flags)) {
             found = true;

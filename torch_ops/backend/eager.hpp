@@ -25,4 +25,9 @@ bool is_untransformed(at::TensorList stored, at::TensorList operands);
 /// called directly, without the dispatcher.
 bool is_eager(at::TensorList stored, at::TensorList operands);
 
+/// Returns `tensor` with the shape `[rows, *trailing]`, as `with_trailing` does. In an eager call
+/// it makes no view that autograd tracks, which would cost as much as reducing a thousand numbers.
+/// The result may be `tensor` itself, so it must not be handed to a user who also holds `tensor`.
+at::Tensor reshaped(const at::Tensor& tensor, c10::SymIntArrayRef trailing);
+
 } // namespace keyreduce::detail

@@ -61,6 +61,10 @@ std::ostream& operator<<(std::ostream& out, const Argument& argument) {
 }
 
 bool same_size(const c10::SymInt& a, const c10::SymInt& b) {
+    // Checking a graph compares dozens of sizes, so ordinary ones spare the call into torch.
+    if (!a.is_heap_allocated() && !b.is_heap_allocated()) [[likely]] {
+        return a.as_int_unchecked() == b.as_int_unchecked();
+    }
     return a.sym_eq(b).expect_true(__FILE__, __LINE__);
 }
 

@@ -57,6 +57,7 @@ Formula formula_of(std::string_view name) {
 
 std::vector<at::Tensor> operands_of(const EdgeProduct& product) {
     std::vector<at::Tensor> result;
+    result.reserve(4);
     each_operand(product,
                  [&](const Operand& one, FlatProduct::Role) { result.push_back(one.tensor); });
     return result;

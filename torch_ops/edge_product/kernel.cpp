@@ -128,7 +128,7 @@ private:
     Traversal& traversal_;
     std::int64_t width_;
     bool widens_;
-    std::vector<Converted> matrices_;
+    c10::SmallVector<Converted, 4> matrices_;
 };
 
 /// Returns whether the full-width operands mix 16-bit and wider types. No fast loader reads such a
@@ -153,9 +153,7 @@ SumAndDots traverse_edges(const EdgeProduct& product, const std::optional<Operan
     const at::Device device = product.graph.device();
     const Shape shape = shape_of(operands, product.type, device);
     const bool dot = product.aggregation == Aggregation::dot;
-    // A dot visits the edges by destination, so that the destination's row stays in the nearest
-    // cache.
-    const Axis view = dot ? Axis::dst : product.target;
+    const Axis view = dot ? dot_view(product.graph) : product.target;
     const spmm::Schedule schedule =
         schedule_of(product.graph, view, gathered_by(product, view, shape));
     const at::ScalarType compute_dtype = compute_type(product.type);

@@ -19,6 +19,14 @@ struct GraphAccess {
     static Graph get(const SparseGraph& graph, ViewSet wanted = 0, std::int64_t row_bytes = 0);
 };
 
+/// Returns an empty tensor that owns `graph`. A list of that *handle* alone can stand for the
+/// graph's 29 tensors in the operators of message passing. Python passes it in eager calls, because
+/// torch takes microseconds to convert the whole list. A copy of a handle is only an empty tensor.
+at::Tensor handle_of(Graph graph);
+
+/// Returns the graph that an operator was given, as its tensors or as a list of its handle.
+SparseGraph graph_of_argument(at::TensorList argument);
+
 /// Returns a square graph that shares the memory of `edge_index`, whose row `src_row` holds the
 /// sources. If the tensor of `edge_type` is undefined, the graph has no types.
 Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymInt& nodes,

@@ -26,6 +26,7 @@ constexpr std::size_t graph_slots = schedule_slot + 1 + (2 * slots_per_view);
 constexpr std::array<View, 5> all_views{
     {Axis::src, Axis::dst, Axis::type, {Axis::src, true}, {Axis::dst, true}}};
 
+constexpr Argument stored_list{"SparseGraph", "tensors"};
 constexpr std::string_view stored_ids = "keyreduce.SparseGraph: the stored ids";
 constexpr std::string_view damaged = "keyreduce.SparseGraph: the graph is damaged: ";
 
@@ -87,18 +88,21 @@ std::vector<at::Tensor>& Graph::edit() {
 
 Graph Graph::from_tensors(at::TensorList tensors) {
     check_marker(tensors, graph_format);
-    constexpr Argument stored{"SparseGraph", "tensors"};
-    TORCH_CHECK_VALUE(tensors.size() == graph_slots, stored, " must be the ", graph_slots,
+    TORCH_CHECK_VALUE(tensors.size() == graph_slots, stored_list, " must be the ", graph_slots,
                       " that SparseGraph.tensors() gave, got ", tensors.size());
     Graph graph(tensors.vec());
-    TORCH_CHECK_VALUE(graph.fits_together(), stored,
+    graph.check();
+    await_views(tensors);
+    return graph;
+}
+
+void Graph::check() const {
+    TORCH_CHECK_VALUE(fits_together(), stored_list,
                       " must be as SparseGraph.tensors() gave them, but their types, shapes or "
                       "devices do not fit together");
     for (const Axis axis : id_axes) {
-        check_stored_size(graph.size(axis), {"SparseGraph", "a stored size"}, tensors.front());
+        check_stored_size(size(axis), {"SparseGraph", "a stored size"}, tensors().front());
     }
-    await_views(tensors);
-    return graph;
 }
 
 bool Graph::fits_together() const {
@@ -107,11 +111,13 @@ bool Graph::fits_together() const {
         return tensor.dim() == 2 && same_size(tensor.sym_size(1), 0) &&
                tensor.sym_size(0).maybe_as_int().value_or(0) <= max_count;
     };
-    const auto is_part = [home = device()](const at::Tensor& part) {
-        return holds_ids(part) && part.device() == home;
+    // The marker stands in most positions, and is checked only once.
+    const at::Tensor& marker = tensors().front();
+    const auto is_part = [&, home = device()](const at::Tensor& part) {
+        return part.is_same(marker) || (holds_ids(part) && part.device() == home);
     };
-    if (!std::ranges::all_of(tensors(), is_part) || !is_size(size_slot(Axis::edge)) ||
-        tensors()[schedule_slot].dim() != 4) {
+    if (!holds_ids(marker) || marker.dim() != 3 || !std::ranges::all_of(tensors(), is_part) ||
+        !is_size(size_slot(Axis::edge)) || tensors()[schedule_slot].dim() != 4) {
         return false;
     }
     const auto per_edge = [&](std::size_t position) {

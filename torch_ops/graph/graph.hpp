@@ -44,7 +44,7 @@ namespace keyreduce::detail {
 enum class Axis : std::uint8_t { src = 0, dst = 1, type = 2, edge = 3 };
 
 /// A set of views, with one bit for each. Saved programs hold these numbers, and
-/// python/keyreduce/_graph.py repeats the next two functions.
+/// python/keyreduce/_graph.py repeats the next three definitions.
 using ViewSet = std::int64_t;
 
 /// Returns the set that holds only the view of `axis`. For `Axis::edge`, that "view" is the ids of
@@ -55,6 +55,10 @@ constexpr ViewSet view_set(Axis axis) { return ViewSet{1} << static_cast<int>(ax
 constexpr ViewSet partitioned(ViewSet views) {
     return (views & (view_set(Axis::src) | view_set(Axis::dst))) << 4;
 }
+
+/// Stands for whichever view a dot follows, which depends on the sizes of the graph. Only
+/// `GraphAccess::get` and `_graph_keep` understand this bit. See `dot_view` in schedule.hpp.
+inline constexpr ViewSet view_for_dots = ViewSet{1} << 6;
 
 /// Returns the destination axis for the source axis, and the reverse.
 constexpr Axis other_end(Axis axis) { return axis == Axis::src ? Axis::dst : Axis::src; }
@@ -79,6 +83,10 @@ public:
 
     /// Checks the version and the metadata of a stored list, and shares its tensors.
     static Graph from_tensors(at::TensorList tensors);
+
+    /// Checks the metadata of the tensors. Their owner can change it at any time, as with
+    /// `resize_`.
+    void check() const;
 
     /// Returns the graph that has one edge per row of `mapping`, from `src[row]` to the row's
     /// group.

@@ -55,8 +55,12 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                 return std::tuple(graph.tensors(), graph.cached_views());
             }
             graph = GraphAccess::get(GraphAccess::wrap(graph), wanted, row_bytes);
-            return std::tuple(graph.tensors(), graph.cached_views() | ready_partitions(graph));
+            const ViewSet dots = has_all(graph, view_set(dot_view(graph))) ? view_for_dots : 0;
+            return std::tuple(graph.tensors(),
+                              graph.cached_views() | ready_partitions(graph) | dots);
         });
+    define_composite(library, "_graph_handle(Tensor[] graph) -> Tensor",
+                     [](at::TensorList graph) { return handle_of(Graph::from_tensors(graph)); });
     define_composite(
         library,
         "_graph_schedule(Tensor[] graph, int width, ScalarType dtype, str sweep) -> (int, int)",

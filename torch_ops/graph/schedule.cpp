@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/eager.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -47,14 +48,34 @@ spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gather
     return spmm::best_schedule(sizes, available, fixed, budget);
 }
 
-ViewSet ready_partitions(const Graph& graph) {
+Axis dot_view(const Graph& graph) {
+    if (!is_concrete(graph.tensors().front()) || budget_for(graph) == 0) {
+        return Axis::dst;
+    }
+    const spmm::Schedule fixed = graph.fixed_schedule();
+    const bool is_sparse = graph.size(Axis::edge) < graph.size(Axis::dst);
+    return is_sparse && fixed.tile == 0 && fixed.partitions <= 1 ? Axis::edge : Axis::dst;
+}
+
+ViewSet with_dot_view(const Graph& graph, ViewSet views) {
+    return (views & view_for_dots) == 0 ? views
+                                        : (views & ~view_for_dots) | view_set(dot_view(graph));
+}
+
+ViewSet ready_partitions(const Graph& graph, ViewSet views) {
     ViewSet result = 0;
     for (const Axis axis : {Axis::src, Axis::dst}) {
-        if (graph.partitions(axis) != 0 || partitions_of(graph, axis, budget_for(graph)) == 1) {
+        if ((views & view_set(axis)) != 0 &&
+            (graph.partitions(axis) != 0 || partitions_of(graph, axis, budget_for(graph)) == 1)) {
             result |= partitioned(view_set(axis));
         }
     }
     return result;
+}
+
+bool has_all(const Graph& graph, ViewSet views) {
+    return (views & ~graph.cached_views()) == 0 &&
+           ready_partitions(graph, views) == partitioned(views);
 }
 
 void cache_partitions(Graph& graph, ViewSet views, std::int64_t row_bytes) {

@@ -25,9 +25,21 @@ struct Gathered {
 /// chooses the rest.
 spmm::Schedule schedule_of(const Graph& graph, Axis view, const Gathered& gathered);
 
-/// Returns the partitioned views that need not be built, because the graph has them or because no
-/// traversal would use them.
-ViewSet ready_partitions(const Graph& graph);
+/// Returns the view that a dot follows. By destination, the row of a destination stays in the
+/// nearest cache for all its edges. With fewer edges than destinations that gains little, and costs
+/// a visit to every destination, so the CPU then takes the edges in the caller's order. A schedule
+/// that the user fixed needs the view by destination. The sizes may be symbolic here.
+Axis dot_view(const Graph& graph);
+
+/// Returns `views` with the bit `view_for_dots` replaced by the view that it stands for.
+ViewSet with_dot_view(const Graph& graph, ViewSet views);
+
+/// Returns those partitioned forms of `views` that need not be built, because the graph has them or
+/// because no traversal would use them.
+ViewSet ready_partitions(const Graph& graph, ViewSet views = ~ViewSet{0});
+
+/// Returns whether neither `views` nor their partitioned forms need to be built.
+bool has_all(const Graph& graph, ViewSet views);
 
 /// Builds the partitioned forms of `views`, where a traversal over node rows of `row_bytes` bytes
 /// could use them.

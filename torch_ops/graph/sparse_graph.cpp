@@ -5,6 +5,7 @@
 #include <string>
 
 #include <ATen/ops/arange.h>
+#include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
 
 #include "torch_ops/backend/eager.hpp"
@@ -169,7 +170,29 @@ at::Tensor degrees_of(const SparseGraph& sparse, Axis view) {
     return as_type(GraphAccess::get(sparse, view_set(view)).degrees(view), at::kLong);
 }
 
+/// Frees the graph of a handle. Its address also tells a handle from any other tensor.
+void delete_graph(void* graph) { delete static_cast<Graph*>(graph); }
+
 } // namespace
+
+at::Tensor handle_of(Graph graph) {
+    return at::for_blob(nullptr, {0})
+        .context(new Graph(std::move(graph)), delete_graph)
+        .target_device(at::Device(at::kCPU))
+        .options(at::TensorOptions(at::kCPU).dtype(at::kByte))
+        .make_tensor();
+}
+
+SparseGraph graph_of_argument(at::TensorList argument) {
+    if (argument.size() == 1 && argument[0].has_storage() && is_concrete(argument[0])) {
+        const c10::DataPtr& memory = argument[0].storage().data_ptr();
+        if (const Graph* const graph = memory.cast_context<Graph>(delete_graph)) {
+            graph->check();
+            return GraphAccess::wrap(*graph);
+        }
+    }
+    return SparseGraph::from_tensors(argument);
+}
 
 Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymInt& nodes,
                           const Named& edge_type, const std::optional<c10::SymInt>& num_types) {
@@ -196,11 +219,11 @@ Graph GraphAccess::get(const SparseGraph& graph, ViewSet wanted, std::int64_t ro
     if (wanted == 0) {
         return state.graph;
     }
-    const auto misses = [&](const Graph& held) {
-        return ((wanted | partitioned(wanted)) & ~(held.cached_views() | ready_partitions(held))) !=
-               0;
-    };
-    if (may_cache(state.graph.tensors()) && misses(state.graph)) {
+    wanted = with_dot_view(state.graph, wanted);
+    if (may_cache(state.graph.tensors())) {
+        if (has_all(state.graph, wanted)) {
+            return state.graph;
+        }
         // A view that is built in inference mode may serve training later, so it must consist of
         // normal tensors.
         const c10::InferenceMode normal_tensors(false);
@@ -209,6 +232,7 @@ Graph GraphAccess::get(const SparseGraph& graph, ViewSet wanted, std::int64_t ro
         cache_partitions(fuller, wanted, row_bytes);
         publish_views(fuller.tensors());
         state.graph = std::move(fuller);
+        return state.graph;
     }
     Graph result = state.graph;
     lock.unlock();
@@ -276,8 +300,10 @@ Schedule SparseGraph::schedule(std::int64_t width, at::ScalarType dtype,
     detail::choice_of(sweep, sweeps, {self, "sweep"});
     detail::check_count(width, {self, "width"});
     detail::check_float_type(dtype, {self, "dtype"});
+    const detail::Graph graph = GraphAccess::get(*this);
+    const Axis summed = sweep == "transposed" ? Axis::src : Axis::dst;
     const auto [tile, partitions] = detail::schedule_of(
-        GraphAccess::get(*this), sweep == "transposed" ? Axis::src : Axis::dst,
+        graph, sweep == "sddmm" ? detail::dot_view(graph) : summed,
         {width, static_cast<std::int64_t>(c10::elementSize(dtype)), sweep == "sddmm"});
     return {tile == 0 ? width : tile, partitions};
 }

@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include <ATen/core/Tensor.h>
 
@@ -40,7 +39,7 @@ private:
     View view_;
     Mapping mapping_;
     std::array<std::optional<spmm::RowIds>, 4> ids_;
-    std::vector<at::Tensor> vectors_;
+    c10::SmallVector<at::Tensor, 4> vectors_;
 };
 
 } // namespace keyreduce::detail

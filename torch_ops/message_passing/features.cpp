@@ -27,6 +27,7 @@ Features::Features(const SparseGraph& sparse, ViewSet views, const std::vector<F
     : graph_(GraphAccess::get(sparse)) {
     constexpr std::array owners{"the sources", "the destinations", "the types", "the edges"};
     std::vector<Named> all;
+    all.reserve(features.size());
     for (const auto& [named, axis] : features) {
         const auto& [tensor, argument] = named;
         check_floats(tensor, argument);
@@ -93,18 +94,18 @@ at::Tensor for_repeated_use(const at::Tensor& tensor) {
     return trained ? as_type(tensor, compute_type(tensor.scalar_type())) : tensor;
 }
 
-at::Tensor expanded(const at::Tensor& tensor, Sizes trailing) {
-    const std::size_t dims = trailing.size();
-    trailing.insert(trailing.begin(), tensor.sym_size(0));
-    const at::Tensor padded = with_dims(tensor, dims);
-    return padded.sym_sizes() == c10::SymIntArrayRef(trailing)
-               ? padded
-               : for_repeated_use(padded).expand_symint(trailing);
+at::Tensor expanded(const at::Tensor& tensor, const Sizes& trailing) {
+    at::Tensor padded = with_dims(tensor, trailing.size());
+    if (padded.sym_sizes().slice(1) == c10::SymIntArrayRef(trailing)) {
+        return padded;
+    }
+    Sizes shape = trailing;
+    shape.insert(shape.begin(), tensor.sym_size(0));
+    return for_repeated_use(padded).expand_symint(shape);
 }
 
 Operand as_one_head(const Operand& operand, const Sizes& trailing) {
-    return {with_trailing(expanded(operand.tensor, trailing), {1, product_of(trailing)}),
-            operand.axis};
+    return {reshaped(expanded(operand.tensor, trailing), {1, product_of(trailing)}), operand.axis};
 }
 
 Message elementwise(std::string_view message, const Features& features, const Sizes& trailing) {

@@ -12,6 +12,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "keyreduce/sparse_graph.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
@@ -46,8 +47,8 @@ public:
 
 private:
     Graph graph_;
-    std::vector<Operand> operands_;
-    std::vector<Argument> arguments_;
+    c10::SmallVector<Operand, 3> operands_;
+    c10::SmallVector<Argument, 3> arguments_;
 };
 
 /// Pads the trailing shape of `tensor` with leading ones, until that shape has `dims` dimensions.
@@ -58,7 +59,7 @@ at::Tensor with_dims(at::Tensor tensor, std::size_t dims);
 at::Tensor for_repeated_use(const at::Tensor& tensor);
 
 /// Broadcasts `tensor` to the trailing shape `trailing`.
-at::Tensor expanded(const at::Tensor& tensor, Sizes trailing);
+at::Tensor expanded(const at::Tensor& tensor, const Sizes& trailing);
 
 /// Broadcasts `operand` to `trailing`, and reshapes it to `[rows, 1, width]`.
 Operand as_one_head(const Operand& operand, const Sizes& trailing);

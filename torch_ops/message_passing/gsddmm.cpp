@@ -36,12 +36,12 @@ at::Tensor dot(const Features& features, const Operand& lhs, const Operand& rhs)
     }
     const Sizes shape{product_of({trailing.data(), trailing.size() - 1}), trailing.back()};
     const auto by_heads = [&](const Operand& side) {
-        return Operand{with_trailing(expanded(side.tensor, trailing), shape), side.axis};
+        return Operand{reshaped(expanded(side.tensor, trailing), shape), side.axis};
     };
     const at::Tensor out = edge_product(
         features.product({Formula::mul, {by_heads(lhs), by_heads(rhs)}}, Aggregation::dot));
     trailing.back() = 1;
-    return with_trailing(out, trailing);
+    return reshaped(out, trailing);
 }
 
 } // namespace
@@ -60,14 +60,14 @@ at::Tensor gsddmm(const SparseGraph& graph, std::string_view message,
         const Axis axis = axes.at(choice_of(target, Words{"u", "v", "e"}, {self, target_name}));
         return Feature{{tensor.value_or(at::Tensor()), {self, name}}, axis};
     };
-    const Features features(graph, view_set(message == "dot" ? Axis::dst : Axis::edge),
+    const Features features(graph, message == "dot" ? view_for_dots : view_set(Axis::edge),
                             sides_of(message, side(lhs, "lhs", lhs_target, "lhs_target"),
                                      side(rhs, "rhs", rhs_target, "rhs_target")));
     const Sizes trailing = features.trailing();
     if (message != "dot") {
-        return with_trailing(edge_product(features.product(elementwise(message, features, trailing),
-                                                           Aggregation::none)),
-                             trailing);
+        return reshaped(edge_product(features.product(elementwise(message, features, trailing),
+                                                      Aggregation::none)),
+                        trailing);
     }
     const auto padded = [&](int i) {
         return Operand{with_dims(features[i].tensor, std::max<std::size_t>(trailing.size(), 1)),

@@ -14,29 +14,31 @@ namespace {
 
 /// Computes `gspmm` for edge data that broadcasts against the node data. Expanding the edge data
 /// would take memory for the edges times the whole width. Instead, the dimensions that the edge
-/// data has become the heads, and the edge data is one number per head.
+/// data has become the heads, and the edge data is one number per head. `edge_shape` is its
+/// trailing shape, padded to the length of `trailing`.
 at::Tensor gspmm_by_heads(Formula formula, Aggregation aggregation, const Features& features,
-                          const Sizes& trailing, const at::Tensor& edge_data) {
-    std::vector<std::int64_t> dims(trailing.size() + 1);
+                          const Sizes& trailing, c10::SymIntArrayRef edge_shape) {
+    at::DimVector dims(trailing.size() + 1);
     std::iota(dims.begin(), dims.end(), 0);
-    const auto shared = std::stable_partition(dims.begin() + 1, dims.end(), [&](std::int64_t dim) {
-        return !is_one(edge_data.sym_size(dim));
-    });
-    const bool in_order = std::ranges::is_sorted(dims);
+    const auto is_head = [&](std::int64_t dim) { return !is_one(edge_shape[dim - 1]); };
+    const bool in_order = std::is_partitioned(dims.begin() + 1, dims.end(), is_head);
+    const auto* const shared = in_order
+                                   ? std::partition_point(dims.begin() + 1, dims.end(), is_head)
+                                   : std::stable_partition(dims.begin() + 1, dims.end(), is_head);
     const at::Tensor whole = expanded(features[0].tensor, trailing);
     const at::Tensor nodes = in_order ? whole : whole.permute(dims);
-    const c10::SymInt heads = product_of(edge_data.sym_sizes().slice(1));
+    const c10::SymInt heads = product_of(edge_shape);
     const c10::SymInt width = product_of(nodes.sym_sizes().slice(shared - dims.begin()));
 
-    Message message{formula, {{with_trailing(nodes, {heads, width}), Axis::src}}};
-    const Operand per_head{with_trailing(edge_data, {heads, 1}), Axis::edge};
+    Message message{formula, {{reshaped(nodes, {heads, width}), Axis::src}}};
+    const Operand per_head{reshaped(features[1].tensor, {heads, 1}), Axis::edge};
     if (formula == Formula::mul) {
         message.scale = per_head;
     } else {
         message.operands.push_back(per_head);
     }
-    at::Tensor out = with_trailing(edge_product(features.product(std::move(message), aggregation)),
-                                   nodes.sym_sizes().slice(1));
+    at::Tensor out = reshaped(edge_product(features.product(std::move(message), aggregation)),
+                              nodes.sym_sizes().slice(1));
     if (in_order) {
         return out;
     }
@@ -65,12 +67,14 @@ at::Tensor gspmm(const SparseGraph& graph, std::string_view message, std::string
                  {{edge_data.value_or(none), {self, "edge_data"}}, Axis::edge}));
     const Sizes trailing = features.trailing();
     if (!message.starts_with("copy")) {
-        const at::Tensor padded = with_dims(features[1].tensor, trailing.size());
-        if (padded.sym_sizes().slice(1) != c10::SymIntArrayRef(trailing)) {
+        const c10::SymIntArrayRef given = features[1].tensor.sym_sizes().slice(1);
+        Sizes padded(trailing.size(), 1);
+        std::ranges::copy_backward(given, padded.end());
+        if (padded != trailing) {
             return gspmm_by_heads(formula_of(message), aggregation, features, trailing, padded);
         }
     }
-    return with_trailing(
+    return reshaped(
         edge_product(features.product(elementwise(message, features, trailing), aggregation)),
         trailing);
 }

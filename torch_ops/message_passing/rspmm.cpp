@@ -68,7 +68,7 @@ std::pair<EdgeProduct, Sizes> relational(std::string_view function, const Sparse
     Message built = message == "rotate" ? rotation(features, trailing)
                                         : elementwise(message, features, trailing);
     if (edge_weight.defined()) {
-        built.scale = {with_trailing(features[2].tensor, {1, 1}), Axis::edge};
+        built.scale = {reshaped(features[2].tensor, {1, 1}), Axis::edge};
     }
     return {features.product(std::move(built), aggregation), std::move(trailing)};
 }
@@ -88,7 +88,7 @@ at::Tensor rspmm(const SparseGraph& graph, const at::Tensor& relation, const at:
     const auto [product, trailing] =
         relational(self, graph, relation, input, edge_weight.value_or(at::Tensor()), message,
                    aggregation_of(op, self));
-    return with_trailing(edge_product(product), trailing);
+    return reshaped(edge_product(product), trailing);
 }
 
 at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edge_type,
@@ -113,7 +113,7 @@ at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edg
         product.empty = (aggregation == Aggregation::min ? 1 : -1) * largest_finite(product.type);
     }
     product.shares_ties = false;
-    return with_trailing(edge_product(product), trailing);
+    return reshaped(edge_product(product), trailing);
 }
 
 } // namespace keyreduce

@@ -1,9 +1,18 @@
 """Python's cache of views agrees with C++, and an eager call skips the dispatcher."""
 
+import copy
+import gc
+import pickle
+import weakref
+
 import keyreduce
 import pytest
 import torch
-from keyreduce._graph import partitioned, towards
+from keyreduce._graph import for_dots, handle_of, partitioned, towards
+from support import graphs
+from support.assertions import assert_same, raises
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 pytestmark = pytest.mark.no_kernels
 keep = torch.ops.reduce._graph_keep
@@ -40,7 +49,32 @@ def test_a_partitioned_view_is_reported_by_its_bit(axis):
     graph = unsorted_graph().with_schedule(partitions=2)
     tensors, ready = keep(graph.tensors(), towards(axis), 256)
     assert built(tensors, PARTITIONED_ORDER) == {axis}
-    assert ready == towards(axis) | towards("e") | partitioned(towards(axis))
+    assert ready & ~for_dots() == towards(axis) | towards("e") | partitioned(towards(axis))
+    assert bool(ready & for_dots()) == (axis == "v")
+
+
+@pytest.mark.parametrize("form", graphs.FORMATS)
+@pytest.mark.parametrize("count", [0, 3, 29, 30, 31])
+@pytest.mark.parametrize("tile", [None, 8])
+def test_a_dot_needs_no_view_for_fewer_edges_than_destinations(tile, count, form):
+    edges = graphs.random_edges(7, 30, count).listed_as(form)
+    graph = edges.graph(form).with_schedule(tile)
+    inputs = [edges.features(axis, 2, 20) for axis in "uv"]
+    with torch.no_grad():
+        keyreduce.gsddmm(graph, "dot", *inputs)
+    by_destination = graph.tensors()[ORDER["v"]].dim() != 3
+    assert by_destination == (count >= 30 or tile is not None or form == "csc")
+    assert handle_of(graph, for_dots(), inputs[0])
+    graphs.assert_close_with_gradients(
+        keyreduce.gsddmm(graph, "dot", *inputs), graphs.gsddmm(edges, "dot", *inputs), inputs
+    )
+    # The gradient of a weight is a dot too, and under max it has a mask.
+    inputs = [inputs[0], edges.features("e")]
+    for op in ("sum", "max"):
+        arguments = "mul", op, *inputs
+        graphs.assert_close_with_gradients(
+            keyreduce.gspmm(graph, *arguments), graphs.gspmm(edges, *arguments), inputs
+        )
 
 
 def test_types_and_edges_have_no_partitioned_view():
@@ -54,3 +88,95 @@ def test_an_eager_call_with_gradients_does_not_dispatch_the_edge_product():
     names = {event.name for event in profile.function_events}
     assert {"reduce::gspmm", "EdgeProductBackward"} <= names
     assert "reduce::_edge_product" not in names
+
+
+def sums(graph, x):
+    return keyreduce.gspmm(graph, "copy_lhs", "sum", x)
+
+
+def used_twice():
+    """Give a graph that has a handle by now, and features for it."""
+    graph, x = unsorted_graph(), torch.tensor([1.0, 2, 4, 8])
+    assert [sums(graph, x).tolist() for _ in range(2)] == [[8, 5, 2, 1]] * 2
+    return graph, x
+
+
+def test_a_handle_stands_for_the_tensors_and_its_copy_is_refused():
+    graph, x = used_twice()
+    (handle,) = handle_of(graph, towards("v"), x)
+    assert torch.ops.reduce.gspmm([handle], "copy_lhs", "sum", x).tolist() == [8, 5, 2, 1]
+    with raises(ValueError, "marker"):
+        torch.ops.reduce.gspmm([handle.clone()], "copy_lhs", "sum", x)
+
+
+def test_a_handle_follows_the_views_that_its_graph_gains():
+    graph, x = used_twice()
+    (before,) = handle_of(graph, towards("v"), x)
+    assert not handle_of(graph, towards("u"), x)
+    (after,) = handle_of(graph.prepare(), towards("v"), x)
+    assert after is not before
+
+
+def test_a_handle_is_not_stored_and_ends_with_its_graph():
+    graph, x = used_twice()
+    assert set(vars(graph)) == {"_tensors", "_present"}
+    for again in (pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph)):
+        assert_same(sums(again, x), sums(graph, x))
+    part = weakref.ref(graph.tensors()[ORDER["v"]])
+    del graph
+    gc.collect()
+    assert part() is None
+
+
+def test_a_tensor_that_is_resized_behind_a_handle_is_refused():
+    graph, x = used_twice()
+    graph.tensors()[ORDER["v"]].resize_(2)
+    with raises(ValueError, "do not fit together"):
+        sums(graph, x)
+
+
+def test_modes_and_subclasses_see_the_operators_with_all_their_tensors():
+    graph, x = used_twice()
+    index, seen = torch.tensor([0, 1, 1, 0]), []
+
+    def note(function, arguments):
+        if "reduce" in str(function):
+            seen.append((str(function).split(".")[1], len(arguments[0])))
+
+    class Functions(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            note(function, args)
+            return function(*args, **kwargs or {})
+
+    class Dispatches(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            note(function, args)
+            return function(*args, **kwargs or {})
+
+    class Marked(torch.Tensor):
+        pass
+
+    # Only in inference mode does a dispatch mode see the composite operators themselves.
+    for mode in (Functions, Dispatches):
+        with torch.inference_mode(), mode():
+            sums(graph, x)
+            keyreduce.by_index(x, index, 2)
+        assert seen == [("gspmm", 29), ("by_index", 4)]
+        seen.clear()
+    marked = x.as_subclass(Marked)
+    assert type(sums(graph, marked)) is type(keyreduce.by_index(marked, index, 2)) is Marked
+
+
+def test_the_profiler_sees_the_usual_calls():
+    graph, x = used_twice()
+    with torch.autograd.profiler.profile() as profile:
+        keyreduce.by_index(sums(graph, x), torch.tensor([0, 1, 1, 0]), 2)
+    assert {"reduce::gspmm", "reduce::by_index"} <= {one.name for one in profile.function_events}
+
+
+def test_an_edit_of_a_constant_operand_is_noticed_by_the_backward_pass():
+    graph, x = used_twice()
+    out = keyreduce.gspmm(graph, "mul", "sum", x, torch.ones(5, requires_grad=True))
+    x.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
