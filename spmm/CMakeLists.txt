@@ -6,7 +6,10 @@ add_library(keyreduce_spmm STATIC
   schedule.cpp
   tensor_product/cpu/contraction.cpp
   tensor_product/cpu/convolution.cpp
-  tensor_product/cpu/steps.cpp)
+  tensor_product/cpu/steps.cpp
+  views/selection.cpp
+  views/sorting.cpp)
 target_link_libraries(keyreduce_spmm PUBLIC keyreduce_engine)
-keyreduce_add_per_isa(keyreduce_spmm cpu/kernels.cpp tensor_product/cpu/loops.cpp)
+keyreduce_add_per_isa(keyreduce_spmm cpu/kernels.cpp tensor_product/cpu/loops.cpp
+  views/selection_loops.cpp)
 keyreduce_add_cuda_kernels(cuda/kernels.cu tensor_product/cuda/kernels.cu)

@@ -22,6 +22,7 @@ add_library(keyreduce_ops OBJECT
   segment/segment_kernels.cpp
   segment/softmax.cpp
   graph/graph.cpp
+  graph/on_host.cpp
   graph/operators.cpp
   graph/schedule.cpp
   graph/sparse_graph.cpp

@@ -68,13 +68,13 @@ def _sum_of_neighbours(edges: Edges) -> dict[str, list[Reducer]]:
 
 def used_once(scale: float, seconds: float) -> None:
     """Time building a graph from shuffled edges and one `gspmm`, beside a gather and a scatter."""
-    for count, degree in ((200, 4), (500, 2), (500, 20), (2000, 4), (20_000, 10), (200_000, 10)):
+    for count, degree in ((500, 2), (500, 20), (1000, 4), (2000, 4), (20_000, 10), (200_000, 10)):
         edges = _random(max(round(count * scale) // degree, 1), round(count * scale))
         calls = max(20_000 // count, 1)
         compare(
             f"used-once: {edges.nodes} nodes, {len(edges)} edges, width 64, {calls} calls",
             {name: _repeated(calls, own) for name, own in _sum_of_neighbours(edges).items()},
-            [Target(GATHER, at_least=1)] if count >= 500 else [],
+            [Target(GATHER, at_least=1)],
             seconds / 4,
         )
 

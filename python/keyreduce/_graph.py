@@ -5,14 +5,23 @@ with one bit for each, as in `ViewSet` of torch_ops/graph/graph.hpp. An operator
 arguments, so the cache is kept here, and asks the operator `_graph_keep` for what it lacks.
 """
 
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._arguments import Device, DType, check_optional_types, check_types, traced_size
-from ._stored import moved, sent_in_one_piece, to_cpu, to_cuda
+from ._arguments import (
+    Device,
+    DType,
+    are_unobserved,
+    check_optional_types,
+    check_types,
+    is_usual_count,
+    traced_size,
+)
+from ._library import OPERATORS, dispatch
+from ._stored import attributes_to_store, moved, sent_in_one_piece, to_cpu, to_cuda
 from ._torch_sparse import edges_of_matrix, matrix_of_edges
 
 
@@ -34,6 +43,13 @@ def partitioned(views: int) -> int:
     """Return the partitioned forms of those `views` that are by source or by destination."""
     by_source_or_destination, number_of_axes = 0b11, 4
     return (views & by_source_or_destination) << number_of_axes
+
+
+def _row_bytes(gathered: Tensor | None) -> int:
+    """Return the bytes in a row of `gathered`, or 0 where partitions cannot help."""
+    if gathered is not None and gathered.is_cpu and gathered.numel() > 1:
+        return gathered.numel() // gathered.shape[0] * gathered.element_size()
+    return 0
 
 
 class Schedule(NamedTuple):
@@ -76,8 +92,10 @@ class SparseGraph:
         edge_type: Tensor | None = None,
         num_types: int | None = None,
         _stored: list[Tensor] | None = None,
+        _checked: bool = False,
     ) -> None:
-        # TorchScript can create an object only through __init__, so loading needs this argument.
+        # TorchScript can create an object only through __init__, so loading needs `_stored`.
+        # `_checked` says that an operator has just returned those tensors.
         if _stored is None:
             if not torch.jit.is_scripting():
                 check_types("SparseGraph", {"size": size})
@@ -97,6 +115,8 @@ class SparseGraph:
             tensors: list[Tensor] = torch.ops.reduce._graph(
                 size[0], size[1], src_ids, dst_ids, csrc_ids, cdst_ids, edge_type, num_types
             )
+        elif _checked:
+            tensors = _stored
         else:
             tensors = torch.ops.reduce._graph_load(_stored)
         self._tensors = tensors
@@ -112,20 +132,27 @@ class SparseGraph:
     ) -> "SparseGraph":
         """Build a graph from `[2, edges]` ids, whose row 0 holds the sources."""
         if not torch.jit.is_scripting():
+            if (
+                are_unobserved(edge_index, edge_type)
+                and edge_index is not None
+                and is_usual_count(num_nodes)
+                and (num_types is None or is_usual_count(num_types))
+            ):
+                return _of_edge_index(edge_index, num_nodes, edge_type, num_types)
             name = "SparseGraph.from_edge_index"
             check_types(name, {"edge_index": edge_index, "num_nodes": num_nodes})
             check_optional_types(name, {"edge_type": edge_type, "num_types": num_types})
             num_nodes = traced_size("num_nodes", num_nodes)
             num_types = traced_size("num_types", num_types)
         tensors = torch.ops.reduce._graph_of_edge_index(edge_index, num_nodes, edge_type, num_types)
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, True)
 
     @staticmethod
     def from_tensors(tensors: list[Tensor]) -> "SparseGraph":
         """Restore a graph from the result of `tensors()`, in this release or an earlier one."""
         if not torch.jit.is_scripting():
             check_types("SparseGraph.from_tensors", {"tensors": tensors})
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, False)
 
     @staticmethod
     @torch.jit.unused
@@ -161,10 +188,11 @@ class SparseGraph:
         # Loading makes this CUDA stream wait for views that another stream is building.
         ready: list[Tensor] = torch.ops.reduce._graph_load(self._tensors)
         tensors = moved("SparseGraph.to", ready, device, non_blocking)
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, False)
 
     cpu = to_cpu
     cuda = to_cuda
+    __getstate__ = attributes_to_store
 
     def prepare(self, backward: bool = True) -> "SparseGraph":
         """Build every format that a forward pass can need, and return the graph itself.
@@ -207,7 +235,7 @@ class SparseGraph:
                 "SparseGraph.with_schedule", {"tile": tile, "partitions": partitions}
             )
         tensors = torch.ops.reduce._graph_with_schedule(self._tensors, tile, partitions)
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, True)
 
     def select_edges(self, mask: Tensor) -> "SparseGraph":
         """Return the graph of the edges where the bool `mask` is true. Nothing is sorted again."""
@@ -216,7 +244,7 @@ class SparseGraph:
         tensors = torch.ops.reduce._graph_select(
             self._with(towards("u") | towards("v") | towards("t"), None), mask
         )
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, True)
 
     def reverse(self) -> "SparseGraph":
         """Return the graph with every edge turned round. The edges keep their order and types.
@@ -224,7 +252,7 @@ class SparseGraph:
         It shares the formats that are cached so far, so nothing is sorted again.
         """
         tensors = torch.ops.reduce._graph_reverse(self._tensors)
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, True)
 
     def in_degrees(self) -> Tensor:
         """Return the number of edges into each destination, as int64."""
@@ -304,9 +332,7 @@ class SparseGraph:
                 return self._tensors
         needed = wanted if gathered is None else wanted | partitioned(wanted)
         if needed & self._present != needed:
-            row_bytes = 0
-            if gathered is not None and gathered.is_cpu and gathered.numel() > 1:
-                row_bytes = gathered.numel() // gathered.shape[0] * gathered.element_size()
+            row_bytes = _row_bytes(gathered)
             tensors, ready = torch.ops.reduce._graph_keep(self._tensors, wanted, row_bytes)
             self._tensors = tensors
             self._present = ready
@@ -321,24 +347,47 @@ class SparseGraph:
         )
 
 
-# For each graph: the list of tensors that its handle was made from, and a list of that handle, if
-# it can have one. An attribute would be pickled, and a copy of a handle is of no use.
-_HANDLES: WeakKeyDictionary[SparseGraph, tuple[list[Tensor], list[Tensor]]] = WeakKeyDictionary()
-
-
-def handle_of(graph: object, wanted: int, gathered: Tensor | None) -> list[Tensor]:
-    """Return a list of one tensor that stands for all those of `graph`, or else an empty list.
+def handle_of(graph: SparseGraph, wanted: int, gathered: Tensor | None) -> list[Tensor]:
+    """Do what `graph._with` does, but return a list of one tensor that stands for all the others.
 
     An eager call passes this handle (torch_ops/graph/access.hpp), because torch converts a list one
-    tensor at a time. The result is empty unless the graph has cached all that
-    `graph._with(wanted, gathered)` would, so a graph that is used only once never gets a handle.
+    tensor at a time. The caller must have found `is_usual(graph)`, and no mode or trace.
     """
     needed = wanted if gathered is None else wanted | partitioned(wanted)
-    if type(graph) is not SparseGraph or needed & graph._present != needed:
-        return []
-    tensors, known = graph._tensors, _HANDLES.get(graph)
-    if known is None or known[0] is not tensors:
-        ordinary = all(type(tensor) is Tensor for tensor in tensors)
-        handle = [torch.ops.reduce._graph_handle(tensors)] if ordinary else []
-        known = _HANDLES[graph] = tensors, handle
-    return known[1]
+    tensors = graph._tensors
+    # The attribute holds a handle with the list that it stands for. TorchScript does not know it.
+    described, handle = getattr(graph, "_handle", (None, tensors))
+    if described is not tensors:
+        handle = tensors
+    elif needed & graph._present == needed:
+        return handle
+    changes = dispatch(OPERATORS["_graph_handle"], handle, wanted, _row_bytes(gathered))
+    return _update(graph, list(tensors), changes)
+
+
+def _update(graph: Any, tensors: list[Tensor], changes: Any) -> list[Tensor]:
+    """Give `graph` the `tensors`, with an operator's `changes`, and return its new handle."""
+    parts, positions, ready = changes
+    handle = [parts.pop()]
+    for position, part in zip(_bits_of(positions), parts):  # noqa: B905, strict takes time
+        tensors[position] = part
+    graph._tensors, graph._present, graph._handle = tensors, ready, (tensors, handle)
+    return handle
+
+
+@cache
+def _bits_of(number: int) -> list[int]:
+    return [bit for bit in range(number.bit_length()) if number >> bit & 1]
+
+
+def _of_edge_index(*arguments: Any) -> SparseGraph:
+    """Do what `SparseGraph.from_edge_index` does, in an eager call with ordinary arguments."""
+    changes: Any = dispatch(OPERATORS["_graph_handle_of_edge_index"], *arguments)
+    graph, marker, length = object.__new__(SparseGraph), changes[0][0], 29
+    _update(graph, [marker] * length, changes)
+    return graph
+
+
+def is_usual(graph: object) -> bool:
+    """Return whether `graph` is a `SparseGraph` whose tensors are not of a subclass."""
+    return type(graph) is SparseGraph and type(graph._tensors[0]) is Tensor

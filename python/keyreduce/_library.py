@@ -78,7 +78,14 @@ def load() -> None:
             f"keyreduce was built against torch {_BUILT_AGAINST} and does not load under torch "
             f"{torch.__version__} ({error.__cause__ or error}). Rebuild it with: {_REBUILD}"
         ) from error
-    for name in ("by_index", "by_offsets", "edge_softmax", "gsddmm", "gspmm", "rspmm"):
+    on_graphs = "edge_softmax", "gsddmm", "gspmm", "rspmm"
+    for name in (
+        "by_index",
+        "by_offsets",
+        "_graph_handle",
+        "_graph_handle_of_edge_index",
+        *on_graphs,
+    ):
         OPERATORS[name] = torch._C._dispatch_find_schema_or_throw(f"reduce::{name}", "")
     # Long work in the library calls this operator now and then. Python handles pending signals
     # whenever it enters a function, so an empty kernel is enough for Ctrl-C to stop that work.

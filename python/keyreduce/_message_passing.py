@@ -3,8 +3,8 @@
 Messages flow from source to destination. Per-edge tensors are in the order in which the caller
 listed the edges. The dimensions after the first broadcast against each other, from the right.
 
-Each function starts with a short cut for the usual eager call on a graph that has its views. The
-general route below it takes longer than the kernel does on a graph of a few thousand edges.
+Each function starts with a short cut for the usual eager call. The general route below it
+takes longer than the kernel does on a graph of a few thousand edges.
 """
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.jit import is_scripting
 
 from ._arguments import are_unobserved, check_class, check_optional_types, check_types
-from ._graph import SparseGraph, for_dots, handle_of, towards
+from ._graph import SparseGraph, for_dots, handle_of, is_usual, towards
 from ._library import OPERATORS, dispatch
 
 
@@ -61,15 +61,13 @@ def rspmm(
     if not is_scripting():
         if (
             are_unobserved(relation, input, edge_weight)
+            and is_usual(graph)
             and type(message) is type(op) is str
             and relation is not None
             and input is not None
         ):
             handle = handle_of(graph, _views_for_rspmm(relation, input, edge_weight), input)
-            if handle:
-                return dispatch(
-                    OPERATORS["rspmm"], handle, relation, input, edge_weight, message, op
-                )
+            return dispatch(OPERATORS["rspmm"], handle, relation, input, edge_weight, message, op)
         check_class("rspmm", "graph", graph, SparseGraph)
         check_types("rspmm", {"relation": relation, "input": input, "message": message, "op": op})
         check_optional_types("rspmm", {"edge_weight": edge_weight})
@@ -129,10 +127,13 @@ def gspmm(
         edge_data: `[edges, ...]`.
     """
     if not is_scripting():
-        if are_unobserved(node_data, edge_data) and type(message) is type(op) is str:
+        if (
+            are_unobserved(node_data, edge_data)
+            and is_usual(graph)
+            and type(message) is type(op) is str
+        ):
             handle = handle_of(graph, _views_for_gspmm(node_data, edge_data), node_data)
-            if handle:
-                return dispatch(OPERATORS["gspmm"], handle, message, op, node_data, edge_data)
+            return dispatch(OPERATORS["gspmm"], handle, message, op, node_data, edge_data)
         check_class("gspmm", "graph", graph, SparseGraph)
         check_types("gspmm", {"message": message, "op": op})
         check_optional_types("gspmm", {"node_data": node_data, "edge_data": edge_data})
@@ -161,14 +162,12 @@ def gsddmm(
     if not is_scripting():
         if (
             are_unobserved(lhs, rhs)
+            and is_usual(graph)
             and type(message) is type(lhs_target) is type(rhs_target) is str
         ):
             views = _views_for_gsddmm(message, lhs, rhs, lhs_target, rhs_target)
             handle = handle_of(graph, views, rhs if lhs_target == "e" else lhs)
-            if handle:
-                return dispatch(
-                    OPERATORS["gsddmm"], handle, message, lhs, rhs, lhs_target, rhs_target
-                )
+            return dispatch(OPERATORS["gsddmm"], handle, message, lhs, rhs, lhs_target, rhs_target)
         check_class("gsddmm", "graph", graph, SparseGraph)
         check_types(
             "gsddmm", {"message": message, "lhs_target": lhs_target, "rhs_target": rhs_target}
@@ -188,10 +187,9 @@ def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
     Where all those scores are minus infinity, the result is 0.
     """
     if not is_scripting():
-        if are_unobserved(scores, None) and scores is not None:
+        if are_unobserved(scores, None) and is_usual(graph) and scores is not None:
             handle = handle_of(graph, towards("v") | towards("e"), None)
-            if handle:
-                return dispatch(OPERATORS["edge_softmax"], handle, scores)
+            return dispatch(OPERATORS["edge_softmax"], handle, scores)
         check_class("edge_softmax", "graph", graph, SparseGraph)
         check_types("edge_softmax", {"scores": scores})
     tensors = graph._with(towards("v") | towards("e"), None)

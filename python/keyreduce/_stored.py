@@ -57,6 +57,11 @@ def to_cuda(self: _Self, device: Device | int | None = None, non_blocking: bool 
     return cast("_Self", cast("Any", self).to(target, non_blocking=non_blocking))
 
 
+def attributes_to_store(self: Any) -> dict[str, Any]:
+    """Return what a pickle or a copy holds. A graph's handle is valid only for that one object."""
+    return {name: value for name, value in vars(self).items() if name != "_handle"}
+
+
 def sent_in_one_piece(kind: _Class) -> _Class:
     """Make objects of this class take at most one file descriptor on the way to another process.
 
@@ -81,7 +86,7 @@ class _Part(NamedTuple):
 
 def _packed(stored: Any) -> Any:
     """Pickle a stored object for another process, with all its tensors in one array of bytes."""
-    attributes = dict(vars(stored))
+    attributes = attributes_to_store(stored)
     tensors: list[Tensor] = attributes.pop("_tensors")
     if not all(tensor.is_cpu for tensor in tensors):
         return stored.__reduce_ex__(pickle.DEFAULT_PROTOCOL)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -28,7 +29,7 @@ public:
     }
 
     /// Calls `visit(bucket, begin, end)` with the positions of each bucket, in ascending order.
-    /// Call it once, before `scatter`.
+    /// Call it once, before `scatter` or `each_block`.
     template <class Visit> void place(Visit visit) {
         std::int64_t position = 0;
         for (std::int64_t bucket = 0; bucket < buckets_; ++bucket) {
@@ -55,6 +56,24 @@ public:
                 }
                 const auto bucket = bucket_of(item);
                 out[next[bucket]++] = value(item, bucket);
+            }
+        });
+    }
+
+    /// Calls `visit(first, positions)` in parallel, with the sorted positions of at most `length`
+    /// consecutive items at a time. This takes the place of `scatter`, for a size that fits in
+    /// int32.
+    template <std::int64_t length, class Visit> void each_block(Visit visit) {
+        chunks_.each([&](std::int64_t chunk, std::int64_t begin, std::int64_t end) {
+            std::int64_t* const next = next_[chunk].data();
+            const BucketOf bucket_of = bucket_of_;
+            std::int32_t positions[length];
+            for (std::int64_t first = begin; first < end; first += length) {
+                const std::int64_t count = std::min(length, end - first);
+                for (std::int64_t i = 0; i < count; ++i) {
+                    positions[i] = static_cast<std::int32_t>(next[bucket_of(first + i)]++);
+                }
+                visit(first, std::span<const std::int32_t>(positions, count));
             }
         });
     }

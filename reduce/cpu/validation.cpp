@@ -1,8 +1,11 @@
 #include "reduce/cpu/validation.hpp"
 
+#include <algorithm>
 #include <atomic>
+#include <limits>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 #include "reduce/cpu/parallel.hpp"
 
@@ -28,11 +31,15 @@ void throw_out_of_range(std::int64_t index, std::int64_t bound) {
 template <class Id> bool all_below(std::span<const Id> ids, std::int64_t bound, int threads) {
     std::atomic<bool> valid = true;
     Chunks(std::ssize(ids), threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
-        std::uint64_t flags = 0;
-        for (const std::int64_t id : ids.subspan(begin, end - begin)) {
-            flags |= violation(id, bound - 1);
+        // This is `violation` in the width of the ids, so that int32 fills twice as many lanes.
+        using Bits = std::make_unsigned_t<Id>;
+        const auto most =
+            static_cast<Bits>(std::min<std::int64_t>(bound - 1, std::numeric_limits<Id>::max()));
+        Bits flags = 0;
+        for (const Id id : ids.subspan(begin, end - begin)) {
+            flags |= static_cast<Bits>(id) | (most - static_cast<Bits>(id));
         }
-        if (is_violation(flags)) {
+        if (static_cast<Id>(flags) < 0) {
             valid = false;
         }
     });

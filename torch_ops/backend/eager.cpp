@@ -43,6 +43,17 @@ bool is_eager(at::TensorList stored, at::TensorList operands) {
     return !autograd::requires_grad(operands) && is_untransformed(stored, operands);
 }
 
+bool is_eager_on_host(at::TensorList stored) {
+    return stored.front().is_cpu() && is_untransformed(stored, {}) &&
+           backend_for(at::kCPU).runs_on_host();
+}
+
+at::Tensor empty_of_shape(const at::Tensor& like, c10::SymIntArrayRef shape) {
+    const at::OptionalIntArrayRef known = c10::asIntArrayRefSlowOpt(shape);
+    return known && is_eager_on_host(like) ? cpu_backend().allocate(*known, like.scalar_type())
+                                           : like.new_empty_symint(shape);
+}
+
 at::Tensor reshaped(const at::Tensor& tensor, c10::SymIntArrayRef trailing) {
     const at::OptionalIntArrayRef known = c10::asIntArrayRefSlowOpt(trailing);
     if (!known || !tensor.is_cpu() || !is_untransformed(tensor, tensor)) {

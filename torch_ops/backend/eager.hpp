@@ -25,6 +25,14 @@ bool is_untransformed(at::TensorList stored, at::TensorList operands);
 /// called directly, without the dispatcher.
 bool is_eager(at::TensorList stored, at::TensorList operands);
 
+/// Returns whether `stored` holds real data on the CPU's back end, and nothing traces or transforms
+/// its use. Host code may then take the place of the primitives.
+bool is_eager_on_host(at::TensorList stored);
+
+/// Returns a tensor without elements, with the type and the device of `like`. It does what
+/// `new_empty` does, in an eager call on the CPU without the dispatcher.
+at::Tensor empty_of_shape(const at::Tensor& like, c10::SymIntArrayRef shape);
+
 /// Returns `tensor` with the shape `[rows, *trailing]`, as `with_trailing` does. In an eager call
 /// it makes no view that autograd tracks, which would cost as much as reducing a thousand numbers.
 /// The result may be `tensor` itself, so it must not be handed to a user who also holds `tensor`.

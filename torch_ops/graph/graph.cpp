@@ -1,13 +1,13 @@
 #include "torch_ops/graph/graph.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
 
 #include "reduce/portability.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/backend/stream_order.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/stored_format.hpp"
@@ -16,15 +16,12 @@
 namespace keyreduce::detail {
 namespace {
 
-constexpr std::array id_axes{Axis::src, Axis::dst, Axis::type};
 // These positions follow the layout at the top of graph.hpp.
 constexpr std::size_t first_id_slot = 5;
 constexpr std::size_t slots_per_axis = 5;
 constexpr std::size_t schedule_slot = first_id_slot + (slots_per_axis * id_axes.size());
 constexpr std::size_t slots_per_view = slots_per_axis - 1;
 constexpr std::size_t graph_slots = schedule_slot + 1 + (2 * slots_per_view);
-constexpr std::array<View, 5> all_views{
-    {Axis::src, Axis::dst, Axis::type, {Axis::src, true}, {Axis::dst, true}}};
 
 constexpr Argument stored_list{"SparseGraph", "tensors"};
 constexpr std::string_view stored_ids = "keyreduce.SparseGraph: the stored ids";
@@ -50,7 +47,7 @@ at::Tensor at_stored(const at::Tensor& source, const at::Tensor& positions,
 }
 
 at::Tensor size_tensor(const at::Tensor& like, const c10::SymInt& size) {
-    return like.new_empty_symint({size, 0});
+    return empty_of_shape(like, {size, 0});
 }
 
 } // namespace
@@ -69,14 +66,15 @@ std::size_t Graph::slot_in(View view, Axis other) {
 
 Graph::Graph(const at::Tensor& sources, const at::Tensor& destinations, const at::Tensor& types,
              const c10::SymInt& edges)
-    : Graph(std::vector(graph_slots, marker_of(graph_format, sources))) {
+    : Graph(std::vector(graph_slots,
+                        empty_of_shape(sources, {0, graph_format.kind, graph_format.version}))) {
     edit()[size_slot(Axis::src)] = sources;
     edit()[size_slot(Axis::dst)] = destinations;
     if (types.defined()) {
         edit()[size_slot(Axis::type)] = types;
     }
     edit()[size_slot(Axis::edge)] = size_tensor(sources, edges);
-    edit()[schedule_slot] = sources.new_empty({0, 0, 0, 0});
+    edit()[schedule_slot] = empty_of_shape(sources, {0, 0, 0, 0});
 }
 
 std::vector<at::Tensor>& Graph::edit() {
@@ -175,6 +173,17 @@ Graph Graph::to(at::Device device, bool non_blocking) const {
     return device == this->device() ? *this : Graph(moved_to(tensors(), device, non_blocking));
 }
 
+void Graph::copy_ids() {
+    if (copy_ids_on_host()) {
+        return;
+    }
+    for (const Axis axis : id_axes) {
+        if (has(axis)) {
+            set_ids(axis, ids(axis).clone());
+        }
+    }
+}
+
 void Graph::set_offsets(Axis axis, const at::Tensor& offsets) {
     edit()[slot(axis, Slot::offsets)] = offsets;
     edit()[slot(axis, Slot::order)] = tensors()[size_slot(Axis::edge)];
@@ -235,15 +244,18 @@ void Graph::build_ids(Axis axis) {
 }
 
 void Graph::build_view(Axis axis) {
-    // The sort is stable, and by this axis alone. Sorting a destination's edges by type as well
-    // would read the sources out of order, which is about 15% slower on FB15k-237.
-    if (!is_present(slot(axis, Slot::order))) {
-        set_view(axis, group_index(ids(axis), size(axis), may_be_compact(ids(axis)), stored_ids));
-    }
     for (const Axis other : id_axes) {
         if (other != axis) {
             build_ids(other);
         }
+    }
+    // The sort is stable, and by this axis alone. Sorting a destination's edges by type as well
+    // would read the sources out of order, which is about 15% slower on FB15k-237.
+    if (!is_present(slot(axis, Slot::order))) {
+        if (sort_on_host(axis)) {
+            return;
+        }
+        set_view(axis, group_index(ids(axis), size(axis), may_be_compact(ids(axis)), stored_ids));
     }
     gather_ids(axis);
 }
@@ -290,13 +302,16 @@ std::int64_t Graph::partitions(Axis axis) const {
 }
 
 void Graph::partition(Axis axis, std::int64_t count) {
+    const std::int64_t nodes = size(axis).expect_int();
+    check_memory(count * nodes, {"SparseGraph", "partitions times nodes"}, tensors().front());
+    if (partition_on_host(axis, count)) {
+        return;
+    }
     // The keys need the ids in the caller's order. Those are built in a copy, because they are not
     // worth caching for this alone.
     Graph listed = *this;
     listed.build_views(view_set(Axis::edge));
     const Axis other = other_end(axis);
-    const std::int64_t nodes = size(axis).expect_int();
-    check_memory(count * nodes, {"SparseGraph", "partitions times nodes"}, listed.ids(axis));
     const std::int64_t length = ceil_div(size(other).expect_int(), count);
     // An edge's group is (other end / length) * nodes + its id on `axis`.
     const at::Tensor keys = as_type(listed.ids(other).div(length, "trunc"), at::kLong);
@@ -329,6 +344,9 @@ Graph Graph::reversed() const {
 }
 
 Graph Graph::select(const at::Tensor& mask) const {
+    if (std::optional<Graph> selected = select_on_host(mask)) {
+        return *std::move(selected);
+    }
     constexpr std::string_view stored_order =
         "keyreduce.SparseGraph.select_edges: the graph is damaged: its stored order";
     constexpr std::string_view stored_offsets =

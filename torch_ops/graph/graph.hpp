@@ -29,12 +29,15 @@
 // view *compact*: the caller's list is already in the view's order. Only then may the ids of that
 // axis be absent, since the offsets imply them.
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
 
+#include "spmm/jobs.hpp"
 #include "spmm/schedule.hpp"
 #include "torch_ops/common/mapping_tensors.hpp"
 
@@ -57,7 +60,7 @@ constexpr ViewSet partitioned(ViewSet views) {
 }
 
 /// Stands for whichever view a dot follows, which depends on the sizes of the graph. Only
-/// `GraphAccess::get` and `_graph_keep` understand this bit. See `dot_view` in schedule.hpp.
+/// `GraphAccess::get` understands this bit. See `dot_view` in schedule.hpp.
 inline constexpr ViewSet view_for_dots = ViewSet{1} << 6;
 
 /// Returns the destination axis for the source axis, and the reverse.
@@ -71,6 +74,10 @@ struct View {
     // NOLINTNEXTLINE(misc-explicit-constructor): an axis stands for its unpartitioned view
     constexpr View(Axis by, bool in_partitions = false) : axis(by), partitioned(in_partitions) {}
 };
+
+inline constexpr std::array id_axes{Axis::src, Axis::dst, Axis::type};
+inline constexpr std::array<View, 5> all_views{
+    {Axis::src, Axis::dst, Axis::type, {Axis::src, true}, {Axis::dst, true}}};
 
 /// A graph whose tensors have types, shapes and devices that fit together. Their contents are not
 /// trusted, and are checked whenever a kernel reads them.
@@ -101,6 +108,9 @@ public:
     c10::SymInt size(Axis axis) const { return tensors()[size_slot(axis)].sym_size(0); }
 
     void set_ids(Axis axis, const at::Tensor& ids) { edit()[slot(axis, Slot::ids)] = ids; }
+    /// Replaces the ids, which must have been checked, by copies that an edit by the caller cannot
+    /// reach. The graph must have `view_set(Axis::edge)`.
+    void copy_ids();
     /// Makes the view of `axis` compact: the edges already stand in its order, and `offsets` says
     /// where each id starts.
     void set_offsets(Axis axis, const at::Tensor& offsets);
@@ -168,6 +178,19 @@ private:
     void set_view(View view, const MappingTensors& mapping);
     /// Stores the ids of the other axes in the order of `view`.
     void gather_ids(View view);
+
+    // The next methods are in on_host.cpp. Those that do some work return whether they did. If not,
+    // the graph is unchanged, and their caller does the same work with primitives.
+
+    /// Returns whether host code can read the tensors now, there are edges, and all ids fit in
+    /// int32.
+    bool is_on_host() const;
+    spmm::RowIds host_ids(const at::Tensor& vector, Axis axis) const;
+    bool copy_ids_on_host();
+    /// Builds the whole view of `axis`. The graph must have the ids of all axes.
+    bool sort_on_host(Axis axis);
+    bool partition_on_host(Axis axis, std::int64_t count);
+    std::optional<Graph> select_on_host(const at::Tensor& mask) const;
 
     /// Copies of a graph share this list until one of them changes it.
     std::shared_ptr<std::vector<at::Tensor>> tensors_;

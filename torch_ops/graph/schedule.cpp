@@ -80,11 +80,14 @@ bool has_all(const Graph& graph, ViewSet views) {
 
 void cache_partitions(Graph& graph, ViewSet views, std::int64_t row_bytes) {
     for (const Axis axis : {Axis::src, Axis::dst}) {
+        if ((views & view_set(axis)) == 0 || ready_partitions(graph, view_set(axis)) != 0) {
+            continue;
+        }
         // The caller knows only the bytes of a row, so try each element size, with and without a
         // dot. A kernel that finds its partitions missing has to build them on every call.
         for (const bool dot : {false, true}) {
             for (const auto& [stored, computed] : {std::pair{2, 2}, {2, 4}, {4, 4}, {8, 8}}) {
-                if ((views & view_set(axis)) != 0 && graph.partitions(axis) == 0) {
+                if (graph.partitions(axis) == 0) {
                     const Gathered gathered{ceil_div<std::int64_t>(row_bytes, stored), computed,
                                             dot};
                     if (const std::int64_t count = schedule_of(graph, axis, gathered).partitions;

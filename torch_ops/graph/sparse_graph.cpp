@@ -8,6 +8,7 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
 
+#include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/eager.hpp"
 #include "torch_ops/backend/stream_order.hpp"
 #include "torch_ops/common/stored_format.hpp"
@@ -39,6 +40,18 @@ struct End {
     Argument size_argument;
     bool compressed = false;
 };
+
+/// Does what the primitive `checked_size` does for contiguous ids, in an eager call on the CPU
+/// without the dispatcher.
+at::Tensor size_after_check(const Named& ids, const c10::SymInt& size) {
+    const auto& [tensor, argument] = ids;
+    if (size.is_heap_allocated() || tensor.is_neg() || tensor._is_zerotensor() ||
+        !is_eager_on_host(tensor)) {
+        return checked_size(tensor, size, argument.label());
+    }
+    cpu_backend().check_ids(tensor, size.expect_int(), argument.label());
+    return empty_of_shape(tensor, {size, 0});
+}
 
 /// Checks the ids, and returns a `Graph` that shares their memory. At most one of `src` and `dst`
 /// may be compressed.
@@ -96,9 +109,8 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
         } else {
             check_memory(end->size, end->size_argument, tensor);
         }
-        sizes[static_cast<int>(axis)] = end->compressed
-                                            ? tensor.new_empty_symint({end->size, 0})
-                                            : checked_size(tensor, end->size, argument.label());
+        sizes[static_cast<int>(axis)] = end->compressed ? empty_of_shape(tensor, {end->size, 0})
+                                                        : size_after_check(end->given, end->size);
     }
     // The marker records the type in which ids are handed back. It takes that type from the tensor
     // that holds the number of sources.
@@ -120,11 +132,7 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
 
 /// Returns `graph` with copies of its ids, so that an edit by the caller cannot reach them.
 Graph with_own_ids(Graph graph) {
-    for (const Axis axis : {Axis::src, Axis::dst, Axis::type}) {
-        if (graph.has(axis)) {
-            graph.set_ids(axis, graph.ids(axis).clone());
-        }
-    }
+    graph.copy_ids();
     return graph;
 }
 

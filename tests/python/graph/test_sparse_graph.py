@@ -45,7 +45,8 @@ def train_step(graph, edges, device="cpu"):
 def groupings_during(call):
     with profile(activities=[ProfilerActivity.CPU]) as profiler:
         call()
-    return [event.name for event in profiler.events()].count("reduce::_group_index")
+    sorts = "reduce::_group_index", "keyreduce::sort_edges"
+    return sum(event.name in sorts for event in profiler.events())
 
 
 @each_format

@@ -4,6 +4,7 @@ import copy
 import gc
 import pickle
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
 import keyreduce
 import pytest
@@ -64,7 +65,7 @@ def test_a_dot_needs_no_view_for_fewer_edges_than_destinations(tile, count, form
         keyreduce.gsddmm(graph, "dot", *inputs)
     by_destination = graph.tensors()[ORDER["v"]].dim() != 3
     assert by_destination == (count >= 30 or tile is not None or form == "csc")
-    assert handle_of(graph, for_dots(), inputs[0])
+    assert graph._present & for_dots()
     graphs.assert_close_with_gradients(
         keyreduce.gsddmm(graph, "dot", *inputs), graphs.gsddmm(edges, "dot", *inputs), inputs
     )
@@ -112,15 +113,18 @@ def test_a_handle_stands_for_the_tensors_and_its_copy_is_refused():
 def test_a_handle_follows_the_views_that_its_graph_gains():
     graph, x = used_twice()
     (before,) = handle_of(graph, towards("v"), x)
-    assert not handle_of(graph, towards("u"), x)
-    (after,) = handle_of(graph.prepare(), towards("v"), x)
+    assert handle_of(graph, towards("v"), x)[0] is before
+    (after,) = handle_of(graph, towards("u"), x)
     assert after is not before
+    assert built(graph.tensors(), ORDER) == {"u", "v"}
+    assert handle_of(graph.prepare(), towards("v"), x)[0] is not after
 
 
 def test_a_handle_is_not_stored_and_ends_with_its_graph():
     graph, x = used_twice()
-    assert set(vars(graph)) == {"_tensors", "_present"}
-    for again in (pickle.loads(pickle.dumps(graph)), copy.deepcopy(graph)):
+    for dump in (pickle.dumps, ForkingPickler.dumps, None):
+        again = pickle.loads(dump(graph)) if dump else copy.deepcopy(graph)
+        assert set(vars(again)) == {"_tensors", "_present"}
         assert_same(sums(again, x), sums(graph, x))
     part = weakref.ref(graph.tensors()[ORDER["v"]])
     del graph
