@@ -24,4 +24,4 @@ else()
   add_custom_target(keyreduce_cuda
     COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA back end to compile")
 endif()
-keyreduce_add_cuda_kernels(cuda/folds.cu cuda/kernels.cu cuda/validation.cu)
+keyreduce_add_cuda_kernels(cuda/folds.cu cuda/grouping.cu cuda/kernels.cu cuda/validation.cu)

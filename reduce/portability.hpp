@@ -1,5 +1,6 @@
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 /// Marks a function that the kernels of every back end call.
@@ -35,10 +36,15 @@
 
 namespace keyreduce::detail {
 
+/// A number that is known at compile time. The conversion of its base exists only on the host.
+template <int number> struct StaticIndex : std::integral_constant<int, number> {
+    KEYREDUCE_INLINE constexpr operator int() const { return number; } // NOLINT(misc-explicit-*)
+};
+
 template <class Visit, int... i>
 KEYREDUCE_INLINE void visit_each([[maybe_unused]] Visit visit,
                                  std::integer_sequence<int, i...> /*indices*/) {
-    (visit(std::integral_constant<int, i>()), ...);
+    (visit(StaticIndex<i>()), ...);
 }
 
 /// Calls `visit(i)` for each `i` below `count`. Each `i` is a compile-time constant, which lets the

@@ -47,8 +47,8 @@ template <class T, int factors, class Guard, bool zero_weight_masks = false> str
 
     KEYREDUCE_INLINE bool aligned(int /*lanes*/) const { return aligned_; }
 
-    KEYREDUCE_INLINE Place at(std::int64_t entry, std::int64_t group) const {
-        return {entry, group};
+    KEYREDUCE_INLINE Place32 at(std::int64_t entry, std::int64_t group) const {
+        return {static_cast<std::uint32_t>(entry), static_cast<std::uint32_t>(group)};
     }
 
     void stage(const Mapping& mapping, Range entries, StagedSlot* table) const {
@@ -60,8 +60,7 @@ template <class T, int factors, class Guard, bool zero_weight_masks = false> str
     template <class Pack, class Cursor, class At>
     KEYREDUCE_INLINE Pack load(Cursor cursor, std::int64_t head, const At& at) const {
         Pack product = Pack::all(1);
-        unrolled<factors>([&](auto constant) {
-            constexpr int i = decltype(constant)::value;
+        unrolled<factors>([&](auto i) {
             Pack factor = Pack::load(start_at<T, Guard>(operands_[i], i, cursor, head), at);
             product = i == 0 ? factor : product * factor;
             if (zero_weight_masks && i == factors - 1) {
@@ -105,9 +104,9 @@ template <class Factors, class Guard, bool signs = false> struct Scaled : Factor
     }
 
     template <class Cursor> KEYREDUCE_INLINE Value scale(Cursor cursor, std::int64_t head) const {
-        const bool reads = scaled_ || std::is_same_v<Cursor, Staged>;
-        const Value value =
-            reads ? *start_at<Value, Guard>(scale_, Factors::slots, cursor, head) : 1;
+        // A GPU finds the address in any case, so that it needs no branch around the load.
+        const Value* const start = start_at<Value, Guard>(scale_, Factors::slots, cursor, head);
+        const Value value = scaled_ || std::is_same_v<Cursor, Staged> ? *start : 1;
         return signs ? value * sign_ : value;
     }
 

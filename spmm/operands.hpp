@@ -36,6 +36,35 @@ struct Place {
     KEYREDUCE_INLINE Place from(int /*slot*/) const { return *this; }
 };
 
+/// A cursor like `Place`, with which a GPU finds a row in a few instructions and without a branch.
+/// The loads of several entries can then be in flight together. The job must satisfy
+/// `fits_32_bits`.
+struct Place32 {
+    std::uint32_t entry;
+    std::uint32_t group;
+
+    /// Returns the row that `ids` assigns to this entry. Of an int64 id it reads the lower half.
+    KEYREDUCE_INLINE std::uint32_t row(const RowIds& ids) const {
+        const std::uint32_t id_bytes =
+            ids.kind == RowIds::Kind::int64 ? 8 : (ids.kind == RowIds::Kind::int32 ? 4 : 0);
+        const std::byte* const id =
+            static_cast<const std::byte*>(ids.data) + (std::uint64_t{entry} * id_bytes);
+        const std::uint32_t unlisted = ids.kind == RowIds::Kind::entry ? entry : group;
+        return id_bytes != 0 ? *reinterpret_cast<const std::uint32_t*>(id) : unlisted;
+    }
+};
+
+/// Returns whether every entry, group and id of `job`, and the bytes between two rows, fit in 32
+/// bits.
+inline bool fits_32_bits(const EdgeJob& job) {
+    std::int64_t largest = greater(job.mapping.rows, job.mapping.groups);
+    each_operand(job, [&](const Operand& operand, int /*slot*/) {
+        const std::int64_t stride = operand.row_stride * element_bytes(operand.type);
+        largest = greater(largest, greater(operand.ids.rows, stride));
+    });
+    return largest <= UINT32_MAX;
+}
+
 /// Returns the row that `ids` assigns to an entry of `group`.
 template <class Guard>
 KEYREDUCE_INLINE std::int64_t row_at(const RowIds& ids, std::int64_t entry, std::int64_t group) {
@@ -55,6 +84,11 @@ KEYREDUCE_INLINE const T* start_at(const Operand& operand, int slot, Cursor curs
                                    std::int64_t head) {
     if constexpr (std::is_same_v<Cursor, Staged>) {
         return static_cast<const T*>(cursor[slot]) + (head * operand.head_stride);
+    } else if constexpr (std::is_same_v<Cursor, Place32>) {
+        const T* const first = static_cast<const T*>(operand.data) + (head * operand.head_stride);
+        const auto stride = static_cast<std::uint32_t>(operand.row_stride * sizeof(T));
+        return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(first) +
+                                          (std::uint64_t{cursor.row(operand.ids)} * stride));
     } else {
         return static_cast<const T*>(operand.data) + (head * operand.head_stride) +
                (row_at<Guard>(operand.ids, cursor.entry, cursor.group) * operand.row_stride);

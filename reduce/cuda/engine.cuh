@@ -34,25 +34,30 @@ struct Engine {
             using Work = Reduction<lanes, Combiner, Loader, Output>;
             using Carry = typename Work::Carry;
             const ReduceLayout layout(mapping.rows, mapping.groups, width / lanes);
-            const Pieces<Carry> pieces{{scratch<Carry>(2 * layout.chunks * width), width},
-                                       scratch<std::int64_t>(layout.chunks)};
+            const Pieces<Carry> pieces(layout, width, allocate);
             launch_warps(Work{mapping, shape, layout, loader, output, pieces}, stream);
-            const RowLayout row(width);
-            launch(merge_pieces<Combiner, Carry, Output>,
-                   lesser(layout.chunks * row.tiles, max_merge_blocks), stream, mapping, layout,
-                   row, pieces, output);
+            merge_pieces(mapping, layout, pieces,
+                         CarryMerger<Combiner, Carry, Output>{mapping.offsets, output}, stream);
         });
     }
 
     template <class Loader, class Matrix>
     void map(const Mapping& mapping, Shape shape, const Loader& loader, const Matrix& out) const {
+        with_lanes(shape, loader, out,
+                   [&]<int lanes>() { this->map_lanes<lanes>(mapping, shape, loader, out); });
+    }
+
+    /// Does what `map` does, for rows that are aligned for accesses of `lanes` elements.
+    template <int lanes, class Loader, class Matrix>
+    void map_lanes(const Mapping& mapping, Shape shape, const Loader& loader,
+                   const Matrix& out) const {
         if (mapping.rows == 0 || shape.size() == 0) {
             return;
         }
-        with_lanes(shape, loader, out, [&]<int lanes>() {
-            const MapLayout layout(mapping.rows, shape.size() / lanes);
-            launch_warps(Map<lanes, Loader, Matrix>{mapping, shape, layout, loader, out}, stream);
-        });
+        const RowGroups groups(mapping, stream, allocate);
+        const MapLayout layout(mapping.rows, shape.size() / lanes);
+        launch_warps(Map<lanes, Loader, Matrix>{mapping.rows, groups, shape, layout, loader, out},
+                     stream);
     }
 
     template <class Loader, class Sink>
@@ -61,19 +66,14 @@ struct Engine {
         if (mapping.rows == 0 || shape.size() == 0) {
             return;
         }
+        const RowGroups groups(mapping, stream, allocate);
         with_lanes(shape, loader, loader, [&]<int lanes>() {
             const RowSumLayout layout(mapping.rows, shape.heads, shape.width / lanes);
-            launch_warps(RowSums<lanes, Loader, Sink>{mapping, shape, layout, loader, sink},
-                         stream);
+            launch_warps(RowSums<lanes, Loader, Sink>{groups, shape, layout, loader, sink}, stream);
         });
     }
 
 private:
-    /// The greatest number of blocks in the merging kernel. Most of its items need no work, and a
-    /// loop finds that out faster than a new block does. The number is prime, so that the few items
-    /// with work fall to different blocks.
-    static constexpr std::int64_t max_merge_blocks = 4093;
-
     /// Calls `body.operator()<lanes>()` with the lanes of a 16-byte access, or with one lane where
     /// the rows are not aligned for that. The order of additions can differ between the two.
     template <class Loader, class Matrix, class Body>
@@ -84,10 +84,6 @@ private:
         } else {
             body.template operator()<1>();
         }
-    }
-
-    template <class T> T* scratch(std::int64_t count) const {
-        return count == 0 ? nullptr : static_cast<T*>(allocate(count * std::int64_t{sizeof(T)}));
     }
 };
 

@@ -1,200 +1,203 @@
-// Folds on a GPU. A thread takes one column, and neighbouring threads take neighbouring columns.
+// Folds on a GPU. They divide their work as reductions do, with one column per thread.
 //
-// The entries are cut into chunks of equal length. A group no longer than a chunk is *short*, and
-// one kernel makes all passes over it. A *long* group takes two kernels per pass. The first folds
-// each piece, which is the part of the group that lies in one chunk. The second merges the pieces.
+// A team makes all passes over a short group at once. A long group takes one launch per pass, in
+// which teams fold its pieces, and then the launches that merge those.
 
 #include "reduce/cuda/folds.hpp"
 
-#include <cmath>
 #include <cstdint>
 
+#include "reduce/cuda/batch.cuh"
 #include "reduce/cuda/exponential.cuh"
-#include "reduce/cuda/launch.cuh"
+#include "reduce/cuda/merge_kernel.cuh"
 #include "reduce/cuda/pack.cuh"
+#include "reduce/cuda/team.cuh"
 #include "reduce/folds/operations.hpp"
 
 namespace keyreduce::detail::cuda {
 namespace {
 
-/// What the kernels of one fold share.
+template <class Fold> using LaneOf = Pack<typename Fold::Value, 1>;
+template <class Fold> using StateOf = typename Fold::template State<LaneOf<Fold>>;
+
+/// Whether the states of a group must be merged and finished after `pass`.
+template <class Fold, int pass>
+inline constexpr bool merges = pass + 1 < Fold::passes || !Fold::ends_with_rows;
+
+/// Makes all passes over the short groups, and one pass over each piece of the long ones.
 template <class Fold> struct Folding {
-    using Values = Pack<typename Fold::Value, 1>;
-    using State = typename Fold::template State<Values>;
+    using Lane = LaneOf<Fold>;
+    using State = StateOf<Fold>;
 
     Mapping mapping;
     IdArray order;
-    std::int64_t width;
     Fold fold;
-    std::int64_t chunk_rows;
-    /// Each chunk has three rows of states, in the order of `Slot`.
-    State* states;
+    ReduceLayout layout;
+    Pieces<State> pieces;
+    /// For each chunk, the state after the last pass of the long group that starts in it.
+    Rows<State> merged;
+    /// The pass to make over the pieces.
+    int piece_pass;
 
-    enum class Slot : std::uint8_t {
-        /// The piece of a long group that reaches into the chunk.
-        continuing,
-        /// The piece of a long group that starts in the chunk.
-        starting,
-        /// The merged state of the long group that starts in the chunk.
-        merged,
-    };
-
-    __device__ State& state(std::int64_t chunk, Slot slot, std::int64_t column) const {
-        return states[(((3 * chunk) + static_cast<int>(slot)) * width) + column];
-    }
-
-    __device__ std::int64_t row(std::int64_t entry) const {
-        return order.data != nullptr ? order[entry] : entry;
-    }
-
-    __device__ State begin(std::int64_t group, std::int64_t column) const {
-        return fold.template begin<Values>(row(mapping.offsets[group]), column);
-    }
-
-    template <int pass> __device__ void add(State& held, Range entries, std::int64_t column) const {
-        if (fold.visits(pass)) {
-            for (std::int64_t entry = entries.begin; entry < entries.end; ++entry) {
-                fold.template add<pass>(held, row(entry), column);
+    __device__ void run(std::int64_t warp, int lane) const {
+        const Team team(mapping, layout, warp, lane);
+        KEYREDUCE_UNROLL(1)
+        for (int number = 0; number < team.shares(); ++number) {
+            const Share share = team.share(number);
+            pieces.note(team, number, share);
+            if (!team.on_chunk || share.group >= 0) {
+                fold_share(team, number, share);
             }
         }
     }
 
-    /// Returns the long group whose piece in `chunk` has this `slot`, or -1 if there is none. A
-    /// group that reaches into the chunk holds its first entry, and one that starts holds its last.
-    __device__ std::int64_t long_group(std::int64_t chunk, Slot slot) const {
-        const std::int64_t first = chunk * chunk_rows;
-        const bool starts = slot == Slot::starting;
-        const std::int64_t group =
-            mapping.group_of_entry(starts ? lesser(first + chunk_rows, mapping.rows) - 1 : first);
-        const bool fits = (mapping.offsets[group] >= first) == starts;
-        return fits && mapping.count(group) > chunk_rows ? group : -1;
+private:
+    static constexpr int batch = 4;
+
+    __device__ void fold_share(const Team& team, int number, const Share& share) const {
+        const bool has_rows = team.in_row && share.entries.size() > 0;
+        if (!has_rows && share.group >= 0 && team.leads()) {
+            fold.template fill<Lane>(share.group, team.pack);
+        }
+        State state = has_rows ? begin(team, share.group) : State{};
+        unrolled<Fold::passes>([&](auto pass) {
+            if (team.on_chunk && pass != piece_pass) {
+                return;
+            }
+            if (fold.visits(pass)) {
+                add_rows<pass>(state, team, has_rows ? share.entries : Range{0, 0});
+            }
+            if constexpr (merges<Fold, pass>) {
+                end_pass<pass>(state, team, number, share);
+            }
+        });
+    }
+
+    __device__ State begin(const Team& team, std::int64_t group) const {
+        const std::int64_t first = mapping.offsets[group];
+        if (team.on_chunk && piece_pass > 0) {
+            return merged[first / layout.chunk_rows][team.pack];
+        }
+        return fold.template begin<Lane>(order.data != nullptr ? order[first] : first, team.pack);
+    }
+
+    /// Takes in this thread's part of `entries`. Threads take turns, so that they read neighbouring
+    /// rows, unless the fold needs a deeper thread to have later rows.
+    template <int pass>
+    __device__ void add_rows(State& state, const Team& team, Range entries) const {
+        const std::int64_t step = Fold::is_ordered ? 1 : team.down;
+        const std::int64_t run =
+            Fold::is_ordered ? (entries.size() + team.down - 1) >> team.down.log2 : 1;
+        std::int64_t entry = entries.begin + (team.depth * run);
+        const std::int64_t end = Fold::is_ordered ? lesser(entry + run, entries.end) : entries.end;
+        KEYREDUCE_UNROLL(1)
+        while (entry < end) {
+            auto rows = ids_at(order.data, order.is_int32, positions_from<batch>(entry, step, end));
+            auto loaded = load(rows, team.pack);
+            KEYREDUCE_UNROLL(1)
+            for (int i = 0; i < batch && entry < end; ++i, entry += step) {
+                fold.template add<pass>(state, rows[0], loaded[0]);
+                rows.shift();
+                loaded.shift();
+            }
+        }
+    }
+
+    __device__ auto load(const Positions<batch>& rows, std::int64_t column) const {
+        auto result =
+            batch_of<batch>([&](int) { return Preloaded<Lane, Fold::inputs>{column, {}}; });
+        unrolled<Fold::inputs>([&](int input) {
+            const auto matrix = fold.input(input);
+            matrix.with_row(0, column, [&](const auto* start) {
+                unrolled<batch>([&](int i) {
+                    result[i].lanes[input] = Lane::load(start, rows[i] * matrix.stride);
+                });
+            });
+        });
+        return result;
+    }
+
+    template <int pass>
+    __device__ void end_pass(State& state, const Team& team, int number, const Share& share) const {
+        if (fold.visits(pass)) {
+            team.merge_into_leader(state, [&](State& own, const State& later) {
+                fold.template merge<pass>(own, later);
+            });
+        }
+        if (team.leads() && team.on_chunk) {
+            pieces.of(team.item, number)[team.pack] = state;
+        } else if (team.leads() && share.entries.size() > 0) {
+            fold.template finish<pass>(state, share.group, share.entries.size(), team.pack);
+        }
+        if (pass + 1 < Fold::passes && !team.on_chunk) {
+            team.copy_from_leader(state);
+        }
     }
 };
 
-/// Makes all passes over a group, if it is short.
-struct ShortGroups {
-    template <class Fold>
-    __device__ static void run(const Folding<Fold>& work, std::int64_t group, std::int64_t column) {
-        const std::int64_t count = work.mapping.count(group);
-        if (count == 0) {
-            work.fold.template fill<typename Folding<Fold>::Values>(group, column);
-        } else if (count <= work.chunk_rows) {
-            auto state = work.begin(group, column);
-            from_pass<0>(work, state, group, column);
-        }
+/// Merges the states of a long group for `merge_pieces`, and finishes the pass.
+template <class Fold, int pass> struct StateMerger {
+    using Piece = StateOf<Fold>;
+
+    Mapping mapping;
+    Fold fold;
+    Rows<Piece> merged;
+
+    __device__ void merge(Piece& state, const Piece& later) const {
+        fold.template merge<pass>(state, later);
     }
 
-    template <int pass, class Fold, class State>
-    __device__ static void from_pass(const Folding<Fold>& work, State& state, std::int64_t group,
-                                     std::int64_t column) {
-        const Range entries{work.mapping.offsets[group], work.mapping.offsets[group + 1]};
-        work.template add<pass>(state, entries, column);
-        work.fold.template finish<pass>(state, group, entries.size(), column);
-        if constexpr (pass + 1 < Fold::passes) {
-            from_pass<pass + 1>(work, state, group, column);
-        }
+    __device__ void finish(Piece& state, std::int64_t group, std::int64_t chunk,
+                           std::int64_t column) const {
+        fold.template finish<pass>(state, group, mapping.count(group), column);
+        merged[chunk][column] = state;
     }
 };
-
-/// Makes one pass over a piece. Each chunk has two items, one for each piece that it can hold.
-template <int pass> struct FoldPieces {
-    template <class Fold>
-    __device__ static void run(const Folding<Fold>& work, std::int64_t item, std::int64_t column) {
-        using Slot = typename Folding<Fold>::Slot;
-        const std::int64_t chunk = item / 2;
-        const Slot slot = item % 2 == 0 ? Slot::continuing : Slot::starting;
-        const std::int64_t group = work.long_group(chunk, slot);
-        if (group < 0) {
-            return;
-        }
-        const std::int64_t first = work.mapping.offsets[group];
-        auto state = pass == 0 ? work.begin(group, column)
-                               : work.state(first / work.chunk_rows, Slot::merged, column);
-        const Range entries{greater(first, chunk * work.chunk_rows),
-                            lesser(work.mapping.offsets[group + 1], (chunk + 1) * work.chunk_rows)};
-        work.template add<pass>(state, entries, column);
-        work.state(chunk, slot, column) = state;
-    }
-};
-
-/// Merges the pieces of the long group that starts in a chunk, in order, and finishes the pass.
-template <int pass> struct MergePieces {
-    template <class Fold>
-    __device__ static void run(const Folding<Fold>& work, std::int64_t chunk, std::int64_t column) {
-        using Slot = typename Folding<Fold>::Slot;
-        const std::int64_t group = work.long_group(chunk, Slot::starting);
-        if (group < 0) {
-            return;
-        }
-        auto state = work.state(chunk, Slot::starting, column);
-        const std::int64_t last = (work.mapping.offsets[group + 1] - 1) / work.chunk_rows;
-        for (std::int64_t later = chunk + 1; later <= last; ++later) {
-            work.fold.template merge<pass>(state, work.state(later, Slot::continuing, column));
-        }
-        work.fold.template finish<pass>(state, group, work.mapping.count(group), column);
-        work.state(chunk, Slot::merged, column) = state;
-    }
-};
-
-/// Calls `Step::run(work, item, column)` for each column of each of `items`.
-template <class Step, class Fold>
-__global__ void __launch_bounds__(block_threads, 1)
-    run_step(const Folding<Fold> work, std::int64_t items) {
-    for (std::int64_t i = thread_index(); i < items * work.width; i += thread_count()) {
-        Step::run(work, i / work.width, i % work.width);
-    }
-}
 
 struct FoldEngine {
     Stream stream;
     AllocateScratch allocate;
 
     template <class Fold> void fold(const GroupedRows& rows, const Fold& fold) const {
-        using State = typename Folding<Fold>::State;
         const Mapping& mapping = rows.mapping;
         if (rows.width == 0) {
             return;
         }
-        if (rows.order.data != nullptr) {
-            // The kernels read the order without checks.
-            if (rows.order.is_int32) {
-                assert_indices(static_cast<const std::int32_t*>(rows.order.data), mapping.rows,
-                               mapping.rows, stream);
-            } else {
-                assert_indices(static_cast<const std::int64_t*>(rows.order.data), mapping.rows,
-                               mapping.rows, stream);
-            }
+        // The kernels read the order without checks.
+        if (rows.order.is_int32) {
+            assert_indices(static_cast<const std::int32_t*>(rows.order.data), mapping.rows,
+                           mapping.rows, stream);
+        } else {
+            assert_indices(static_cast<const std::int64_t*>(rows.order.data), mapping.rows,
+                           mapping.rows, stream);
         }
-        // A piece and a merge are both serial, so the square root balances them. The least length
-        // keeps the states smaller than the rows.
-        constexpr std::int64_t min_chunk_rows = 256;
-        const std::int64_t chunk_rows =
-            greater(min_chunk_rows,
-                    static_cast<std::int64_t>(std::sqrt(static_cast<double>(mapping.rows))));
-        const std::int64_t chunks =
-            mapping.rows > chunk_rows ? ceil_div(mapping.rows, chunk_rows) : 0;
-        void* const states =
-            chunks > 0 ? allocate(3 * chunks * rows.width * std::int64_t{sizeof(State)}) : nullptr;
-        const Folding<Fold> work{mapping, rows.order, rows.width,
-                                 fold,    chunk_rows, static_cast<State*>(states)};
-        step<ShortGroups>(work, mapping.groups);
-        long_groups_from<0>(work, chunks);
+        if (mapping.groups == 0) {
+            return;
+        }
+        // Chunks of this length keep the states smaller than the rows.
+        constexpr std::int64_t thread_rows = 256;
+        const ReduceLayout layout(mapping.rows, mapping.groups, rows.width, thread_rows);
+        const Pieces<StateOf<Fold>> pieces(layout, rows.width, allocate);
+        const Rows<StateOf<Fold>> merged{
+            scratch_for<StateOf<Fold>>(layout.chunks * rows.width, allocate), rows.width};
+        passes_from<0>(Folding<Fold>{mapping, rows.order, fold, layout, pieces, merged, 0});
     }
 
 private:
-    template <int pass, class Fold>
-    void long_groups_from(const Folding<Fold>& work, std::int64_t chunks) const {
-        step<FoldPieces<pass>>(work, 2 * chunks);
-        step<MergePieces<pass>>(work, chunks);
-        if constexpr (pass + 1 < Fold::passes) {
-            long_groups_from<pass + 1>(work, chunks);
+    template <int pass, class Fold> void passes_from(Folding<Fold> work) const {
+        work.piece_pass = pass;
+        if (merges<Fold, pass> || work.fold.visits(pass)) {
+            launch_warps(work, stream);
         }
-    }
-
-    template <class Step, class Fold>
-    void step(const Folding<Fold>& work, std::int64_t items) const {
-        launch(run_step<Step, Fold>, ceil_div<std::int64_t>(items * work.width, block_threads),
-               stream, work, items);
+        if constexpr (merges<Fold, pass>) {
+            merge_pieces(work.mapping, work.layout, work.pieces,
+                         StateMerger<Fold, pass>{work.mapping, work.fold, work.merged}, stream);
+        }
+        if constexpr (pass + 1 < Fold::passes) {
+            // The short groups are done.
+            work.layout.warps = work.layout.chunk_warps;
+            passes_from<pass + 1>(work);
+        }
     }
 };
 

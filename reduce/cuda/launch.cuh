@@ -11,45 +11,72 @@
 
 namespace keyreduce::detail::cuda {
 
+/// Kernels ask for this many blocks to fit on a multiprocessor, which limits a thread to 128
+/// registers. Without such a bound, the assembler spills a few registers to fit one more block.
+inline constexpr int resident_blocks = 4;
+
+/// The bound of `run_warps`. From Blackwell on, nvcc needs up to 168 registers for the same
+/// kernels.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+inline constexpr int resident_work_blocks = 3;
+#else
+inline constexpr int resident_work_blocks = resident_blocks;
+#endif
+
+/// The mask of a shuffle or a vote in which all threads of the warp take part.
+inline constexpr unsigned whole_warp = ~0U;
+
 __device__ inline std::int64_t thread_index() {
     return (std::int64_t{blockIdx.x} * block_threads) + threadIdx.x;
 }
 
 __device__ inline std::int64_t thread_count() { return std::int64_t{gridDim.x} * block_threads; }
 
-/// Enqueues `kernel`, unless there are no `blocks`. The grid can be smaller than asked for, so
-/// every kernel strides over its work.
-template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), std::int64_t blocks, Stream stream,
-            const Arguments&... arguments) {
-    if (blocks == 0) {
-        return;
-    }
-    cudaLaunchConfig_t config{};
-    config.gridDim = dim3(static_cast<unsigned>(lesser(blocks, max_grid_blocks)));
-    config.blockDim = dim3(block_threads);
-    config.stream = static_cast<cudaStream_t>(stream);
-    if (const cudaError_t error = cudaLaunchKernelEx(&config, kernel, arguments...);
-        error != cudaSuccess) {
+inline void check(cudaError_t error) {
+    if (error != cudaSuccess) {
         throw std::runtime_error(std::string("keyreduce: CUDA error: ") +
                                  cudaGetErrorString(error));
     }
 }
 
-// The launch bounds ask for a minimum of resident blocks. Without one, the assembler spills a few
-// registers to fit one more block.
+/// CUDA refuses 2³¹ blocks or more, and so does a launch with this configuration.
+inline cudaLaunchConfig_t configuration(std::int64_t blocks, Stream stream) {
+    cudaLaunchConfig_t config{};
+    config.gridDim = dim3(static_cast<unsigned>(lesser<std::int64_t>(blocks, UINT32_MAX)));
+    config.blockDim = dim3(block_threads);
+    config.stream = static_cast<cudaStream_t>(stream);
+    return config;
+}
+
+/// Enqueues `kernel`, unless there are no `blocks`.
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), std::int64_t blocks, Stream stream,
+            const Arguments&... arguments) {
+    if (blocks > 0) {
+        const cudaLaunchConfig_t config = configuration(blocks, stream);
+        check(cudaLaunchKernelEx(&config, kernel, arguments...));
+    }
+}
+
+// Each warp takes one piece of work. With a loop over several, the compiler would keep everything
+// that does not change in registers, which doubles their number in some kernels.
 template <class Work>
-__global__ void __launch_bounds__(block_threads, 1) run_warps(const Work work) {
-    const int lane = static_cast<int>(threadIdx.x % warp_threads);
-    for (std::int64_t warp = thread_index() / warp_threads; warp < work.layout.warps;
-         warp += thread_count() / warp_threads) {
-        work.run(warp, lane);
+__global__ void __launch_bounds__(block_threads, resident_work_blocks) run_warps(const Work work) {
+    const std::int64_t warp =
+        (std::int64_t{blockIdx.x} * block_warps) + (threadIdx.x / warp_threads);
+    if (warp < work.layout.warps) {
+        work.run(warp, static_cast<int>(threadIdx.x % warp_threads));
     }
 }
 
 /// Has every thread of a warp call `work.run(warp, lane)`, for each of `work.layout.warps` warps.
 template <class Work> void launch_warps(const Work& work, Stream stream) {
     launch(run_warps<Work>, ceil_div<std::int64_t>(work.layout.warps, block_warps), stream, work);
+}
+
+/// Returns scratch memory for `count` elements, or null if there are none.
+template <class T> T* scratch_for(std::int64_t count, AllocateScratch allocate) {
+    return count == 0 ? nullptr : static_cast<T*>(allocate(count * std::int64_t{sizeof(T)}));
 }
 
 } // namespace keyreduce::detail::cuda

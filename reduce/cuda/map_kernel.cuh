@@ -5,59 +5,55 @@
 #include <cstdint>
 
 #include "reduce/combiners.hpp"
+#include "reduce/cuda/batch.cuh"
 #include "reduce/cuda/geometry.hpp"
 #include "reduce/cuda/pack.cuh"
-#include "reduce/mapping.hpp"
+#include "reduce/cuda/row_groups.cuh"
 #include "reduce/rows.hpp"
 
 namespace keyreduce::detail::cuda {
-
-__device__ inline std::int64_t group_of_row(const Mapping& mapping, std::int64_t row) {
-    return mapping.inverse != nullptr ? mapping.inverse[row] : mapping.group_of_entry(row);
-}
 
 /// Stores one output row for each input row. Each thread moves `lanes` columns per access.
 template <int lanes, class Loader, class Matrix> struct Map {
     using Values = Pack<typename Loader::Value, lanes>;
 
-    Mapping mapping;
+    std::int64_t rows;
+    RowGroups groups;
     Shape shape;
     MapLayout layout;
     Loader loader;
     Matrix out;
 
     __device__ void run(std::int64_t warp, int lane) const {
-        const std::int64_t across = layout.row.across;
-        const std::int64_t item = warp / layout.row.tiles;
-        const std::int64_t row =
-            (item * (warp_threads / layout.row.across)) + (lane / layout.row.across);
-        if (row >= mapping.rows) {
+        const Threads across = layout.row.across;
+        const std::int64_t item = layout.row.row_of(warp);
+        const std::int64_t row = (item * across.per_warp()) + across.team_of(lane);
+        if (row >= rows) {
             return;
         }
-        const auto cursor = loader.at(row, group_of_row(mapping, row));
+        const std::int64_t group = groups.of(row);
         const std::int64_t tile = warp - (item * layout.row.tiles);
-        const std::int64_t first =
-            (tile * across * MapLayout::packs_per_thread) + (lane % layout.row.across);
+        const int tile_packs = across * MapLayout::packs_per_thread;
+        const std::int64_t first = tile * tile_packs;
+        const auto count =
+            static_cast<int>(lesser<std::int64_t>(layout.row.packs - first, tile_packs));
 
-        // All loads of a batch come before its stores, because a load cannot start early if it
-        // follows a store.
         constexpr int batch = Loader::branches ? 1 : MapLayout::packs_per_thread;
         KEYREDUCE_UNROLL(1)
-        for (int done = 0; done < MapLayout::packs_per_thread; done += batch) {
-            Values loaded[batch] = {};
-            KEYREDUCE_UNROLL(batch)
-            for (int i = 0; i < batch; ++i) {
-                if (const auto pack = first + ((done + i) * across); pack < layout.row.packs) {
-                    const Spot spot(shape, pack * lanes);
-                    loaded[i] = loader.template load<Values>(cursor, spot.head, spot.column);
+        for (int done = across.position_of(lane); done < count; done += batch * across) {
+            const auto cursor = loader.at(per_turn<Loader>(row), per_turn<Loader>(group));
+            const auto column = [&](int i) {
+                return (first + lesser(done + (i * across), count - 1)) * lanes;
+            };
+            const auto loaded = batch_of<batch>([&](int i) {
+                const Spot spot(shape_for<Loader>(shape), column(i));
+                return loader.template load<Values>(cursor, spot.head, spot.column);
+            });
+            unrolled<batch>([&](int i) {
+                if (i == 0 || done + (i * across) < count) {
+                    store_pack(out, row, 0, column(i), loaded[i]);
                 }
-            }
-            KEYREDUCE_UNROLL(batch)
-            for (int i = 0; i < batch; ++i) {
-                if (const auto pack = first + ((done + i) * across); pack < layout.row.packs) {
-                    store_pack(out, row, 0, pack * lanes, loaded[i]);
-                }
-            }
+            });
         }
     }
 };
@@ -67,7 +63,7 @@ template <int lanes, class Loader, class Sink> struct RowSums {
     using Value = typename Loader::Value;
     using Values = Pack<Value, lanes>;
 
-    Mapping mapping;
+    RowGroups groups;
     Shape shape;
     RowSumLayout layout;
     Loader loader;
@@ -75,28 +71,43 @@ template <int lanes, class Loader, class Sink> struct RowSums {
 
     /// All threads of the warp must call this together, since they exchange sums by shuffles.
     __device__ void run(std::int64_t warp, int lane) const {
-        const std::int64_t item = (warp * (warp_threads / layout.across)) + (lane / layout.across);
-        const std::int64_t row = item / shape.heads;
+        const std::int64_t item = (warp * layout.across.per_warp()) + layout.across.team_of(lane);
+        const std::int64_t row = shape.heads == 1 ? item : item / shape.heads;
         const std::int64_t head = item - (row * shape.heads);
-        Value total = item < layout.items ? share(row, head, lane % layout.across) : 0;
+        const int thread = layout.across.position_of(lane);
+        Value total = item < layout.items ? share(row, head, thread) : 0;
         for (int step = layout.across / 2; step > 0; step /= 2) {
-            total += __shfl_down_sync(~0U, total, step);
+            total += __shfl_down_sync(whole_warp, total, step);
         }
-        if (item < layout.items && lane % layout.across == 0) {
+        if (item < layout.items && thread == 0) {
             sink.store(row, head, Pack<Value, 1>::all(total));
         }
     }
 
 private:
-    __device__ Value share(std::int64_t row, std::int64_t head, std::int64_t thread) const {
-        const auto cursor = loader.at(row, group_of_row(mapping, row));
-        const std::int64_t step = std::int64_t{layout.across} * lanes;
+    __device__ Value share(std::int64_t row, std::int64_t head, int thread) const {
+        constexpr int batch = Loader::branches ? 1 : RowSumLayout::packs_per_thread;
+        const std::int64_t group = groups.of(row);
+        const int step = layout.across * lanes;
         double total = 0;
-        for (std::int64_t column = thread * lanes; column < shape.width;) {
-            const std::int64_t stop = lesser(shape.width, column + (max_block_rows * step));
+        KEYREDUCE_UNROLL(1)
+        for (std::int64_t first = std::int64_t{thread} * lanes; first < shape.width;
+             first += max_block_rows * step) {
+            const auto count = static_cast<int>(lesser(shape.width - first, max_block_rows * step));
             Values sums = Values::all(0);
-            for (; column < stop; column += step) {
-                sums = sums + loader.template load<Values>(cursor, head, column);
+            KEYREDUCE_UNROLL(1)
+            for (int done = 0; done < count; done += batch * step) {
+                const auto cursor = loader.at(per_turn<Loader>(row), per_turn<Loader>(group));
+                const auto loaded = batch_of<batch>([&](int i) {
+                    return loader.template load<Values>(
+                        cursor, per_turn<Loader>(head),
+                        first + lesser(done + (i * step), count - lanes));
+                });
+                unrolled<batch>([&](int i) {
+                    const bool is_repeated = i > 0 && done + (i * step) >= count;
+                    sums =
+                        sums + Values::zip([&](Value x) { return is_repeated ? 0 : x; }, loaded[i]);
+                });
             }
             Value sum = 0;
             KEYREDUCE_UNROLL(lanes)

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include <cuda_bf16.h>
@@ -33,6 +34,20 @@ template <class Stored, int lanes>
 struct alignas(sizeof(Stored) * lanes < 16 ? sizeof(Stored) * lanes : 16) Aligned {
     Stored lane[lanes];
 };
+
+/// Copies `elements` to global memory in the widest stores that there are. nvcc splits an
+/// assignment into a store per element, even that of a `uint4`.
+template <class Elements> KEYREDUCE_INLINE void store_wide(Elements* to, const Elements& elements) {
+#ifdef __CUDA_ARCH__
+    using Word = std::conditional_t<sizeof(Elements) == 8, uint2, uint4>;
+    Word words[sizeof(Elements) / sizeof(Word)];
+    std::memcpy(words, &elements, sizeof(elements));
+    unrolled<sizeof(Elements) / sizeof(Word)>(
+        [&](int i) { __stwb(reinterpret_cast<Word*>(to) + i, words[i]); });
+#else
+    *to = elements;
+#endif
+}
 
 /// The `lanes` neighbouring columns that one thread holds. Loads and stores convert, and need
 /// addresses that are multiples of the whole pack's size, or of 16.
@@ -67,7 +82,11 @@ template <class T, int lanes> struct Pack {
         for (int i = 0; i < lanes; ++i) {
             stored.lane[i] = convert<Stored>(lane[i]);
         }
-        *reinterpret_cast<Aligned<Stored, lanes>*>(row + column) = stored;
+        if constexpr (lanes > 1) {
+            store_wide(reinterpret_cast<Aligned<Stored, lanes>*>(row + column), stored);
+        } else {
+            row[column] = stored.lane[0];
+        }
     }
 
     template <class To> KEYREDUCE_INLINE Pack<To, lanes> as() const {

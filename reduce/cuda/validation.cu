@@ -11,6 +11,13 @@
 namespace keyreduce::detail::cuda {
 namespace {
 
+/// Returns the blocks for `count` checks. A thread makes several, which costs less than a new
+/// block.
+std::int64_t blocks_for(std::int64_t count) {
+    constexpr std::int64_t checks_per_thread = 4;
+    return ceil_div(count, checks_per_thread * block_threads);
+}
+
 template <class Index>
 __global__ void check_indices(const Index* indices, std::int64_t count, std::int64_t bound) {
     for (std::int64_t i = thread_index(); i < count; i += thread_count()) {
@@ -29,8 +36,7 @@ __global__ void check_offsets(const std::int64_t* offsets, std::int64_t groups, 
 template <class Index>
 void launch_check(const Index* indices, std::int64_t count, std::int64_t bound, Stream stream) {
     if (indices != nullptr) {
-        launch(check_indices<Index>, ceil_div<std::int64_t>(count, block_threads), stream, indices,
-               count, bound);
+        launch(check_indices<Index>, blocks_for(count), stream, indices, count, bound);
     }
 }
 
@@ -48,8 +54,7 @@ void assert_indices(const std::int32_t* indices, std::int64_t count, std::int64_
 
 void assert_offsets(const std::int64_t* offsets, std::int64_t groups, std::int64_t rows,
                     Stream stream) {
-    launch(check_offsets, ceil_div<std::int64_t>(groups + 1, block_threads), stream, offsets,
-           groups, rows);
+    launch(check_offsets, blocks_for(groups + 1), stream, offsets, groups, rows);
 }
 
 } // namespace keyreduce::detail::cuda

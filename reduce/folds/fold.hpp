@@ -10,6 +10,9 @@
 //   Value                     The type of the lanes. It has 64 bits, so that one compiled loop
 //                             serves all floating-point types, and long sums need no carries.
 //   passes                    The number of passes.
+//   ends_with_rows            Whether the last pass only stores rows, and so has nothing to merge.
+//   is_ordered                Whether `merge` relies on its second piece holding the later rows.
+//   inputs, input(i)          The matrices of which `add` reads a row.
 //   State<P>                  The accumulators of a group, and what earlier passes have found.
 //   begin<P>(first_row, at)   Returns the state before the first pass.
 //   visits(pass)              Returns whether this pass has to visit the rows.
@@ -46,15 +49,42 @@ template <class Matrix> KEYREDUCE_INLINE Matrix matrix_of(const Input& input, Ty
     return {input.data, input.stride, type};
 }
 
+/// Columns whose lanes an engine has loaded already, for each input of a fold. A GPU passes this to
+/// `add` as `at`, so that the loads of several rows are in flight together.
+template <class P, int inputs> struct Preloaded {
+    std::int64_t column;
+    P lanes[inputs];
+
+    KEYREDUCE_INLINE operator std::int64_t() const { return column; } // NOLINT(misc-explicit-*)
+};
+
+/// Returns the lanes at `at` in one row of `matrix`, which is the input number `input` of a fold.
+template <class P, int input, class Matrix, class At>
+KEYREDUCE_INLINE P read_input(const Matrix& matrix, std::int64_t row, const At& at) {
+    return load_pack<P>(matrix, row, 0, at);
+}
+
+template <class P, int input, class Matrix, int inputs>
+KEYREDUCE_INLINE P read_input(const Matrix& /*matrix*/, std::int64_t /*row*/,
+                              const Preloaded<P, inputs>& at) {
+    return at.lanes[input];
+}
+
 /// The base of a fold over a `Matrix`. A fold with a result per group hides `fill` with its own,
-/// and one with further matrices hides `prefetch`.
+/// and one with further matrices hides `inputs`, `input` and `prefetch`.
 template <class Matrix> struct FoldOver {
+    static constexpr bool ends_with_rows = false;
+    static constexpr bool is_ordered = false;
+    static constexpr int inputs = 1;
+
     Matrix values;
     /// The pass that this job does not need, or -1.
     int skipped_pass = -1;
 
     KEYREDUCE_INLINE explicit FoldOver(const GroupedRows& rows)
         : values(matrix_of<Matrix>(rows.values, rows.type)) {}
+
+    KEYREDUCE_INLINE Matrix input(int /*number*/) const { return values; }
 
     KEYREDUCE_INLINE bool visits(int pass) const { return pass == 0 || pass != skipped_pass; }
 
@@ -67,7 +97,7 @@ template <class Matrix> struct FoldOver {
     }
 
     template <class P, class At> KEYREDUCE_INLINE P read(std::int64_t row, const At& at) const {
-        return load_pack<P>(values, row, 0, at);
+        return read_input<P, 0>(values, row, at);
     }
 };
 

@@ -14,6 +14,7 @@ namespace keyreduce::detail {
 template <class Matrix, class Lane> struct Position : FoldOver<Matrix> {
     using Value = Lane;
     static constexpr int passes = 1;
+    static constexpr bool is_ordered = true;
 
     template <class P> struct State {
         P greatest;

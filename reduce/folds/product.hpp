@@ -56,6 +56,7 @@ template <class Matrix, class Lane, class Out> struct Product : FoldOver<Matrix>
 struct ProductWeights : FoldOver<AnyConstFloats> {
     using Value = double;
     static constexpr int passes = 2;
+    static constexpr bool ends_with_rows = true;
 
     template <class P> struct State {
         P product;

@@ -26,6 +26,7 @@ struct Softmax : FoldOver<AnyConstFloats> {
     using Value = double;
     using Result = SoftmaxJob::Result;
     static constexpr int passes = 3;
+    static constexpr bool ends_with_rows = true;
 
     template <class P> struct State {
         P greatest;
@@ -131,6 +132,8 @@ private:
 struct SoftmaxGradient : FoldOver<AnyConstFloats> {
     using Value = double;
     static constexpr int passes = 2;
+    static constexpr bool ends_with_rows = true;
+    static constexpr int inputs = 2;
 
     template <class P> struct State {
         P total;
@@ -144,6 +147,9 @@ struct SoftmaxGradient : FoldOver<AnyConstFloats> {
         : FoldOver(job.rows), grad(matrix_of<AnyConstFloats>(job.grad, job.rows.type)),
           out{job.out, job.rows.width, job.rows.type}, log(job.log) {}
 
+    // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): see `FoldOver`
+    KEYREDUCE_INLINE AnyConstFloats input(int number) const { return number == 0 ? values : grad; }
+
     template <class P, class At>
     KEYREDUCE_INLINE State<P> begin(std::int64_t /*first_row*/, const At& /*at*/) const {
         return {P::all(0)};
@@ -152,7 +158,7 @@ struct SoftmaxGradient : FoldOver<AnyConstFloats> {
     template <int pass, class P, class At>
     KEYREDUCE_INLINE void add(State<P>& state, std::int64_t row, const At& at) const {
         P y = read<P>(row, at);
-        P g = load_pack<P>(grad, row, 0, at);
+        P g = read_input<P, 1>(grad, row, at);
         if constexpr (pass == 0) {
             state.total = state.total + (log ? g : y * g);
         } else {

@@ -175,6 +175,7 @@ private:
 /// The term of std is left out where σ is 0.
 struct StatisticsGradient : Moments {
     static constexpr int passes = 3;
+    static constexpr bool ends_with_rows = true;
 
     StatisticsGradientJob job;
     AnyFloats out;

@@ -24,6 +24,11 @@ void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
     }
 }
 
+/// The engine for jobs that are too large for the 32-bit ids of the specialised loaders.
+struct GeneralEngine : Engine {
+    static constexpr bool specialises = false;
+};
+
 } // namespace
 
 void assert_ids(const spmm::RowIds& ids, std::int64_t count, Stream stream) {
@@ -36,7 +41,11 @@ void assert_ids(const spmm::RowIds& ids, std::int64_t count, Stream stream) {
 
 void run(const spmm::EdgeJob& job, Stream stream, AllocateScratch allocate) {
     assert_ids_of(job, stream);
-    spmm::run(Engine{stream, allocate}, job);
+    if (spmm::fits_32_bits(job)) {
+        spmm::run(Engine{stream, allocate}, job);
+    } else {
+        spmm::run(GeneralEngine{{stream, allocate}}, job);
+    }
 }
 
 } // namespace keyreduce::detail::cuda

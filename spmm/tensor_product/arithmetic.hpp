@@ -35,28 +35,23 @@ KEYREDUCE_INLINE constexpr int piece_size(std::int64_t remaining) {
     return most % 2 == 0 ? most - 1 : most;
 }
 
-/// Calls `body(std::integral_constant<int, size>())`, for a `size` that `piece_size` gave.
+/// Calls `body(StaticIndex<size>())`, for a `size` that `piece_size` gave.
 template <int candidate = 1, class Body> KEYREDUCE_INLINE void with_piece(int size, Body body) {
     if constexpr (candidate < max_piece) {
         if (size != candidate) {
             return with_piece<candidate + 2>(size, body);
         }
     }
-    body(std::integral_constant<int, candidate>());
+    body(StaticIndex<candidate>());
 }
 
 /// Adds one edge to the outer product: `sums[m][j] += weighted[m] · attributes[j]`.
 template <int rows, int piece, class Pack>
 KEYREDUCE_INLINE void add_outer_product(Pack (&sums)[rows][piece], const Pack (&weighted)[rows],
                                         const typename Pack::Value* attributes) {
-    // Device code cannot convert an index to int, so it reads the index from its type.
-    unrolled<piece>([&](auto column) {
-        constexpr int j = decltype(column)::value;
+    unrolled<piece>([&](auto j) {
         Pack attribute = Pack::all(attributes[j]);
-        unrolled<rows>([&](auto row) {
-            constexpr int m = decltype(row)::value;
-            sums[m][j] = weighted[m].fma(attribute, sums[m][j]);
-        });
+        unrolled<rows>([&](auto m) { sums[m][j] = weighted[m].fma(attribute, sums[m][j]); });
     });
 }
 
@@ -64,10 +59,8 @@ KEYREDUCE_INLINE void add_outer_product(Pack (&sums)[rows][piece], const Pack (&
 template <class Pack, class Row>
 KEYREDUCE_INLINE Pack spline_value(const typename Pack::Value* basis, Row row) {
     Pack value = row(0) * Pack::all(basis[0]);
-    unrolled<spline_order - 1>([&](auto previous) {
-        constexpr int m = decltype(previous)::value + 1;
-        value = row(m).fma(Pack::all(basis[m]), value);
-    });
+    unrolled<spline_order - 1>(
+        [&](auto m) { value = row(m + 1).fma(Pack::all(basis[m + 1]), value); });
     return value;
 }
 

@@ -129,7 +129,8 @@ struct ContractionScratch {
 ///   load(array, row, component), store(array, row, component, pack)   those channels of an array
 ///   get(index), set(index, pack)                                      a pack of scratch memory
 ///
-/// `known_count` is the number of directions, or -1. A constant removes the loops over parts.
+/// `known_count` is the number of directions, or -1. A constant removes the loops over parts. A GPU
+/// unrolls no loop that stores, since its loads could not overlap anyway.
 template <class Pack, class Lanes, int known_count> class Contraction {
 public:
     KEYREDUCE_INLINE Contraction(const ContractionJob& job, const Lanes& lanes)
@@ -174,6 +175,7 @@ private:
     }
 
     KEYREDUCE_INLINE void clear(std::int64_t first, std::int64_t count) const {
+        KEYREDUCE_UNROLL(1)
         for (std::int64_t index = first; index < first + count; ++index) {
             lanes_.set(index, Pack::all(0));
         }
@@ -181,6 +183,7 @@ private:
 
     KEYREDUCE_INLINE void load(const ChannelArray& array, std::int64_t row, std::int64_t components,
                                std::int64_t first) const {
+        KEYREDUCE_UNROLL(1)
         for (std::int64_t i = 0; array.data != nullptr && i < components; ++i) {
             lanes_.set(first + i, lanes_.load(array, row, i));
         }
@@ -188,6 +191,7 @@ private:
 
     KEYREDUCE_INLINE void store(const ChannelArray& array, std::int64_t row,
                                 std::int64_t components, std::int64_t first) const {
+        KEYREDUCE_UNROLL(1)
         for (std::int64_t i = 0; array.data != nullptr && i < components; ++i) {
             lanes_.store(array, row, i, lanes_.get(first + i));
         }
@@ -198,6 +202,7 @@ private:
     KEYREDUCE_INLINE void multiply_monomials() const {
         clear(at_.parts, part_count());
         lanes_.set(at_.parts, Pack::all(1));
+        KEYREDUCE_UNROLL(1)
         for (std::int64_t t = 1; t < table_.monomials.size; ++t) {
             const Monomial monomial = table_.monomials[t];
             const std::int64_t parent = at_.parts + (monomial.parent * part_count());
@@ -232,6 +237,7 @@ private:
             const PolynomialTerm* const end = table_.terms.data + range[1];
             if (first != end && (by_weights || by_cotangent)) {
                 Pack sum = Pack::all(0);
+                KEYREDUCE_UNROLL(4)
                 for (const PolynomialTerm* one = first; one != end; ++one) {
                     sum = lanes_.get(at_.parts + last_part(*one))
                               .fma(Pack::all(one->value.template as<Value>()), sum);
@@ -245,6 +251,7 @@ private:
             }
             if (first != end && job_.by_features.data != nullptr) {
                 Pack factor = weight * lanes_.get(at_.cotangent + k);
+                KEYREDUCE_UNROLL(1)
                 for (const PolynomialTerm* one = first; one != end; ++one) {
                     add(at_.adjoints + last_part(*one), factor,
                         Pack::all(one->value.template as<Value>()));
@@ -258,6 +265,7 @@ private:
 
     /// The transpose of `multiply_monomials`, from the last monomial to the first.
     KEYREDUCE_INLINE void propagate_adjoints() const {
+        KEYREDUCE_UNROLL(1)
         for (std::int64_t t = table_.monomials.size - 1; t > 0; --t) {
             const Monomial monomial = table_.monomials[t];
             const std::int64_t parent = monomial.parent * part_count();

@@ -36,8 +36,10 @@ struct Constant {
     std::int64_t bits;
 
     template <class T> KEYREDUCE_INLINE T as() const {
+        // Without the copy, a GPU would load the bits byte by byte.
+        const std::int64_t loaded = bits;
         double value = 0;
-        std::memcpy(&value, &bits, sizeof(value));
+        std::memcpy(&value, &loaded, sizeof(value));
         return static_cast<T>(value);
     }
 };
@@ -138,8 +140,8 @@ KEYREDUCE_INLINE bool is_valid_path(const Table& table, std::int64_t index) {
 /// it. To share the work, `step` callers each pass their own `first`, from 0 to `step - 1`.
 KEYREDUCE_INLINE bool is_valid(const Table& table, std::int64_t first = 0, std::int64_t step = 1) {
     bool valid = table.paths.size > 0 || table.width[weight] == 0;
-    unrolled<block_slot_count>([&](auto number) {
-        constexpr auto slot = static_cast<Slot>(decltype(number)::value);
+    unrolled<block_slot_count>([&](int number) {
+        const auto slot = static_cast<Slot>(number);
         valid = valid && (table.blocks[slot].size > 0 || table.width[slot] == 0);
         for (std::int64_t index = first; index < table.blocks[slot].size; index += step) {
             valid = valid && is_valid_block(table, slot, index);

@@ -6,16 +6,15 @@ set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE CXX)
 add_library(emulator STATIC emulator.cpp)
 target_link_libraries(emulator PUBLIC keyreduce_options)
 target_include_directories(emulator INTERFACE include)
-# So few blocks that the kernels of small tests stride over their work.
-target_compile_definitions(emulator INTERFACE KEYREDUCE_ISA=emulated KEYREDUCE_MAX_GRID_BLOCKS=3)
+target_compile_definitions(emulator INTERFACE KEYREDUCE_ISA=emulated KEYREDUCE_SMALL_LIMITS)
 # On a GPU an aligned struct may stand for its elements.
 target_compile_options(emulator INTERFACE -UNDEBUG -ffp-contract=off -fno-strict-aliasing)
 
 # The engine's own tests, compiled once for both sanitizers. What those watch is the kernels.
 add_library(emulated_tests OBJECT
   ../engine/test_edge_jobs.cpp ../engine/test_folds.cpp ../engine/test_jobs.cpp
-  ../engine/test_tensor_product.cpp emulated_engine.cpp test_cuda.cpp)
-target_link_libraries(emulated_tests PUBLIC test_main)
+  ../engine/test_tensor_product.cpp emulated_engine.cpp test_cuda.cpp test_device_grouping.cpp)
+target_link_libraries(emulated_tests PUBLIC test_main PRIVATE emulator)
 set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 
 # UBSan's alignment check stands in for the fault that a GPU raises on a misaligned access.

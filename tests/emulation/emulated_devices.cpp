@@ -1,6 +1,12 @@
 // Replaces torch_ops/backend/devices.cpp in the test-only library: CPU tensors take the CUDA route.
 
+#include "tests/emulation/emulator.hpp"
 #include "torch_ops/backend/devices.hpp"
+
+/// The Python tests read the emulator's counts through this function.
+extern "C" [[gnu::visibility("default")]] emulation::Counts keyreduce_emulated_counts() {
+    return emulation::counts();
+}
 
 namespace keyreduce::detail {
 

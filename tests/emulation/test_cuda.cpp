@@ -1,10 +1,13 @@
-// Tests what only the CUDA back end has: its layouts and its device-side assertions.
+// Tests what only the CUDA back end has: its layouts, its launches and its device-side assertions.
 
 #include <stdexcept>
 
 #include "reduce/cuda/geometry.hpp"
 #include "reduce/cuda/kernels.hpp"
+#include "reduce/cuda/row_groups.cuh"
 #include "tests/catch.hpp"
+#include "tests/emulation/emulator.hpp"
+#include "tests/emulation/scratch.hpp"
 #include "tests/engine/support.hpp"
 
 namespace keyreduce::detail::testing {
@@ -15,6 +18,49 @@ TEST_CASE("four groups fill a large GPU, with bounded scratch memory") {
     const cuda::ReduceLayout layout(rows, 4, packs);
     CHECK(layout.chunk_warps * cuda::warp_threads >= 250000);
     CHECK(layout.chunks * packs <= 600000);
+    // Two levels of 128 pieces each merge all chunks.
+    CHECK(layout.chunks <= std::int64_t{128} * 128);
+}
+
+TEST_CASE("long groups are merged in a launch for each level of their trees") {
+    // A chunk has 64 rows of this width. In the emulation a node has 10 children.
+    constexpr std::int64_t width = 65;
+    const auto [rows, levels] =
+        GENERATE(table<std::int64_t, std::int64_t>({{64, 0}, {640, 1}, {641, 2}, {7400, 3}}));
+    const std::int64_t middle = GENERATE(0, 1, 2) * rows / 7;
+    const Integers offsets{0, middle, rows};
+    const std::vector<float> values = Random(0).many<float>(rows * width, -9, 9);
+    std::vector<float> expected(2 * width);
+    for (std::int64_t i = 0; i < rows * width; ++i) {
+        expected[(i / width < middle ? 0 : width) + (i % width)] += values[i];
+    }
+    const std::int64_t before = emulation::counts().launches;
+    CAPTURE(rows, middle);
+    CHECK((reduced<float>(engines().front(), {rows, 2, offsets.data()}, Type::float32, values,
+                          width) == expected));
+    CHECK(emulation::counts().launches - before == 1 + levels);
+}
+
+TEST_CASE("the group of a row needs a search only near an empty group") {
+    const std::int64_t least = GENERATE(0, 1);
+    const std::int64_t most = GENERATE(1, 5, 100);
+    Integers index;
+    const Integers counts = Random(most).many(64, least, most);
+    for (std::size_t group = 0; group < counts.size(); ++group) {
+        index.insert(index.end(), counts[group], static_cast<std::int64_t>(group));
+    }
+    OwnedMapping mapping(index, std::ssize(counts));
+    const Scratch scratch;
+    const cuda::RowGroups groups(mapping.view(), nullptr, scratch);
+    if (least > 0) {
+        // A search would now go astray.
+        std::ranges::fill(mapping.offsets, 0);
+    }
+    Integers found(index.size());
+    for (std::int64_t row = 0; row < std::ssize(found); ++row) {
+        found[row] = groups.of(row);
+    }
+    CHECK((found == index));
 }
 
 TEST_CASE("an index out of range raises a device-side assertion") {

@@ -1,7 +1,5 @@
 // The CUDA back end. This file includes none of CUDA's headers, so the emulation can run it too.
 
-#include <vector>
-
 #include <ATen/Dispatch.h>
 #include <ATen/ops/empty.h>
 
@@ -25,23 +23,18 @@ public:
 
     std::int64_t cache_budget() const override { return 0; }
 
-    Grouping group(const at::Tensor& keys, at::IntArrayRef columns,
-                   bool /*compact*/) const override {
-        return device_grouping::group(keys, columns);
+    Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact) const override {
+        return device_grouping::group(keys, columns, compact);
     }
 
     Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
-                            bool /*compact*/, std::string_view label) const override {
-        return device_grouping::group_gradient(gradient_keys, inverse, label);
+                            bool compact, std::string_view label) const override {
+        return device_grouping::group_gradient(gradient_keys, inverse, compact, label);
     }
 
     MappingTensors group_index(const at::Tensor& index, std::int64_t groups, bool /*compact*/,
                                std::string_view /*label*/) const override {
-        const at::Tensor inverse =
-            allocate(index.sizes(), index.options().dtype(at::kLong)).copy_(index);
-        cuda::assert_indices(inverse.const_data_ptr<std::int64_t>(), inverse.numel(), groups,
-                             current_cuda_stream());
-        return device_grouping::group_inverse(inverse, groups);
+        return device_grouping::group_index(index, groups);
     }
 
     void check_ids(const at::Tensor& ids, std::int64_t bound,
@@ -77,14 +70,8 @@ public:
     bool runs_on_host() const override { return false; }
 
 private:
-    template <class AnyJob> void enqueue(const AnyJob& job, at::Device device) const {
-        // The scratch may be freed before the kernels finish, because torch's allocator hands freed
-        // memory only to later work on the same stream.
-        std::vector<at::Tensor> scratch;
-        cuda::run(job, current_cuda_stream(), [&](std::int64_t bytes) {
-            scratch.push_back(allocate({bytes}, at::TensorOptions(device).dtype(at::kByte)));
-            return scratch.back().mutable_data_ptr();
-        });
+    template <class AnyJob> static void enqueue(const AnyJob& job, at::Device device) {
+        cuda::run(job, current_cuda_stream(), device_grouping::Scratch(device));
     }
 };
 

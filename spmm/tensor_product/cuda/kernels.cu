@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cassert>
+#include <span>
 
 #include "spmm/cuda/kernels.hpp"
-#include "spmm/tensor_product/cuda/convolution.cuh"
+#include "spmm/tensor_product/cuda/edge_dots.cuh"
+#include "spmm/tensor_product/cuda/node_sums.cuh"
 
 namespace keyreduce::detail::cuda {
 namespace {
@@ -38,8 +40,8 @@ template <class T> struct OneChannel {
     }
 };
 
-/// A thread takes one channel of one node at a time.
-template <class T> struct Contractions {
+/// A thread takes one channel of one node at a time. `known_count` is as for `Contraction`.
+template <class T, int known_count> struct Contractions {
     ContractionJob job;
     T* scratch;
     WarpCount layout;
@@ -49,25 +51,37 @@ template <class T> struct Contractions {
         for (std::int64_t item = (warp * warp_threads) + lane; item < job.nodes * job.channels;
              item += layout.warps * warp_threads) {
             const std::int64_t node = item / job.channels;
-            contract_channels<Pack<T, 1>>(job, OneChannel<T>{own, item % job.channels}, node,
-                                          unchecked_id(job.species, node));
+            const OneChannel<T> channel{own, item % job.channels};
+            Contraction<Pack<T, 1>, OneChannel<T>, known_count>(job, channel)
+                .run(node, tensor_product::ids_at(job.species, Positions<1>{{node}})[0]);
         }
     }
 };
 
-template <class T> void convolve(const ConvolutionJob& job, Stream stream) {
+template <class T, bool is_spline>
+void launch_convolution(const ConvolutionJob& job, Stream stream, AllocateScratch allocate) {
     for (const Slot end : {destination, source}) {
-        if (job.results[end] != nullptr) {
-            const Neighbours& neighbours = job.neighbours(end);
-            launch_warps(
-                NodeSums<T>{
-                    job, neighbours, end, {neighbours.mapping.groups * job.table.blocks[end].size}},
-                stream);
+        bool follows_a_term = false;
+        for (const Term& term : std::span(job.terms, job.term_count)) {
+            if (term.differentiated[end]) {
+                launch_warps(NodeSums<T, is_spline>(job, term, end, follows_a_term), stream);
+                follows_a_term = true;
+            }
         }
     }
     if (job.results[edge] != nullptr || job.results[weight] != nullptr) {
-        launch_warps(EdgeDots<T>{job, {job.by_destination.mapping.rows}}, stream);
+        const Mapping& mapping = job.by_destination.mapping;
+        const WarpCount warps{ceil_div<std::int64_t>(mapping.rows, edge_batch<T>)};
+        launch_warps(EdgeDots<T, is_spline>{job, RowGroups(mapping, stream, allocate), warps},
+                     stream);
     }
+}
+
+template <class T>
+void convolve(const ConvolutionJob& job, Stream stream, AllocateScratch allocate) {
+    return job.weights.kind == WeightSource::Kind::spline
+               ? launch_convolution<T, true>(job, stream, allocate)
+               : launch_convolution<T, false>(job, stream, allocate);
 }
 
 template <class T>
@@ -78,15 +92,18 @@ void contract(const ContractionJob& job, Stream stream, AllocateScratch allocate
     const std::int64_t warps =
         std::min(ceil_div<std::int64_t>(job.nodes * job.channels, warp_threads),
                  ceil_div(most_scratch_bytes, bytes));
-    if (warps > 0) {
-        launch_warps(Contractions<T>{job, static_cast<T*>(allocate(warps * bytes)), {warps}},
-                     stream);
+    T* const scratch = scratch_for<T>(warps * bytes / std::int64_t{sizeof(T)}, allocate);
+    // Energies and forces take no direction, so that case has a kernel of its own.
+    if (job.direction_count == 0) {
+        launch_warps(Contractions<T, 0>{job, scratch, {warps}}, stream);
+    } else {
+        launch_warps(Contractions<T, -1>{job, scratch, {warps}}, stream);
     }
 }
 
 } // namespace
 
-void run(const ConvolutionJob& job, Stream stream, AllocateScratch /*allocate*/) {
+void run(const ConvolutionJob& job, Stream stream, AllocateScratch allocate) {
     launch(check_table<Table>, 1, stream, job.table);
     for (const Neighbours& neighbours : {job.by_destination, job.by_source}) {
         assert_ids(neighbours.nodes, neighbours.mapping.rows, stream);
@@ -94,8 +111,8 @@ void run(const ConvolutionJob& job, Stream stream, AllocateScratch /*allocate*/)
     }
     assert_ids(job.weights.rows,
                std::max(job.by_destination.mapping.rows, job.by_source.mapping.rows), stream);
-    return job.arithmetic == Type::float64 ? convolve<double>(job, stream)
-                                           : convolve<float>(job, stream);
+    return job.arithmetic == Type::float64 ? convolve<double>(job, stream, allocate)
+                                           : convolve<float>(job, stream, allocate);
 }
 
 void run(const ContractionJob& job, Stream stream, AllocateScratch allocate) {

@@ -6,6 +6,7 @@ import torch
 from support import graphs
 from support.assertions import assert_same, raises
 from support.entry_points import KEYED, each_operator
+from support.equivariant import Convolution, small_table, with_gradients
 from support.inputs import INT64_MIN, LAYOUTS, random_block, random_index, random_values
 from support.processes import run_python
 
@@ -94,3 +95,35 @@ def test_a_hub_among_short_and_empty_destinations(op, width, cuda_route):
     inputs = [edges.features(*part, dtype=torch.float32, device=cuda_route) for part in parts]
     result = keyreduce.rspmm(edges.graph(device=cuda_route), *inputs, op=op)
     graphs.assert_close_with_gradients(result, graphs.rspmm(edges, *inputs, op=op), inputs)
+
+
+@pytest.mark.parametrize("width", [1, 5, 40])
+def test_folds_over_long_groups(width, cuda_route):
+    index = torch.cat([torch.full((9000 // width,), 4), torch.randint(30, (100,))])
+    index = index[torch.randperm(len(index))].to(cuda_route)
+    values = torch.randint(-9, 10, (len(index), width), device=cuda_route).float()
+    shares = keyreduce.Plan.from_index(index, 30).softmax(values)
+    winners = keyreduce.by_index(values, index, 30, "argmax")
+    for group in index.unique().tolist():
+        (rows,) = (index == group).nonzero(as_tuple=True)
+        torch.testing.assert_close(shares[rows], values[rows].softmax(0))
+        assert_same(winners[group], rows[values[rows].argmax(0)])
+
+
+def test_a_convolution_into_a_hub(cuda_route):
+    dst = torch.cat([torch.full((140,), 2), torch.randint(9, (11,))])
+    case = Convolution(small_table(channels=(2, 33)), len(dst), (6, 10), None, cuda_route, dst)
+    inputs = case.inputs()
+    torch.testing.assert_close(
+        with_gradients(case.ours, inputs), with_gradients(case.naive, inputs)
+    )
+
+
+def test_a_repeated_edge_adds_nothing_even_if_it_is_infinite(cuda_route):
+    """A batch that is not full repeats its last edge, which a factor of 0 would turn into NaN."""
+    graph = keyreduce.SparseGraph.from_edge_index(torch.zeros(2, 1, dtype=torch.int64), 1)
+    graph, infinite = graph.to(cuda_route), torch.full((1, 1), torch.inf, device=cuda_route)
+    blocks = [(1, 1)], [1], [(1, 1)], [(0, 0, 0)], [torch.ones(1, 1, 1)]
+    product = keyreduce.equivariant.TensorProduct(*blocks).to(cuda_route)
+    assert_same(keyreduce.equivariant.convolve(graph, product, *[infinite] * 3), infinite)
+    assert_same(keyreduce.gspmm(graph, "mul", "sum", infinite, infinite[0]), infinite)
