@@ -107,12 +107,14 @@ $(CLANG)/bin/clang++:
 	$(CONDA) create --yes --prefix $(CLANG) --channel conda-forge clangxx=19 compiler-rt=19 \
 		llvm-tools=19 llvm-openmp
 
-# No register may spill on any generation of GPU that nvcc knows.
-test-architectures: $(VENV)/.group-build
+# No register may spill on any generation of GPU that nvcc knows, and the machine code must meet the
+# rules of scripts/check_machine_code.py.
+test-architectures: $(VENV)/.group-machine-code
 	env -u TORCH_CUDA_ARCH_LIST $(BIN)/cmake -S . -B build/architectures -G Ninja --log-level=WARNING \
 		-DPython_EXECUTABLE=$(abspath $(BIN))/python -DKEYREDUCE_WERROR=ON \
 		-DCMAKE_CUDA_ARCHITECTURES=all-major
 	$(BIN)/cmake --build build/architectures --target keyreduce_cuda
+	$(BIN)/python scripts/check_machine_code.py build/architectures/reduce/libkeyreduce_cuda.a
 
 # The engine's tests, cross-compiled and emulated. On Debian and Ubuntu, this needs the packages
 # g++-aarch64-linux-gnu and qemu-user.
