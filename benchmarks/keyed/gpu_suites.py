@@ -1,6 +1,7 @@
 """The keyed reductions on a GPU, beside torch and the device's copy bandwidth."""
 
 from dataclasses import replace
+from functools import partial
 
 import keyreduce
 import torch
@@ -65,6 +66,11 @@ def messages(device: torch.device, scale: float, seconds: float) -> None:
         load = workloads.messages(scale)
     contenders = {OURS: who.ours(load), "torch": who.by_hand(load)}
     compare("messages, forward", contenders, [Target("torch", at_least=2)], seconds)
+    contenders = {
+        OURS: who.with_backward(who.ours, load),
+        "torch": who.with_backward(who.by_hand, load),
+    }
+    compare("messages, with backward", contenders, [Target("torch", at_least=2)], seconds)
 
 
 def by_index(device: torch.device, scale: float, seconds: float) -> None:
@@ -101,4 +107,40 @@ def long_group(device: torch.device, scale: float, seconds: float) -> None:
         run(round(64_000_000 * scale) // width, width)
 
 
-SUITES = [wide, soap, messages, by_index, long_group]
+def scatter(device: torch.device, scale: float, seconds: float) -> None:
+    """Compare `keyreduce.scatter` on unsorted messages with `scatter_reduce`."""
+    with device:
+        load = workloads.messages(scale)
+    index, groups = load.keys[:, 0], len(load.keys) // 50
+
+    def ours(values: torch.Tensor, op: str) -> list[torch.Tensor]:
+        return [keyreduce.scatter.scatter(values, index, 0, dim_size=groups, reduce=op)]
+
+    def theirs(values: torch.Tensor, op: str) -> list[torch.Tensor]:
+        out, expanded = values.new_zeros(groups, values.shape[1]), index[:, None].expand_as(values)
+        return [out.scatter_reduce_(0, expanded, values, op, include_self=False)]
+
+    for width in (1, 64):
+        values = load.values[:, :width].contiguous()
+        for op, in_torch in (("sum", "sum"), ("mean", "mean"), ("max", "amax")):
+            contenders = {
+                OURS: [partial(ours, values, op)],
+                "scatter_reduce": [partial(theirs, values, in_torch)],
+            }
+            compare(f"scatter: {op}, width {width}", contenders, [], seconds)
+
+
+def folds(device: torch.device, scale: float, seconds: float) -> None:
+    """Compare the reductions that keep several accumulators with the sum, all with a plan."""
+    with device:
+        load = workloads.messages(scale)
+    plan = keyreduce.Plan(load.keys, 0)
+    lists = ["sum"], ["mean", "std", "min", "max"], ["logsumexp"], ["prod"], ["argmax"]
+    calls = {" ".join(ops): [partial(plan.reduce_many, load.values, ops)] for ops in lists}
+    times = race({**calls, "softmax": [partial(plan.softmax, load.values)]}, seconds)
+    print("folds: messages with a plan")
+    for name, time in times.items():
+        print(f"  {name:<20}{time:8.3f} ms   {time / times['sum']:.2f}x the time of the sum")
+
+
+SUITES = [wide, soap, messages, by_index, long_group, scatter, folds]

@@ -199,6 +199,14 @@ def test_the_stages_for_inductor_large_tensors_and_nccl_have_gpu_cases():
 def test_the_benchmarks_have_the_peers_that_a_gpu_user_would_take():
     options = "--device", "cpu", "--scale", "0.005", "--seconds", "0"
     output = run_in_the_checkout("benchmarks/gpu.py", *options, OMP_NUM_THREADS="1")
-    peers = "index_add_", "deterministic", "sparse.mm", "e3nn"
-    for word in (*peers, "gsddmm", "narrow", "one long group"):
+    peers = "index_add_", "deterministic", "sparse.mm", "e3nn", "scatter_reduce"
+    for word in (
+        *peers,
+        "gsddmm",
+        "narrow",
+        "one long group",
+        "softmax",
+        "contract",
+        "radial table",
+    ):
         assert word in output

@@ -1,4 +1,4 @@
-"""Streams, synchronisation, graph capture and devices. Only a real GPU can show these."""
+"""Streams, synchronisation, graph capture and devices. Only a real GPU can show most of these."""
 
 import contextlib
 import warnings
@@ -6,12 +6,46 @@ import warnings
 import keyreduce
 import pytest
 import torch
+from keyreduce import equivariant, scatter
 from support.assertions import assert_same
-from support.entry_points import KEYED, each_op, each_operator
+from support.entry_points import KEYED, each_operator
+from support.equivariant import Contraction, table_of, wavy
 from support.inputs import offsets_of, random_block, random_index, random_values
 
 ROWS, GROUPS = 20_000, 7
-each_unsynchronised = pytest.mark.parametrize("name", ["by_index", "by_offsets", "Plan", "rspmm"])
+KEYED_OPS = "sum", "mean", "var", "std", "min", "max", "prod", "logsumexp"
+GRAPH_OPS = "sum", "mean", "min", "max"
+# The calls that must never wait for the device, each with its variants.
+UNSYNCHRONISED = {
+    "by_index": KEYED_OPS,
+    "by_offsets": KEYED_OPS,
+    "Plan": KEYED_OPS,
+    "reduce_many": ["std"],
+    "softmax": ["log"],
+    "scatter": ["sum", "mean", "max"],
+    "segment_csr": ["sum", "max"],
+    "rspmm": GRAPH_OPS,
+    "gspmm": GRAPH_OPS,
+    "gsddmm": ["dot", "sub"],
+    "edge_softmax": [""],
+    "convolve": ["per_edge", "per_type", "radial"],
+    "contract": [""],
+}
+each_unsynchronised = pytest.mark.parametrize(
+    ("name", "op"), [(name, op) for name, ops in UNSYNCHRONISED.items() for op in ops]
+)
+
+
+def convolution_of(graph, kind, device):
+    """Return a convolution whose three operands are parts of one matrix."""
+    product = equivariant.TensorProduct(*table_of([(4, 2)], [3], [(4, 3)], [(0, 0, 0)])).to(device)
+    if kind == "radial":
+        table = equivariant.RadialTable.fit(wavy(4), 0, 1, 1e-3).to(device)
+        return lambda x: equivariant.convolve_radial(
+            graph, product, x, x[:, :3], x[:, 3].sigmoid(), table
+        )
+    rows = GROUPS if kind == "per_type" else ROWS
+    return lambda x: equivariant.convolve(graph, product, x, x[:, :3], x[:rows, 4:], rows < ROWS)
 
 
 def step_of(name, op, device):
@@ -20,12 +54,23 @@ def step_of(name, op, device):
     offsets, plan = offsets_of(index, GROUPS), keyreduce.Plan(index, 0)
     edges = torch.stack([torch.arange(ROWS, device=device), index])
     graph = keyreduce.SparseGraph.from_edge_index(edges, ROWS, index, GROUPS).prepare()
-    graph_op = op if op in ("sum", "min", "max") else "mean"
+    polynomial = Contraction(components=(4, 2), device=device).polynomial
     forward = {
-        "rspmm": lambda x: keyreduce.rspmm(graph, x[:GROUPS], x, x[:, 0], op=graph_op),
-        "by_index": lambda values: keyreduce.by_index(values, index, GROUPS, op),
-        "by_offsets": lambda values: keyreduce.by_offsets(values, offsets, op),
-        "Plan": lambda values: plan.reduce(values, op)[0],
+        "by_index": lambda x: keyreduce.by_index(x, index, GROUPS, op),
+        "by_offsets": lambda x: keyreduce.by_offsets(x, offsets, op),
+        "Plan": lambda x: plan.reduce(x, op)[0],
+        "reduce_many": lambda x: torch.cat(plan.reduce_many(x, [op, "mean", "min", "max"])),
+        "softmax": lambda x: plan.softmax(x, log=True),
+        "scatter": lambda x: scatter.scatter(x.T, index, dim_size=GROUPS, reduce=op),
+        "segment_csr": lambda x: scatter.segment_csr(x, offsets, reduce=op),
+        "rspmm": lambda x: keyreduce.rspmm(graph, x[:GROUPS], x, x[:, 0], op=op),
+        "gspmm": lambda x: keyreduce.gspmm(graph, "mul", op, x, x[:, 0]),
+        "gsddmm": lambda x: keyreduce.gsddmm(graph, op, x, x.cos()),
+        "edge_softmax": lambda x: keyreduce.edge_softmax(graph, x),
+        "convolve": name == "convolve" and convolution_of(graph, op, device),
+        "contract": lambda x: equivariant.contract(
+            polynomial, x.view(-1, 2, 4), x[: 5 * GROUPS, :2].unflatten(0, (GROUPS, 5)), index
+        ),
     }[name]
 
     def step(values):
@@ -34,6 +79,13 @@ def step_of(name, op, device):
         return [result.detach(), *torch.autograd.grad(result.square().sum(), leaf)]
 
     return step
+
+
+@pytest.mark.large
+@each_unsynchronised
+def test_every_run_gives_the_same_bits(name, op, device):
+    step, values = step_of(name, op, device), random_values(ROWS, 8, device=device)
+    assert_same(step(values), step(values))
 
 
 @contextlib.contextmanager
@@ -45,7 +97,6 @@ def on_synchronisation(mode):
         torch.cuda.set_sync_debug_mode("default")
 
 
-@each_op
 @each_unsynchronised
 def test_never_synchronises(name, op, gpu):
     step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
@@ -83,7 +134,6 @@ def test_grouping_synchronises_once_per_key_table(operator, gpu, capfd):
     assert count == 3
 
 
-@each_op
 @each_unsynchronised
 def test_captured_graph_replays_on_new_values(name, op, gpu):
     step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
@@ -111,7 +161,6 @@ def test_a_graph_keeps_nothing_that_was_only_captured(gpu):
     assert_same(keyreduce.gspmm(graph, "copy_lhs", "sum", x), expected)
 
 
-@each_op
 @each_unsynchronised
 def test_work_goes_to_the_current_stream(name, op, gpu):
     step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
