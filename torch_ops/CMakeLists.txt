@@ -70,28 +70,26 @@ add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL
   backend/cuda_backend.cpp backend/device_grouping.cpp)
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
 
-# Each batch parses torch's headers once. A batch is a few whole folders, so a new file leaves the
-# other batches as they are. Files in a batch share their anonymous namespaces, so private names must
-# differ between files.
+# Each batch parses torch's headers once, which takes as long as compiling a dozen files. With two
+# batches, neither takes longer than the longest file of kernels. Files in a batch share their
+# anonymous namespaces, so private names must differ between files.
 set_target_properties(keyreduce_ops keyreduce_cuda_backend PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 set_target_properties(keyreduce_ops PROPERTIES UNITY_BUILD_MODE GROUP)
 get_target_property(sources keyreduce_ops SOURCES)
 foreach(source IN LISTS sources)
-  if(source MATCHES "^(common|backend|segment)/")
+  if(source MATCHES "^(common|backend|segment|equivariant)/")
     set(batch segment)
-  elseif(source MATCHES "^(graph|edge_product|message_passing|hag)/")
-    set(batch graph)
-  elseif(source MATCHES "^equivariant/")
-    set(batch equivariant)
   else()
-    set(batch keyed)
+    set(batch graph)
   endif()
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${batch})
 endforeach()
 
 # These files check arguments and call torch, and leave the loops over rows to the engines. -O3
-# would only lengthen the build.
+# would only lengthen the build. Without the definition, several of torch's headers include all of
+# its operators, which doubles the text to parse. A file includes those that it calls, from ATen/ops/.
 foreach(target keyreduce_ops keyreduce_cuda_backend)
+  target_compile_definitions(${target} PRIVATE AT_PER_OPERATOR_HEADERS)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O2>)
 endforeach()
 
