@@ -1,7 +1,5 @@
 """The one-call reductions. Each also compiles under TorchScript."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch._C import _is_torch_function_mode_enabled
@@ -72,23 +70,6 @@ def by_key(
     return result
 
 
-def _is_usual(values: Any, ids: Any, groups: Any, op: Any, empty: Any, dtype: Any) -> bool:
-    """Return whether a call can skip `check_types` and `torch.ops`.
-
-    Either takes longer than a small reduction.
-    """
-    return (
-        not is_dynamo_compiling()
-        and type(values) is type(ids) is Tensor
-        and type(groups) is type(empty) is int
-        and 0 <= groups < 2**63
-        and type(op) is str
-        and empty == 0
-        and dtype is None
-        and not _is_torch_function_mode_enabled()
-    )
-
-
 def by_index(
     values: Tensor,
     index: Tensor,
@@ -102,7 +83,20 @@ def by_index(
     A group without rows gets `empty`. `dtype` is as for `by_key`.
     """
     if not is_scripting():
-        if _is_usual(values, index, num_groups, op, empty, dtype):
+        # The usual call skips `check_types` and `torch.ops`, either of which takes longer than a
+        # small reduction. Even a helper for this test would add a twentieth to the time.
+        if (
+            type(values) is Tensor
+            and type(index) is Tensor
+            and type(num_groups) is int
+            and type(op) is str
+            and type(empty) is int
+            and dtype is None
+            and not is_dynamo_compiling()
+            and empty == 0
+            and 0 <= num_groups < 10**9
+            and not _is_torch_function_mode_enabled()
+        ):
             if op == "sum":  # torch converts a string more slowly than it fills in a default.
                 return dispatch(OPERATORS["by_index"], values, index, num_groups)
             return dispatch(OPERATORS["by_index"], values, index, num_groups, op)
@@ -139,7 +133,15 @@ def by_offsets(
     `empty`. `dtype` is as for `by_key`.
     """
     if not is_scripting():
-        if _is_usual(values, offsets, 0, op, empty, dtype):
+        if (
+            type(values) is type(offsets) is Tensor
+            and type(op) is str
+            and type(empty) is int
+            and dtype is None
+            and not is_dynamo_compiling()
+            and empty == 0
+            and not _is_torch_function_mode_enabled()
+        ):
             return dispatch(OPERATORS["by_offsets"], values, offsets, op)
         check_types(
             "by_offsets",

@@ -8,7 +8,6 @@
 #include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
-#include "torch_ops/common/stored_format.hpp"
 #include "torch_ops/keyed/keyed.hpp"
 #include "torch_ops/segment/offsets.hpp"
 #include "torch_ops/segment/primitives.hpp"
@@ -94,25 +93,6 @@ bool is_mostly_empty(const at::Tensor& index, const c10::SymInt& num_groups) {
            groups / 4 > index.numel();
 }
 
-/// Returns whether a call of `by_index` is small, eager and of floats, with the default `empty` and
-/// `dtype`. It then passes every check, and ends in the kernel of `scatter`. Going there directly
-/// saves a tenth of the time on 100 rows.
-bool is_small_scatter(const at::Tensor& values, const at::Tensor& index, const c10::SymInt& groups,
-                      std::string_view op, const at::Scalar& empty, detail::ResultType dtype) {
-    // The results of so few groups are too small for `check_memory` to ask about.
-    constexpr std::int64_t few = 1 << 16;
-    const std::int64_t count = groups.maybe_as_int().value_or(-1);
-    const auto has_rows = [](const at::Tensor& tensor) {
-        return tensor.defined() && tensor.is_cpu() && tensor.layout() == at::kStrided &&
-               !tensor.is_nested() && tensor.dim() >= 1;
-    };
-    return !dtype && count >= 0 && count <= few && empty.type() == at::kLong &&
-           !empty.isSymbolic() && empty.toLong() == 0 && has_rows(values) && has_rows(index) &&
-           (values.scalar_type() == at::kFloat || values.scalar_type() == at::kDouble) &&
-           detail::is_id_vector(index) && detail::is_eager(index, values) && !index.is_neg() &&
-           index.size(0) == values.size(0) && detail::is_faster_to_scatter(values, op);
-}
-
 } // namespace
 
 KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRef columns,
@@ -130,9 +110,10 @@ KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArra
 at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
                     std::string_view op, const at::Scalar& empty,
                     std::optional<at::ScalarType> dtype) {
-    if (is_small_scatter(values, index, num_groups, op, empty, dtype)) {
-        return detail::kernels::scatter(values, index, 0, std::move(num_groups), op, empty,
-                                        "by_index", dtype);
+    if (!dtype && empty.type() == at::kLong && !empty.isSymbolic() && empty.toLong() == 0) {
+        if (at::Tensor out = detail::small_scatter(values, index, num_groups, op); out.defined()) {
+            return out;
+        }
     }
     const Named data{values, {"by_index", "values"}};
     const FixedReduction reduction(data, op, empty, dtype);

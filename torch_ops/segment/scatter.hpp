@@ -35,6 +35,12 @@ at::Tensor count_rows(const at::Tensor& like, const at::Tensor& index, std::int6
 /// Returns whether rows like those of `values` are reduced faster by `scatter` than over a mapping.
 bool is_faster_to_scatter(const at::Tensor& values, std::string_view op);
 
+/// Computes `scatter` along dimension 0 with an `empty` of 0, if the call is small, eager, valid
+/// and `is_faster_to_scatter`. Otherwise it returns an undefined tensor. It accepts any arguments,
+/// and spares the checks and conversions that would take a fifth of the time for 100 rows.
+at::Tensor small_scatter(const at::Tensor& values, const at::Tensor& index,
+                         const c10::SymInt& groups, std::string_view op);
+
 // The rest serves the kernels and the derivatives of the two primitives.
 
 /// Requires `dim` to be a dimension of `tensor`, and returns it as a non-negative number.

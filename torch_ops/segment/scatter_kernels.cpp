@@ -11,8 +11,10 @@
 
 #include "reduce/cpu/routes.hpp"
 #include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/backend/kernel_inputs.hpp"
 #include "torch_ops/common/shapes.hpp"
+#include "torch_ops/common/stored_format.hpp"
 #include "torch_ops/segment/scatter.hpp"
 
 namespace keyreduce::detail {
@@ -133,6 +135,42 @@ bool is_faster_to_scatter(const at::Tensor& values, std::string_view op) {
     // A product sorts when it needs a gradient, and its bits must not depend on that.
     return width && cpu::is_narrow(*width) && values.scalar_type() != at::kBool &&
            scatter_op_of(op) && op != "prod" && has_scatter_loops(values);
+}
+
+at::Tensor small_scatter(const at::Tensor& values, const at::Tensor& index,
+                         const c10::SymInt& groups, std::string_view op) {
+    // The results of so few groups are too small for `check_memory` to ask about.
+    constexpr std::int64_t few = 1 << 16;
+    const std::int64_t count = groups.maybe_as_int().value_or(0);
+    const auto is_dense = [](const at::Tensor& tensor) {
+        return tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+               tensor.dim() >= 1 && tensor.is_contiguous() && tensor.numel() > 0;
+    };
+    if (count <= 0 || count > few || !values.defined() || !index.defined() ||
+        !is_eager(index, values) || !is_dense(values) || !is_dense(index) || index.is_neg() ||
+        !is_id_vector(index) || index.numel() != values.sizes()[0] ||
+        (values.scalar_type() != at::kFloat && values.scalar_type() != at::kDouble) ||
+        gives_positions(op) || !is_faster_to_scatter(values, op)) {
+        return {};
+    }
+    const std::int64_t width = c10::multiply_integers(values.sizes().slice(1));
+    const Type type = engine_type(values.scalar_type());
+    at::Tensor out = cpu_backend().allocate(with_length(values, 0, count), values.scalar_type());
+    try {
+        cpu::run(
+            cpu::ScatterJob{.sizes = {1, index.numel(), count, width},
+                            .index = {index.const_data_ptr(), engine_type(index.scalar_type())},
+                            .op = scatter_op_of(op).value_or(cpu::ScatterOp::sum),
+                            .type = type,
+                            .values = {values.const_data_ptr(), width},
+                            .result = type,
+                            .out = out.mutable_data_ptr(),
+                            .empty = {}},
+            cpu::kernels(), at::in_parallel_region() ? 1 : at::get_num_threads());
+    } catch (const std::out_of_range&) {
+        return {};
+    }
+    return out;
 }
 
 at::Tensor kernels::scatter(const at::Tensor& values, const at::Tensor& index, std::int64_t dim,

@@ -127,3 +127,14 @@ def test_the_index_may_be_edited_before_the_backward_pass():
     result = keyreduce.by_index(values, index, 2)
     index.zero_()
     assert torch.autograd.grad(result, values, torch.tensor([1.0, 2.0]))[0].tolist() == [2, 1, 2]
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "min", "max"])
+@pytest.mark.parametrize("groups", [1, 10, 2**16, 2**16 + 1])
+@pytest.mark.parametrize("shape", [(100,), (100, 2, 4), (100, 9), (100, 0)], ids=str)
+def test_the_short_cut_for_small_calls_changes_no_bit(shape, groups, op):
+    values, index = torch.randn(shape), torch.randint(groups, shape[:1], dtype=torch.int32)
+    # Naming the type of the result rules out the short cut.
+    expected = keyreduce.by_index(values, index, groups, op, dtype=torch.float32)
+    assert keyreduce.by_index(values, index, groups, op).equal(expected)
+    assert keyreduce.by_index(values.neg()._neg_view(), index, groups, op).equal(expected)
