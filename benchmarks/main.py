@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 from equivariant import suites as equivariant_suites
-from graph import fixed_costs, peer_client
+from graph import fixed_costs, narrow, peer_client
 from graph import suites as graph_suites
 from graph.softmax import edge_softmax
 from graph.workloads import MissingDataError
@@ -28,6 +28,7 @@ GROUPS: dict[str, Sequence[Suite]] = {
     "equivariant": equivariant_suites.KERNELS,
     "keyed": [*keyed_suites.SUITES, *many.SUITES],
     "graphs": [*graph_suites.SUITES, edge_softmax, *fixed_costs.SUITES],
+    "narrow-graphs": narrow.SUITES,
     "scatter": [*one_liners.SUITES, *scatter_suites.SUITES],
     "pyg": layer_suites.SUITES,
     "sizes": [tenfold],

@@ -10,6 +10,6 @@ add_library(keyreduce_spmm STATIC
   views/selection.cpp
   views/sorting.cpp)
 target_link_libraries(keyreduce_spmm PUBLIC keyreduce_engine)
-keyreduce_add_per_isa(keyreduce_spmm cpu/kernels.cpp tensor_product/cpu/loops.cpp
-  views/selection_loops.cpp)
+keyreduce_add_per_isa(keyreduce_spmm cpu/edge_loops.cpp cpu/kernels.cpp
+  tensor_product/cpu/loops.cpp views/selection_loops.cpp)
 keyreduce_add_cuda_kernels(cuda/kernels.cu tensor_product/cuda/kernels.cu)

@@ -88,6 +88,8 @@ struct FusedDot {
     /// The dots, as `[entries, heads]` of the job's `arithmetic` type. The job's `out_ids` name
     /// their rows. Null means that the job computes no fused dot.
     void* out = nullptr;
+    /// Whether the dots are added to what `out` holds. Only the CPU supports this.
+    bool accumulate = false;
 };
 
 /// One traversal of the edges, with the types erased.
@@ -164,6 +166,7 @@ inline EdgeJob unfused_dot(EdgeJob job) {
     job.out = job.fused_dot.out;
     job.out_stride = job.shape.heads;
     job.out_type = job.arithmetic;
+    job.accumulate = job.fused_dot.accumulate;
     job.fused_dot = {};
     return job;
 }

@@ -15,7 +15,7 @@ constexpr double line_bytes = 64;
 
 // The unit of these costs is the time that a gather takes for one cached line. The `schedules`
 // suite of the benchmarks shows how well the model chooses.
-constexpr double per_edge = 1.5;
+constexpr double per_edge = 3.0;
 constexpr double per_dot = 4.0;
 constexpr double per_group = 4.0;
 constexpr double per_missed_line = 2.2;
@@ -29,7 +29,7 @@ constexpr double per_carried_line = 0.4;
 constexpr double per_copied_line = 15.0;
 /// With partitions, the edges are not in the caller's order, so weights and dots must be permuted.
 /// That cost is paid once per traversal, and not once per tile.
-constexpr double per_reordered_edge = 2.5;
+constexpr double per_reordered_edge = 6.0;
 /// The cost of a line of an output row, which each further partition reads and writes again. This
 /// is why only a few partitions help, and only on large graphs. On Zen 3, sixteen are slower than
 /// none, and so is any number on graphs of the size of Pubmed or FB15k-237.

@@ -12,6 +12,7 @@ add_library(engine_cases OBJECT
   engine/cpu_engines.cpp
   engine/test_cost_model.cpp
   engine/test_edge_jobs.cpp
+  engine/test_edge_loops.cpp
   engine/test_float16.cpp
   engine/test_fma.cpp
   engine/test_folds.cpp
@@ -57,7 +58,7 @@ foreach(library keyreduce_engine keyreduce_engine_baseline keyreduce_spmm keyred
   target_sources(engine_sanitized PRIVATE ${sources})
 endforeach()
 target_compile_definitions(engine_sanitized PRIVATE
-  KEYREDUCE_ISA=baseline KEYREDUCE_ISA_NAME="baseline")
+  KEYREDUCE_ISA=baseline KEYREDUCE_ISA_NAME="baseline" KEYREDUCE_EVERY_LOOP)
 target_compile_options(engine_sanitized PRIVATE ${keyreduce_sanitizers} -ffp-contract=off -O0)
 target_link_options(engine_sanitized PRIVATE ${keyreduce_sanitizers})
 target_link_libraries(engine_sanitized PRIVATE engine_cases keyreduce::openmp)

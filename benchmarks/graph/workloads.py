@@ -1,6 +1,7 @@
 """Graphs with features. Every contender gets the same edges, sorted by destination and source."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -71,6 +72,23 @@ def real(name: str) -> Edges:
     types, count = torch.from_numpy(arrays["edge_type"]).long(), int(arrays["num_relations"])
     both = torch.cat([src, dst]), torch.cat([dst, src]), torch.cat([types, types + count])
     return Edges(name, nodes, *both, 2 * count).sorted()
+
+
+def real_and(last: Edges, *names: str) -> Iterator[Edges]:
+    """Yield the named real graphs that this machine has, and then `last`."""
+    for name in names:
+        try:
+            yield real(name)
+        except MissingDataError as error:
+            print(f"{name}: skipped, because {error}")
+    yield last
+
+
+def molecule(scale: float = 1) -> Edges:
+    """Give 2000 nodes and 66,000 random edges, as many as a simulation's neighbour list has."""
+    nodes = max(round(2000 * scale), 100)
+    keys = torch.randperm(nodes * nodes)[: 33 * nodes]
+    return Edges("2000 nodes", nodes, keys % nodes, keys // nodes).sorted()
 
 
 def like_fb15k237(scale: float = 1) -> Edges:

@@ -20,13 +20,8 @@ struct Engine {
         }
     };
 
-#if defined(__x86_64__) && !defined(__AVX2__)
-    // Processors without AVX2 are rare, so the baseline gets no specialised loaders, which would
-    // lengthen every build.
+    /// The common messages have loops of their own, in spmm/cpu/edge_loop.hpp.
     static constexpr bool specialises = false;
-#else
-    static constexpr bool specialises = true;
-#endif
 
     int threads;
 
@@ -39,13 +34,7 @@ struct Engine {
         using Carry = Combiner::template Carry<typename Loader::Value>;
         const auto reduce_task = [&](const ReduceTask& task) {
             with_tile<Loader>(task.part.columns.size(), [&]<class Tile>() {
-                if constexpr (Loader::slots > 0 && !Loader::branches) {
-                    if (shape.heads == 1 && shape.width <= Tile::columns) {
-                        return reduce_with<Tile, /*single=*/true, Combiner>(mapping, shape, loader,
-                                                                            output, task);
-                    }
-                }
-                reduce_with<Tile, /*single=*/false, Combiner>(mapping, shape, loader, output, task);
+                reduce_with<Tile, Combiner>(mapping, shape, loader, output, task);
             });
         };
         const auto merge_task = [&](const MergeTask& task) {
@@ -77,14 +66,13 @@ struct Engine {
     }
 
 private:
-    /// Runs one task. `single` says that a whole row fits in one tile, as in `ReduceLoop`.
-    template <class Tile, bool single, class Combiner, class Loader, class Output>
+    /// Runs one task.
+    template <class Tile, class Combiner, class Loader, class Output>
     KEYREDUCE_LOOP static void reduce_with(const Mapping& mapping, Shape shape,
                                            const Loader& loader, const Output& output,
                                            const ReduceTask& task) {
         Stage<Loader> stage(loader, mapping, task.entries.end);
-        ReduceLoop<Tile, single, Combiner, Loader, Output>(mapping, shape, loader, output, task)
-            .run(stage);
+        ReduceLoop<Tile, Combiner, Loader, Output>(mapping, shape, loader, output, task).run(stage);
     }
 };
 

@@ -59,17 +59,16 @@ KEYREDUCE_LOOP void store_carries(Output output, const ReduceTask& task, std::in
 ///
 /// The loop takes each group one block of rows at a time. For each tile of columns, it combines the
 /// block in registers and then merges the result into the carries. A group that fits in one block
-/// goes straight to the output. `single` says that a whole row fits in one tile, which saves most
-/// of the bookkeeping for each group.
+/// goes straight to the output.
 ///
 /// The loop branches once per group. A flat loop over the entries, without that branch, is no
 /// faster on a graph as sparse as Pubmed, and is slower on denser graphs.
-template <class Tile, bool single, class Combiner, class Loader, class Output> class ReduceLoop {
+template <class Tile, class Combiner, class Loader, class Output> class ReduceLoop {
 public:
     ReduceLoop(const Mapping& mapping, Shape shape, const Loader& loader, const Output& output,
                const ReduceTask& task)
         : mapping_(mapping), width_(shape.width), loader_(loader), output_(output), task_(task),
-          streaming_(!single && shape.heads * Tile::count(shape.width) > 1),
+          streaming_(shape.heads * Tile::count(shape.width) > 1),
           block_rows_(streaming_ ? streamed_rows(shape) : max_block_rows),
           // Consecutive narrow rows share cache lines, and need no prefetching.
           prefetches_(task.prefetch &&
@@ -77,12 +76,11 @@ public:
 
     void run(Stage<Loader>& stage) const {
         constexpr auto most_tiles = Tile::largest ? max_task_columns / Tile::columns : 0;
-        Carries carries[single ? 1 : max_task_heads + most_tiles];
+        Carries carries[max_task_heads + most_tiles];
         const Range groups = task_.groups;
         const bool piece = task_.carries != nullptr;
-        const Tile only = Tile::only(width_);
 
-        const std::int64_t block_rows = single ? max_block_rows : block_rows_;
+        const std::int64_t block_rows = block_rows_;
         // The branch at the end of a group is often mispredicted, so the path to the next group has
         // as few tests as possible. A group of at most `most_direct` rows bypasses the carries.
         const std::int64_t most_direct = piece ? 0 : block_rows;
@@ -115,11 +113,7 @@ public:
                         ++carry;
                     }
                 };
-                if constexpr (single) {
-                    take_tile(0, only);
-                } else {
-                    each_tile<Tile>(task_.part, take_tile);
-                }
+                each_tile<Tile>(task_.part, take_tile);
             } while (!direct && begin < entries.end);
             if (!direct) [[unlikely]] {
                 store_carries(output_, task_, width_, group, entries.size(), carries);
@@ -157,13 +151,9 @@ private:
             return cursor_of(direct ? entry : checked(mapping_.order[entry], mapping_.rows));
         };
         const auto add = [&](Values& total, auto cursor) {
-            if constexpr (requires { loader_.add_to(total, cursor, head, at); }) {
-                loader_.add_to(total, cursor, head, at);
-            } else {
-                load_parts(loader_, cursor, head, at, [&](auto i, auto part) {
-                    total.parts[i] = Combiner::combine(total.parts[i], part);
-                });
-            }
+            load_parts(loader_, cursor, head, at, [&](auto i, auto part) {
+                total.parts[i] = Combiner::combine(total.parts[i], part);
+            });
         };
         const auto take = [&](Values& total, std::int64_t entry) {
             if constexpr (Loader::slots > 0) {
@@ -210,7 +200,7 @@ private:
     Mapping mapping_;
     std::int64_t width_;
     std::conditional_t<Loader::branches, const Loader&, Loader> loader_;
-    std::conditional_t<single, Output, const Output&> output_;
+    const Output& output_;
     const ReduceTask& task_;
     bool streaming_;
     std::int64_t block_rows_;

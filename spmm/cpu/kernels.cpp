@@ -3,7 +3,7 @@
 #include "spmm/cpu/kernels.hpp"
 
 #include "reduce/cpu/engine.hpp"
-#include "spmm/cpu/sums.hpp"
+#include "spmm/cpu/policy.hpp"
 #include "spmm/operations.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {

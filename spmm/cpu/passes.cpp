@@ -146,7 +146,7 @@ public:
         if (tiled_) {
             line_up_scalars();
         }
-        adds_dots_ = job_.fused_dot.out != nullptr || (dot_ && tiled_);
+        adds_dots_ = has_dots && tiled_;
         for (const Part& part : tiles) {
             // The dots of a run of heads accumulate over its tiles, and are stored after the last
             // one.
@@ -243,7 +243,7 @@ private:
             tile.out_ids = {RowIds::Kind::entry, nullptr, job_.mapping.rows};
             (dot_ ? tile.out : tile.fused_dot.out) = dots_;
             tile.out_stride = dot_ ? tile.shape.heads : tile.out_stride;
-            tile.accumulate = dot_;
+            (dot_ ? tile.accumulate : tile.fused_dot.accumulate) = true;
         }
         return tile;
     }
@@ -396,7 +396,7 @@ private:
 
 void run_passes(const EdgeJob& job, int threads, FunctionRef<void(const EdgeJob&)> run) {
     const bool single_pass = job.schedule.tile == 0 && job.schedule.partitions == 1;
-    if (job.shape.size() == 0 || (single_pass && job.fused_dot.out == nullptr)) {
+    if (job.shape.size() == 0 || single_pass) {
         run(job);
     } else if (job.arithmetic == Type::float64) {
         Passes<double>(job, threads, run).run();

@@ -8,8 +8,8 @@ namespace keyreduce::detail::cpu {
 /// Carries out the schedule of `job`, by calling `run` with one smaller job for each column tile
 /// and each partition.
 ///
-/// The smaller jobs have no schedule. Each adds its fused dots to an array that is in the order of
-/// the entries. A job of the aggregation `dot` does the same if its `accumulate` is set.
+/// The smaller jobs have no schedule. If there are several tiles, each adds its dots to an array
+/// that is in the order of the entries.
 void run_passes(const spmm::EdgeJob& job, int threads, FunctionRef<void(const spmm::EdgeJob&)> run);
 
 } // namespace keyreduce::detail::cpu

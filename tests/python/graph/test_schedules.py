@@ -162,7 +162,7 @@ def test_the_choice_follows_the_graph_and_the_width_but_not_the_threads():
     assert partitions > 1
     assert random_edges(50, 50, 60).graph().schedule(256) == (256, 1)
 
-    x, weight = (edges.features(*part, dtype=torch.float32) for part in (("u", 72), "e"))
+    x, weight = (edges.features(*part, dtype=torch.float32) for part in (("u", 136), "e"))
     results, threads = [], torch.get_num_threads()
     try:
         for count in (1, 2, 5):
@@ -173,7 +173,7 @@ def test_the_choice_follows_the_graph_and_the_width_but_not_the_threads():
     finally:
         torch.set_num_threads(threads)
     assert_same(results[1:], results[:-1])
-    single_pass = keyreduce.gspmm(graph.with_schedule(72, 1), "mul", "sum", x, weight)
+    single_pass = keyreduce.gspmm(graph.with_schedule(136, 1), "mul", "sum", x, weight)
     assert_close(results[0][0], single_pass)
     keyreduce.gspmm(narrow, "mul", "sum", x[:, :1], weight)
     assert stored_bytes(narrow) < stored_bytes(graph)
