@@ -7,21 +7,20 @@
 //   branches        Whether `load` branches at run time. If so, the CPU loads a whole tile per
 //                   call, so that it takes each branch once per tile.
 //   least_width     The narrowest head that it is used for. The CPU compiles no narrower tiles.
-//   slots           The number of row addresses that it stages per row, or 0 if it is not staged.
-//   aligned(lanes)  Returns whether all its rows are aligned for accesses of that many lanes.
+//   slots           The number of rows that it looks up itself for each entry, or 0 if it has no
+//   ids. aligned(lanes)  Returns whether all its rows are aligned for accesses of that many lanes.
 //   at(row, group)  Returns a *cursor*, which identifies that row in the next two calls.
 //   load<Pack>(cursor, head, at)
 //                   Returns the lanes at some columns of one head.
 //   prefetch(cursor, head, fetch)
 //                   Calls `fetch(start)` for each row in memory that is worth prefetching.
 //
-// A *staged* loader looks up the addresses of many rows before the CPU's vector loop runs. The loop
-// then passes it a `Staged` cursor, and reads no index itself. Such a loader also provides:
+// On the CPU, a loader with slots is *staged*: it looks up the addresses of many rows before the
+// vector loop runs. The loop then passes it a `Staged` cursor, and reads no index itself. Such a
+// loader also provides:
 //
 //   stage(mapping, rows, table)
 //                   Stores the addresses in `table[slot][row - rows.begin]`.
-//   add_to(total, cursor, head, tile)
-//                   Optional. Adds a row to the accumulators of a sum, in place of `load`.
 //
 // `Pack` is the back end's short vector, so one loader serves every instruction set and device. A
 // loader that reads indices passes them through the `Guard::checked` of its engine.

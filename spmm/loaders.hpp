@@ -2,9 +2,9 @@
 
 // The loaders that compute messages for an engine. reduce/loaders.hpp describes their interface.
 //
-// `AnyMessage` computes every message, and `Product` computes the common ones faster. The two must
-// give the same bits, because the derivative of min or max compares a message from one loader with
-// a result from another.
+// `AnyMessage` computes every message. A GPU computes the common ones faster with `Product`, and
+// the CPU with spmm/cpu/edge_loop.hpp. All three must give a message the same bits, because the
+// derivative of min or max compares a message from one of them with a result from another.
 
 #include <cstdint>
 #include <type_traits>
@@ -41,7 +41,6 @@ template <class T, int factors, class Guard, bool zero_weight_masks = false> str
         : aligned_(is_aligned<Value, Guard>(job, 16 / sizeof(Element))) {
         for (int i = 0; i < factors; ++i) {
             operands_[i] = operands[i];
-            prefetched_[i] = should_prefetch(operands_[i]);
         }
     }
 
@@ -49,12 +48,6 @@ template <class T, int factors, class Guard, bool zero_weight_masks = false> str
 
     KEYREDUCE_INLINE Place32 at(std::int64_t entry, std::int64_t group) const {
         return {static_cast<std::uint32_t>(entry), static_cast<std::uint32_t>(group)};
-    }
-
-    void stage(const Mapping& mapping, Range entries, StagedSlot* table) const {
-        for (int i = 0; i < factors; ++i) {
-            stage_rows<Guard>(operands_[i], mapping, entries, table[i]);
-        }
     }
 
     template <class Pack, class Cursor, class At>
@@ -70,17 +63,8 @@ template <class T, int factors, class Guard, bool zero_weight_masks = false> str
         return product;
     }
 
-    template <class Fetch> void prefetch(Staged cursor, std::int64_t head, Fetch fetch) const {
-        unrolled<factors>([&](int i) {
-            if (prefetched_[i]) {
-                fetch(start_at<T, Guard>(operands_[i], i, cursor, head));
-            }
-        });
-    }
-
 private:
-    Operand operands_[factors > 0 ? factors : 1];
-    bool prefetched_[factors > 0 ? factors : 1]{};
+    Operand operands_[factors];
     bool aligned_;
 };
 
@@ -88,25 +72,15 @@ private:
 /// scale is also multiplied by a sign. A sign of -1 lets a min run as a max: min(x) = -max(-x).
 template <class Factors, class Guard, bool signs = false> struct Scaled : Factors {
     using Value = typename Factors::Value;
-    static constexpr int slots = Factors::slots + 1;
 
     Scaled(const EdgeJob& job, const Message& message, Value sign = 1)
         : Factors(job, message.operands), scale_(message.scaled ? message.scale : Operand{}),
           sign_(sign), scaled_(message.scaled) {}
 
-    void stage(const Mapping& mapping, Range entries, StagedSlot* table) const {
-        Factors::stage(mapping, entries, table);
-        // A message without a scale reads the constant 1 instead, so that the vector loop needs no
-        // branch.
-        static constexpr Value one = 1;
-        const Operand ones{.data = &one, .type = type_of<Value>, .scalar = true, .ids = {}};
-        stage_rows<Guard>(scaled_ ? scale_ : ones, mapping, entries, table[Factors::slots]);
-    }
-
     template <class Cursor> KEYREDUCE_INLINE Value scale(Cursor cursor, std::int64_t head) const {
         // A GPU finds the address in any case, so that it needs no branch around the load.
-        const Value* const start = start_at<Value, Guard>(scale_, Factors::slots, cursor, head);
-        const Value value = scaled_ || std::is_same_v<Cursor, Staged> ? *start : 1;
+        const Value* const start = start_at<Value, Guard>(scale_, scale_slot, cursor, head);
+        const Value value = scaled_ ? *start : 1;
         return signs ? value * sign_ : value;
     }
 

@@ -3,11 +3,6 @@
 // How a loader finds the row of an operand that belongs to an entry. A GPU thread looks up each id
 // when it needs the row. The CPU *stages* the rows: it looks up and checks a few hundred ids at a
 // time, before the vector loop.
-//
-// Reading the ids inside the CPU's vector loop is no faster, because that loop has no registers to
-// spare. On narrow rows staging takes a tenth to a sixth of the time on Zen 3, and a bare loop
-// without checks is 1.2 to 1.6 times as fast. The checks stay, because users can edit a graph's
-// tensors.
 
 #include <cstddef>
 #include <cstdint>

@@ -42,20 +42,9 @@ bool try_spmm(const EdgeJob& job, const Body& body) {
     return try_product<Value, Engine, 1>(job, body) || try_product<Value, Engine, 2>(job, body);
 }
 
-/// The steps of `run` that a back end can override. CUDA uses these defaults, and the CPU has
-/// `CpuPolicy` in spmm/cpu/sums.hpp.
+/// The step of `run` that a back end can override. CUDA uses this default, and the CPU has
+/// `CpuPolicy` in spmm/cpu/kernels.cpp.
 struct DefaultPolicy {
-    /// Calls `sum` with a specialised loader if one fits the job, and returns whether one did.
-    template <class Value, class Engine, class Body>
-    static bool try_sum(const EdgeJob& job, const Body& sum) {
-        return try_spmm<Value, Engine>(job, [&]<class Factors>() {
-            sum(Scaled<Factors, typename Engine::Guard>(job, job.message));
-        });
-    }
-
-    /// Returns whether the loader that `try_sum` chooses also computes the job's fused dot.
-    static bool can_fuse_dot(const EdgeJob& /*job*/) { return false; }
-
     /// Returns the output through which the engine stores the job's results.
     template <class Combiner, class Output>
     static Output output_for(const EdgeJob& /*job*/, const Output& output) {
@@ -95,12 +84,13 @@ void run_in(const Engine& engine, const EdgeJob& job) {
         // type.
         const auto unscaled = [&]<class Factors>() { sum(Factors(job, job.message.operands)); };
         const bool done =
-            !job.message.scaled && job.fused_dot.out == nullptr &&
+            !job.message.scaled &&
             (try_product<Value, Engine, 2, /*zero_weight_masks=*/false, /*narrow_types=*/false>(
                  job, unscaled) ||
              try_product<Value, Engine, 2, /*zero_weight_masks=*/true, /*narrow_types=*/false>(
                  job, unscaled));
-        if (!done && !Policy::template try_sum<Value, Engine>(job, sum)) {
+        const auto scaled = [&]<class Factors>() { sum(Scaled<Factors, Guard>(job, job.message)); };
+        if (!done && !try_spmm<Value, Engine>(job, scaled)) {
             sum(Any(job, 1));
         }
     } else {
@@ -121,19 +111,16 @@ void run_in(const Engine& engine, const EdgeJob& job) {
     }
 }
 
-/// Runs `job`. If the back end cannot fuse the job's dot with its sum, the dot gets a second
-/// traversal of its own.
+/// Runs `job`. An engine cannot fuse a dot with a sum, so the job's fused dot gets a second
+/// traversal.
 template <class Policy = DefaultPolicy, class Engine>
 void run(const Engine& engine, const EdgeJob& job) {
-    const bool needs_second_traversal = job.fused_dot.out != nullptr && !Policy::can_fuse_dot(job);
     EdgeJob part = job;
-    part.fused_dot = needs_second_traversal ? FusedDot{} : job.fused_dot;
+    part.fused_dot = {};
     // The two traversals share one call in a loop, so that the kernels are inlined only once.
-    for (int turn = 0; turn <= (needs_second_traversal ? 1 : 0); ++turn) {
+    for (int turn = 0; turn <= (job.fused_dot.out != nullptr ? 1 : 0); ++turn) {
         if (turn == 1) {
             part = unfused_dot(job);
-            // A fused dot adds to the dots that earlier column tiles left.
-            part.accumulate = true;
         }
         if (job.arithmetic == Type::float64) {
             run_in<double, Policy>(engine, part);

@@ -57,13 +57,6 @@ template <int lanes_, int packs_, bool largest_ = false> struct Tile {
                 lesser(range.begin + (index * columns) + half_columns, range.end - half_columns)},
           first(range.begin + (index * columns)) {}
 
-    /// Returns the tile of a row that fits in a single tile.
-    KEYREDUCE_INLINE static Tile only(std::int64_t width) {
-        Tile tile({0, width}, 0);
-        tile.start[0] = 0;
-        return tile;
-    }
-
     /// Returns whether a half has moved back, so that some columns are covered twice.
     KEYREDUCE_INLINE bool overlaps() const { return packs > 1 && start[1] != first + half_columns; }
 

@@ -13,7 +13,7 @@ void run(const spmm::EdgeJob& job, const Kernels& kernels, int threads);
 /// does.
 KEYREDUCE_DECLARE_PER_ISA(bool try_edge_loops(const spmm::EdgeJob& job, int threads))
 
-/// Runs one pass over the edges on the general engine, which takes any job without a fused dot.
+/// Runs one pass over the edges on the general engine, which takes any job.
 KEYREDUCE_DECLARE_PER_ISA(void run_edges(const spmm::EdgeJob& job, int threads))
 
 } // namespace keyreduce::detail::cpu
