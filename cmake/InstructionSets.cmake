@@ -8,6 +8,8 @@ check_cxx_symbol_exists(__x86_64__ "" KEYREDUCE_X86_KERNELS)
 set(keyreduce_isas baseline)
 if(KEYREDUCE_X86_KERNELS)
   list(APPEND keyreduce_isas avx2 avx512)
+  # Only processors without AVX2 run the x86 baseline, so it trades speed for a shorter build.
+  set(keyreduce_flags_baseline -O1 -DKEYREDUCE_FEW_LOOPS)
   set(keyreduce_flags_avx2 -mavx2 -mfma -mf16c)
   set(keyreduce_flags_avx512 ${keyreduce_flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 endif()
@@ -23,8 +25,8 @@ function(keyreduce_add_per_isa target)
     # The compiler may not fuse multiplications with additions (contraction), so that a column's
     # bits do not depend on which lane or loop computed it.
     # Every configuration optimises, since shared functions must be inlined: see KEYREDUCE_LOOP.
-    target_compile_options(${target}_${isa} PRIVATE ${keyreduce_flags_${isa}} -ffp-contract=off
-      -fno-math-errno -fopenmp-simd -O2)
+    target_compile_options(${target}_${isa} PRIVATE -ffp-contract=off -fno-math-errno
+      -fopenmp-simd -O2 ${keyreduce_flags_${isa}})
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${isa}>)
   endforeach()
 endfunction()

@@ -8,11 +8,17 @@ add_library(keyreduce_engine STATIC
   cpu/parallel.cpp
   cpu/routes.cpp
   cpu/scatter.cpp
+  cpu/scatter_product.cpp
   cpu/schedule.cpp
-  cpu/validation.cpp)
+  cpu/validation.cpp
+  cpu/winners.cpp)
 target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduce::openmp)
 keyreduce_add_per_isa(keyreduce_engine cpu/fold_kernels.cpp cpu/kernels.cpp
   cpu/long_groups_loop.cpp cpu/scatter_loops.cpp)
+# In one batch, those files parse the intrinsics and instantiate the vector types only once.
+foreach(isa IN LISTS keyreduce_isas)
+  set_target_properties(keyreduce_engine_${isa} PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
+endforeach()
 
 if(KEYREDUCE_WITH_CUDA)
   add_library(keyreduce_cuda STATIC)

@@ -11,8 +11,8 @@
 //   Guard        Checks the indices that loaders read.
 //   specialises  Whether specialised loaders are compiled, at the price of a longer build.
 //
-// A new reduction gets an `Op` in jobs.hpp and a branch in the `run_one` of `ReduceJob`. If its
-// derivative depends on the values, it also gets a branch in the `run_one` of `WeightsJob`.
+// A new reduction gets an `Op` in jobs.hpp and a branch in the `run_one` of `ReduceJob`, and
+// of `WeightsJob` if its derivative depends on the values. cpu/kernels.cpp has those of the CPU.
 
 #include <cstdint>
 #include <type_traits>

@@ -19,6 +19,7 @@ add_library(keyreduce_ops OBJECT
   segment/reduction_table.cpp
   segment/scatter.cpp
   segment/scatter_kernels.cpp
+  segment/scatter_product.cpp
   segment/segment_kernels.cpp
   segment/softmax.cpp
   graph/graph.cpp
@@ -41,6 +42,7 @@ add_library(keyreduce_ops OBJECT
   keyed/plan_format.cpp
   keyed/reductions.cpp
   keyed/scatter_operators.cpp
+  keyed/winners.cpp
   message_passing/edge_softmax.cpp
   message_passing/features.cpp
   message_passing/gsddmm.cpp

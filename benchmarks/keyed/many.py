@@ -6,7 +6,7 @@ from functools import partial
 import keyreduce
 import torch
 from harness.measure import Reducer, race
-from harness.report import OURS, Target, compare
+from harness.report import OURS, Target, compare, verdict
 from torch import Tensor
 
 from keyed import workloads
@@ -39,22 +39,41 @@ def reduce_many(scale: float, seconds: float) -> None:
             )
 
 
-def every_op(scale: float, seconds: float) -> None:
-    """Compare each op with the sum."""
-    load = workloads.messages(scale)
+def _every_op(title: str, load: workloads.Workload, ops: list[str], seconds: float) -> None:
     plan = keyreduce.Plan(load.keys, 0)
-    ops = ["sum", "std", "max", "logsumexp", "prod", "argmax"]
     forwards = {op: partial(plan.reduce_many, ops=[op]) for op in ops}
     forward = race({op: [partial(forwards[op], load.values)] for op in ops}, seconds / 2)
-    trained = race({op: [_trained(forwards[op], load.values)] for op in ops[:-1]}, seconds / 2)
-    print("every_op: messages with a plan; ms and multiple of the sum, forward and with backward")
+    steps = {op: [_trained(forwards[op], load.values)] for op in ops if op != "argmax"}
+    trained = race(steps, seconds / 2)
+    print(f"every_op: {title}; ms and multiple of the sum, forward and with backward")
     for op in ops:
-        cells = (
+        line = "".join(
             f"{times[op]:9.1f}{times[op] / times['sum']:6.2f}x"
             for times in (forward, trained)
             if op in times
         )
-        print(f"  {op:<12}{''.join(cells)}", flush=True)
+        if op in ("std", "max"):
+            line += f"   target <= 2x: {verdict(trained[op] <= 2 * trained['sum'])}"
+        print(f"  {op:<12}{line}", flush=True)
+
+
+def every_op(scale: float, seconds: float) -> None:
+    """Compare each op with the sum, and std and max at neighbouring sizes too."""
+    ops = ["sum", "std", "max", "logsumexp", "prod", "argmax"]
+    _every_op("messages with a plan", workloads.messages(scale), ops, seconds)
+    for rows, per_group, width, is_sorted in (
+        (500_000, 50, 64, True),
+        (500_000, 5, 64, False),
+        (500_000, 1000, 64, False),
+        (500_000, 50, 33, False),
+        (300_000, 100, 100, False),
+    ):
+        count = round(rows * scale)
+        keys = torch.randint(max(count // per_group, 1), (count, 1))
+        keys = keys.sort(0).values if is_sorted else keys
+        title = f"{count} {'sorted ' * is_sorted}rows of width {width}, {per_group} per group"
+        load = workloads.Workload(torch.rand(count, width), keys, is_sorted)
+        _every_op(title, load, ops[:3], seconds / 2)
 
 
 SUITES = [reduce_many, every_op]

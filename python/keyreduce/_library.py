@@ -79,12 +79,15 @@ def load() -> None:
             f"{torch.__version__} ({error.__cause__ or error}). Rebuild it with: {_REBUILD}"
         ) from error
     on_graphs = "edge_softmax", "gsddmm", "gspmm", "rspmm"
+    for_scatter = "_extreme_csr", "_gather", "_gather_csr", "_scatter", "_segment_csr"
     for name in (
         "by_index",
+        "by_key",
         "by_offsets",
         "_graph_handle",
         "_graph_handle_of_edge_index",
         *on_graphs,
+        *for_scatter,
     ):
         OPERATORS[name] = torch._C._dispatch_find_schema_or_throw(f"reduce::{name}", "")
     # Long work in the library calls this operator now and then. Python handles pending signals

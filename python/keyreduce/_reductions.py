@@ -1,5 +1,7 @@
 """The one-call reductions. Each also compiles under TorchScript."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch._C import _is_torch_function_mode_enabled
@@ -47,6 +49,17 @@ def by_key(
         gradient keys is a row index into the reduced values.
     """
     if not is_scripting():
+        if (
+            _is_usual_block(values, keys, gradients, gradient_keys)
+            and type(columns) is int
+            and 0 <= columns < 2**63
+            and type(op) is str
+            and dtype is None
+        ):
+            usual: Any = dispatch(
+                OPERATORS["by_key"], values, keys, [columns], op, gradients, gradient_keys
+            )
+            return usual  # type: ignore[no-any-return]
         check_types(
             "by_key",
             {
@@ -68,6 +81,15 @@ def by_key(
             values, keys, as_columns(columns), op, gradients, gradient_keys, dtype=dtype
         )
     return result
+
+
+def _is_usual_block(values: Any, keys: Any, gradients: Any, gradient_keys: Any) -> bool:
+    """Return whether an eager call has only ordinary tensors, and so may go to `dispatch`."""
+    if is_dynamo_compiling() or _is_torch_function_mode_enabled():
+        return False
+    if type(gradients) is type(gradient_keys) is list:
+        return {*map(type, (values, keys, *gradients, *gradient_keys))} == {Tensor}
+    return type(values) is type(keys) is Tensor and gradients is None and gradient_keys is None
 
 
 def by_index(

@@ -3,21 +3,81 @@
 #include "reduce/cpu/fold_loop.hpp"
 #include "reduce/cpu/folds.hpp"
 #include "reduce/cpu/narrow_softmax.hpp"
+#include "reduce/cpu/tabulated_gradient.hpp"
 #include "reduce/folds/operations.hpp"
+#include "reduce/folds/single_statistics.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
+namespace {
+
+/// Returns whether these rows are left to AVX2. A fold's widest tile starts above one vector.
+[[maybe_unused]] bool is_left_to_avx2(const GroupedRows& rows, std::int64_t lane_bytes = 8) {
+    return !needs_avx512(rows.width - 1, lane_bytes);
+}
+
+/// Runs the job if it is a softmax of narrow rows, or its gradient.
+bool run_if_narrow([[maybe_unused]] const FoldJob& job, [[maybe_unused]] int threads) {
+    if constexpr (!few_loops) {
+        const auto* const softmax = std::get_if<SoftmaxJob>(&job);
+        const auto* const gradient = std::get_if<SoftmaxGradientJob>(&job);
+        if (softmax != nullptr && is_narrow(softmax->rows) && softmax->grad.data == nullptr &&
+            softmax->result != SoftmaxJob::Result::logsumexp) {
+            run_narrow(*softmax, threads);
+            return true;
+        }
+        if (gradient != nullptr && is_narrow(gradient->rows)) {
+            run_narrow(*gradient, threads);
+            return true;
+        }
+    }
+    return false;
+}
+
+} // namespace
 
 KEYREDUCE_LOOP void run_folds(const FoldJob& job, int threads) {
-    const auto* const softmax = std::get_if<SoftmaxJob>(&job);
-    const auto* const gradient = std::get_if<SoftmaxGradientJob>(&job);
-    if (softmax != nullptr && is_narrow(softmax->rows) && softmax->grad.data == nullptr &&
-        softmax->result != SoftmaxJob::Result::logsumexp) {
-        run_narrow(*softmax, threads);
-    } else if (gradient != nullptr && is_narrow(gradient->rows)) {
-        run_narrow(*gradient, threads);
-    } else {
-        detail::run(FoldEngine{threads}, job);
+    if (run_if_narrow(job, threads)) {
+        return;
     }
+    if constexpr (borrows_from_avx2) {
+        if (std::visit([](const auto& chosen) { return is_left_to_avx2(chosen.rows); }, job)) {
+            return avx2::run_folds(job, threads);
+        }
+    }
+    detail::run(FoldEngine{threads}, job);
+}
+
+KEYREDUCE_LOOP void run_single(const SingleStatisticJob& job, int threads) {
+    const bool compares_floats = is_extreme(job.op) && job.rows.type != Type::float64;
+    if constexpr (borrows_from_avx2) {
+        if (is_left_to_avx2(job.rows, compares_floats ? 4 : 8)) {
+            return avx2::run_single(job, threads);
+        }
+    }
+    const FoldEngine engine{threads};
+    if (compares_floats) {
+        return engine.fold(job.rows, Extreme32(job));
+    }
+    if (is_extreme(job.op)) {
+        return engine.fold(job.rows, Extreme64(job));
+    }
+    if constexpr (!few_loops) {
+        constexpr int lanes = register_bytes / sizeof(double);
+        if (has_long_variance_tiles(job.rows.width, lanes)) {
+            return engine.fold_with<Tile<lanes, 4, true>>(job.rows, Variance(job));
+        }
+    }
+    engine.fold(job.rows, Variance(job));
+}
+
+KEYREDUCE_LOOP void run_tabulated(const TabulatedGradientJob& job, int threads) {
+    if constexpr (borrows_from_avx2) {
+        if (is_left_to_avx2(job.rows, is_extreme(job.op) ? 4 : 8)) {
+            return avx2::run_tabulated(job, threads);
+        }
+    }
+    is_extreme(job.op) ? run_tabulated_as<Extreme32>(job, threads)
+                       : run_tabulated_as<Variance>(job, threads);
 }
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -4,25 +4,31 @@
 // instruction set.
 
 #include <cstdint>
+#include <type_traits>
 
 #include "reduce/cpu/exponential.hpp"
 #include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/routes.hpp"
 #include "reduce/cpu/tiles.hpp"
 #include "reduce/cpu/validation.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 /// The greatest number of rows that the loop takes, a tile at a time, before it goes on to the next
-/// rows. It is also the greatest distance at which the loop prefetches.
+/// rows.
 inline constexpr std::int64_t fold_block_rows = 64;
+/// The distance at which the loop prefetches. It exceeds a block, because the first tile of the
+/// next block needs all its rows at once.
+inline constexpr std::int64_t fold_rows_ahead = 96;
 
-/// Reads a tile of a fold. This overloads the `load_pack` of reduce/rows.hpp, to use `widened`.
-template <class P, class Matrix, int lanes>
+/// Reads a tile of doubles. This overloads the `load_pack` of reduce/rows.hpp, to use `widened`.
+template <class P, class Matrix, int lanes, int packs>
+    requires(lanes > 1 && std::is_same_v<typename P::Value, double>)
 KEYREDUCE_INLINE P load_pack(const Matrix& matrix, std::int64_t row, std::int64_t offset,
-                             const Tile<lanes, 2, true>& at) {
+                             const Tile<lanes, packs, true>& at) {
     return matrix.with_row(row, offset, [&]<class Stored>(const Stored* start) {
         return P::from([&](auto i) {
-            if constexpr (std::is_integral_v<Stored> || std::is_same_v<Stored, double>) {
+            if constexpr (std::is_same_v<Stored, double>) {
                 return P::Part::load(start, at.column(i));
             } else {
                 return widened(Pack<float, lanes>::load(start, at.column(i)));
@@ -31,22 +37,64 @@ KEYREDUCE_INLINE P load_pack(const Matrix& matrix, std::int64_t row, std::int64_
     });
 }
 
+/// A tile, as a fold gets it for what it reads and writes once per group. The conversions of all
+/// types but float32 then stay out of line, so that they are compiled once and not for every fold.
+template <class Tile> struct PerGroup {
+    Tile tile;
+};
+
+template <class P, class Matrix, class Tile>
+KEYREDUCE_LOOP P load_converted(Matrix matrix, std::int64_t row, Tile at) {
+    return load_pack<P>(matrix, row, 0, at);
+}
+
+template <class P, class Matrix, class Tile>
+KEYREDUCE_LOOP void store_converted(Matrix matrix, std::int64_t row, Tile at, P pack) {
+    store_pack(matrix, row, 0, at, pack);
+}
+
+template <class P, class Matrix, class Tile>
+KEYREDUCE_INLINE P load_pack(const Matrix& matrix, std::int64_t row, std::int64_t /*offset*/,
+                             const PerGroup<Tile>& at) {
+    if constexpr (std::is_floating_point_v<typename P::Value>) {
+        if (matrix.type == Type::float32) [[likely]] {
+            const Rows<const float> floats{static_cast<const float*>(matrix.data), matrix.stride};
+            return load_pack<P>(floats, row, 0, at.tile);
+        }
+    }
+    return load_converted<P>(matrix, row, at.tile);
+}
+
+template <class P, class Matrix, class Tile>
+KEYREDUCE_INLINE void store_pack(const Matrix& matrix, std::int64_t row, std::int64_t /*offset*/,
+                                 const PerGroup<Tile>& at, const P& pack) {
+    if constexpr (requires { matrix.type; }) {
+        if (matrix.type != Type::float32) [[unlikely]] {
+            return store_converted(matrix, row, at.tile, pack);
+        }
+        pack.store(static_cast<float*>(matrix.data) + (row * matrix.stride), at.tile);
+    } else {
+        pack.store(matrix[row], at.tile);
+    }
+}
+
 /// A sliding window of the rows that entries stand for. It checks each row once, so that the vector
 /// loop reads plain numbers whatever the type of the order.
 class RowWindow {
 public:
     explicit RowWindow(const GroupedRows& rows) : order_(rows.order), rows_(rows.mapping.rows) {}
 
-    /// Returns the rows of the entries from `first` on. Two blocks of them are valid. Past the last
+    /// Returns the rows of the entries from `first` on. `reach` of them are valid. Past the last
     /// entry, the last row repeats.
     const std::int64_t* from(std::int64_t first) {
-        if (first < first_ || first + (2 * fold_block_rows) > first_ + capacity) [[unlikely]] {
+        if (first < first_ || first + reach > first_ + capacity) [[unlikely]] {
             refill(first);
         }
         return window_ + (first - first_);
     }
 
 private:
+    static constexpr std::int64_t reach = fold_block_rows + fold_rows_ahead;
     static constexpr std::int64_t capacity = 16 * fold_block_rows;
 
     KEYREDUCE_LOOP void refill(std::int64_t first) {
@@ -58,7 +106,7 @@ private:
                 window_[i] = order == nullptr ? first + i : checked(order[first + i], bound);
             }
         });
-        for (std::int64_t i = count; i < lesser(capacity, count + (2 * fold_block_rows)); ++i) {
+        for (std::int64_t i = count; i < lesser(capacity, count + reach); ++i) {
             window_[i] = window_[count - 1];
         }
     }
@@ -69,6 +117,63 @@ private:
     std::int64_t window_[capacity];
 };
 
+/// The matrices whose rows a task prefetches. It counts in bytes, so that the vector loop does not
+/// branch on their types.
+struct FoldStreams {
+    struct Stream {
+        std::uintptr_t start;
+        std::uintptr_t stride;
+        std::uintptr_t bytes;
+    };
+
+    Stream streams[3]{};
+    int count = 0;
+
+    /// Takes these columns of the fold's inputs, and with `last` of its output too.
+    template <class Fold> KEYREDUCE_LOOP void watch(const Fold& fold, bool last, Range columns) {
+        fold.prefetch(last, 0, [&]<class T>(const T* row) {
+            streams[count++] = {reinterpret_cast<std::uintptr_t>(row + columns.begin), 0,
+                                columns.size() * sizeof(T)};
+        });
+        Stream* next = streams;
+        fold.prefetch(last, 1, [&](const auto* row) {
+            next->stride = reinterpret_cast<std::uintptr_t>(row) + (columns.begin * sizeof(*row)) -
+                           next->start;
+            ++next;
+        });
+    }
+};
+
+/// This is static so that the compiler knows that a call leaves the vector registers alone.
+KEYREDUCE_LOOP static void prefetch_row(const FoldStreams& watched, std::int64_t row) {
+    for (int i = 0; i < watched.count; ++i) {
+        const auto [start, stride, bytes] = watched.streams[i];
+        const std::uintptr_t first = start + (row * stride);
+        for (std::uintptr_t line = first / 64 * 64; line < first + bytes; line += 64) {
+            prefetch_line(reinterpret_cast<const void*>(line)); // NOLINT(*-no-int-to-ptr)
+        }
+    }
+}
+
+/// Prefetches the rows that follow a block, one after every `period` steps of the innermost loop.
+///
+/// That spreads them evenly over all tiles and passes. In bursts, memory would be idle while the
+/// passes compute. It takes all the task's columns of a row together, since memory delivers
+/// neighbouring lines faster than scattered ones.
+struct FoldPrefetcher {
+    const FoldStreams& streams;
+    const std::int64_t* rows;
+    std::int64_t period;
+    std::int64_t wait = period;
+
+    void step() {
+        if (--wait == 0) [[unlikely]] {
+            wait = period;
+            prefetch_row(streams, *rows++);
+        }
+    }
+};
+
 /// Runs the tasks of one fold, with one size of tile.
 ///
 /// For a group of one block, a tile's state stays in registers through all passes. A longer group
@@ -77,46 +182,60 @@ template <class Fold, class Tile> struct FoldLoop {
     using Values = RegisterTile<typename Fold::Value, Tile>;
     using State = Fold::template State<Values>;
 
-    /// `fold` is a copy, so that the compiler knows that stores to the output cannot change it.
-    KEYREDUCE_LOOP static void run(const GroupedRows& rows, Fold fold, const FoldTask& task) {
+    KEYREDUCE_LOOP static void run(const GroupedRows& rows, const Fold& shared,
+                                   const FoldTask& task) {
+        // With a copy, the compiler knows that stores to the output cannot change the fold.
+        const Fold fold = shared;
         const Range columns{0, rows.width};
-        const Range own_columns{task.tiles.begin * Tile::columns,
-                                lesser(task.tiles.end * Tile::columns, rows.width)};
         const bool piece = task.states != nullptr;
         State own[max_fold_tiles];
         State* const states = piece ? static_cast<State*>(task.states) : own;
         RowWindow window(rows);
+        const bool prefetches = fold_prefetches(rows);
+        // These serve the earlier passes, and the last pass.
+        FoldStreams streams[2];
+        for (int last = 0; prefetches && last < 2; ++last) {
+            streams[last].watch(shared, last == 1,
+                                {task.tiles.begin * Tile::columns,
+                                 lesser(task.tiles.end * Tile::columns, rows.width)});
+        }
         for (std::int64_t group = task.groups.begin; group < task.groups.end; ++group) {
-            const std::int64_t* const offsets = rows.mapping.offsets + group;
-            const Range entries = piece ? task.entries : Range{offsets[0], offsets[1]};
+            const Range all{rows.mapping.offsets[group], rows.mapping.offsets[group + 1]};
+            const Range entries = piece ? task.entries : all;
             if (entries.size() == 0) [[unlikely]] {
                 for (std::int64_t tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
-                    fold.template fill<Values>(group, Tile(columns, tile));
+                    fold.template fill<Values>(group, PerGroup<Tile>{{columns, tile}});
                 }
                 continue;
             }
-            const std::int64_t first_row = *window.from(offsets[0]);
+            const std::int64_t first_row = *window.from(all.begin);
             const std::int64_t together =
                 entries.size() <= fold_block_rows ? task.passes.size() : 1;
             for (std::int64_t pass = task.passes.begin; pass < task.passes.end; pass += together) {
-                const bool visits = together > 1 || fold.visits(static_cast<int>(pass));
-                for (std::int64_t begin = visits ? entries.begin : entries.end - 1;
-                     begin < entries.end; begin += fold_block_rows) {
+                std::int64_t visited = 0;
+                for (std::int64_t later = pass; later < pass + together; ++later) {
+                    visited += visits(fold, later, all.size()) ? 1 : 0;
+                }
+                const std::int64_t start = visited > 0 ? entries.begin : entries.end - 1;
+                for (std::int64_t begin = start; begin < entries.end; begin += fold_block_rows) {
                     const std::int64_t count = lesser(fold_block_rows, entries.end - begin);
                     const Block block{.rows = window.from(begin),
                                       .count = count,
                                       .passes = {pass, pass + together},
                                       .group = group,
-                                      .group_rows = entries.size(),
+                                      .group_rows = all.size(),
                                       .finishes = !piece && begin + count == entries.end};
-                    const bool begins = pass == 0 && begin == entries.begin;
+                    const bool begins = pass == 0 && begin == start;
                     const bool ends = block.finishes && block.passes.end == Fold::passes;
+                    FoldPrefetcher ahead{streams[block.passes.end == Fold::passes ? 1 : 0],
+                                         block.rows + fold_rows_ahead,
+                                         prefetches ? visited * task.tiles.size() : INT64_MAX};
                     for (std::int64_t tile = 0; tile < task.tiles.size(); ++tile) {
-                        prefetch(fold, block, tile, task.tiles.size(), own_columns);
                         Tile at(columns, task.tiles.begin + tile);
                         State state =
-                            begins ? fold.template begin<Values>(first_row, at) : states[tile];
-                        take(fold, state, block, at);
+                            begins ? fold.template begin<Values>(first_row, PerGroup<Tile>{at})
+                                   : states[tile];
+                        take(fold, ahead, state, block, at);
                         if (!ends) {
                             states[tile] = state;
                         }
@@ -136,8 +255,9 @@ template <class Fold, class Tile> struct FoldLoop {
                     for (std::int64_t piece = 1; piece < task.pieces; ++piece) {
                         fold.template merge<pass>(state, states[piece * task.stride]);
                     }
-                    fold.template finish<pass>(state, task.group, rows.mapping.count(task.group),
-                                               Tile({0, rows.width}, task.tiles.begin + tile));
+                    fold.template finish<pass>(
+                        state, task.group, rows.mapping.count(task.group),
+                        PerGroup<Tile>{{{0, rows.width}, task.tiles.begin + tile}});
                 }
             });
             for (std::int64_t piece = 0; piece < task.pieces; ++piece) {
@@ -158,65 +278,68 @@ private:
         bool finishes;
     };
 
-    /// Prefetches share `tile` of the rows that follow the block. It takes all the task's columns
-    /// of a row together, since memory delivers neighbouring lines faster than scattered ones.
-    static void prefetch(const Fold& fold, const Block& block, std::int64_t tile,
-                         std::int64_t tiles, Range columns) {
-        constexpr std::int64_t least_distance = 16;
-        const std::int64_t* const ahead = block.rows + greater(block.count, least_distance);
-        for (std::int64_t i = tile; i < block.count; i += tiles) {
-            fold.prefetch(block.passes.end == Fold::passes, ahead[i], [&]<class T>(const T* row) {
-                for (std::int64_t at = columns.begin; at < columns.end; at += 64 / sizeof(T)) {
-                    prefetch_line(row + at);
-                }
-                // A row that starts within a cache line reaches into one more.
-                prefetch_line(row + columns.end - 1);
-            });
-        }
+    static bool visits(const Fold& fold, std::int64_t pass, std::int64_t group_rows) {
+        return fold.visits(static_cast<int>(pass)) &&
+               !fold.may_skip(static_cast<int>(pass), group_rows);
     }
 
     /// Takes in one tile of a block. This is the innermost loop.
-    static void take(const Fold& fold, State& state, const Block& block, const Tile& at) {
+    static void take(const Fold& fold, FoldPrefetcher& ahead, State& state, const Block& block,
+                     const Tile& at) {
         unrolled<Fold::passes>([&](auto pass) {
             if (pass < block.passes.begin || pass >= block.passes.end) {
                 return;
             }
-            for (std::int64_t i = 0; i < (fold.visits(pass) ? block.count : 0); ++i) {
-                fold.template add<pass>(state, block.rows[i], at);
+            if (visits(fold, pass, block.group_rows)) {
+                for (std::int64_t i = 0; i < block.count; ++i) {
+                    ahead.step();
+                    fold.template add<pass>(state, block.rows[i], at);
+                }
             }
             if (block.finishes) {
-                fold.template finish<pass>(state, block.group, block.group_rows, at);
+                fold.template finish<pass>(state, block.group, block.group_rows,
+                                           PerGroup<Tile>{at});
             }
         });
     }
 };
 
+/// Calls `body.operator()<Tile>()` with the tile in which folds take rows of `width` columns. There
+/// are three at most, to keep the build short: two full vectors, two half vectors, and one column.
+/// Each is repeated along the row.
+template <class Value, class Body>
+void with_fold_tile([[maybe_unused]] std::int64_t width, const Body& body) {
+    [[maybe_unused]] constexpr int lanes = register_bytes / sizeof(Value);
+    if constexpr (!few_loops) {
+        if (borrows_from_avx2 || width > lanes) {
+            return body.template operator()<Tile<lanes, 2, true>>();
+        }
+    }
+    if constexpr (!borrows_from_avx2) {
+        if constexpr (lanes >= 4 && !few_loops) {
+            if (width >= lanes / 2) {
+                return body.template operator()<Tile<lanes / 2, 2, true>>();
+            }
+        }
+        body.template operator()<Tile<1, 1, true>>();
+    }
+}
+
 /// The CPU's engine for folds.
 struct FoldEngine {
     int threads;
 
-    /// Folds are compiled for three tiles only, to keep the build short: two full vectors, two half
-    /// vectors, and one column. Each is repeated along the row.
     template <class Fold> void fold(const GroupedRows& rows, const Fold& fold) const {
-        constexpr int lanes = register_bytes / sizeof(typename Fold::Value);
-        if (rows.mapping.groups == 0 || rows.width == 0) {
-            return;
-        }
-        if (rows.width > lanes) {
-            return fold_with<Tile<lanes, 2, true>>(rows, fold);
-        }
-        if constexpr (lanes >= 4) {
-            if (rows.width >= lanes / 2) {
-                return fold_with<Tile<lanes / 2, 2, true>>(rows, fold);
-            }
-        }
-        fold_with<Tile<1, 1, true>>(rows, fold);
+        with_fold_tile<typename Fold::Value>(rows.width,
+                                             [&]<class Tile>() { fold_with<Tile>(rows, fold); });
     }
 
-private:
     template <class Tile, class Fold>
     void fold_with(const GroupedRows& rows, const Fold& fold) const {
         using Loop = FoldLoop<Fold, Tile>;
+        if (rows.mapping.groups == 0 || rows.width == 0) {
+            return;
+        }
         schedule_fold(
             rows, {Tile::count(rows.width), Fold::passes, sizeof(typename Loop::State)}, threads,
             [&](const FoldTask& task) { Loop::run(rows, fold, task); },

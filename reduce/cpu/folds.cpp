@@ -1,7 +1,10 @@
 #include "reduce/cpu/folds.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
+#include <optional>
+#include <stdexcept>
 
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/schedule.hpp"
@@ -24,10 +27,68 @@ std::int64_t fold_ranges(std::int64_t rows, std::int64_t width, std::int64_t par
                                     1, ceil_div(most_tasks, parts));
 }
 
+/// Throws if the order, whose entries are in range, names some row twice. A fold would then leave
+/// another row of its output unwritten. The check compares the sums of the rows and of their
+/// squares with those of a permutation, which no edit of one or two entries can deceive.
+void check_permutation(const GroupedRows& rows, int threads) {
+    std::atomic<std::uint64_t> sum = 0;
+    std::atomic<std::uint64_t> squares = 0;
+    const Chunks chunks(rows.mapping.rows, threads);
+    chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
+        rows.order.with_pointer([&](const auto* order) {
+            std::uint64_t own_sum = 0;
+            std::uint64_t own_squares = 0;
+            for (std::int64_t entry = begin; entry < end; ++entry) {
+                const auto row = static_cast<std::uint64_t>(order[entry]);
+                const auto place = static_cast<std::uint64_t>(entry);
+                own_sum += row - place;
+                own_squares += (row - place) * (row + place);
+            }
+            sum += own_sum;
+            squares += own_squares;
+        });
+    });
+    if (sum != 0 || squares != 0) {
+        throw std::out_of_range("its order names some row twice");
+    }
+}
+
+/// Returns a job for the gradient of var, std, min or max, if `job` asks for no other.
+std::optional<SingleStatisticJob> as_single_statistic(const FoldJob& job) {
+    const auto* const gradient = std::get_if<StatisticsGradientJob>(&job);
+    const auto is_given = [](const Input& grad) { return grad.data != nullptr; };
+    if (gradient == nullptr || std::ranges::count_if(gradient->grads, is_given) != 1) {
+        return std::nullopt;
+    }
+    const Input* const grad = std::ranges::find_if(gradient->grads, is_given);
+    const auto op = static_cast<Op>(grad - gradient->grads);
+    if (op == Op::sum || op == Op::mean) {
+        return std::nullopt;
+    }
+    return SingleStatisticJob{.rows = gradient->rows,
+                              .op = op,
+                              .gives_weights = true,
+                              .out = gradient->out,
+                              .out_type = gradient->rows.type,
+                              .grad = *grad};
+}
+
 } // namespace
 
+void run(const SingleStatisticJob& job, const Kernels& kernels, int threads) {
+    KEYREDUCE_OF_ISA(kernels, run_single)(job, threads);
+}
+
+void run(const TabulatedGradientJob& job, const Kernels& kernels, int threads) {
+    KEYREDUCE_OF_ISA(kernels, run_tabulated)(job, threads);
+}
+
 void run(const FoldJob& job, const Kernels& kernels, int threads) {
-    KEYREDUCE_OF_ISA(kernels, run_folds)(job, threads);
+    if (const auto single = as_single_statistic(job)) {
+        run(*single, kernels, threads);
+    } else {
+        KEYREDUCE_OF_ISA(kernels, run_folds)(job, threads);
+    }
 }
 
 void schedule_fold(const GroupedRows& rows, FoldSizes sizes, int threads,
@@ -74,6 +135,10 @@ void schedule_fold(const GroupedRows& rows, FoldSizes sizes, int threads,
             const Range tiles = tiles_of(task);
             merge({group, tiles, pass, pieces.size(), states(pieces.begin, tiles), sizes.tiles});
         });
+    }
+    // Only a fold of several passes can store rows.
+    if (sizes.passes > 1 && rows.order.data != nullptr) {
+        check_permutation(rows, threads);
     }
 }
 

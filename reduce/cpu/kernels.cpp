@@ -2,13 +2,95 @@
 
 #include "reduce/cpu/kernels.hpp"
 
+#include <type_traits>
+#include <variant>
+
 #include "reduce/cpu/engine.hpp"
+#include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/routes.hpp"
 #include "reduce/operations.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 namespace {
 
-KEYREDUCE_LOOP void run_job(const Job& job, int threads) { run(Engine{threads}, job); }
+/// Tells `with_tile` which tiles a loader can do without.
+template <class Loader> struct FewTiles : Loader {
+    using Element = Loader::Element;
+    static constexpr int least_width =
+        borrows_from_avx2 ? register_bytes / sizeof(typename Loader::Value) : 1;
+    static constexpr bool is_rare =
+        std::is_integral_v<Element> || (few_loops && is_16_bit_float<Element>);
+};
+
+/// The engine for the sums and extremes of one job. With AVX-512, it passes `job` on to AVX2 if its
+/// rows are too narrow.
+struct KeyedEngine {
+    const Job& job;
+    int threads;
+
+    template <class Combiner, class Loader, class Output>
+    void reduce(const Mapping& mapping, Shape shape, const Loader& loader,
+                const Output& output) const {
+        if constexpr (borrows_from_avx2) {
+            if (!needs_avx512(shape.width, sizeof(typename Loader::Value))) {
+                return avx2::table.run(job, threads);
+            }
+        }
+        Engine{threads}.reduce<Combiner>(mapping, shape, FewTiles<Loader>{loader}, output);
+    }
+};
+
+template <class AnyJob> GroupedRows grouped_rows(const AnyJob& job) {
+    const Mapping& mapping = job.mapping;
+    return {.mapping = {mapping.rows, mapping.groups, mapping.offsets},
+            .order = {mapping.order},
+            .inverse = {mapping.inverse},
+            .width = job.width,
+            .type = job.type,
+            .values = job.values};
+}
+
+// Variances and row weights take several passes. As folds, they read memory only once for all.
+
+void run_on(const KeyedEngine& engine, const ReduceJob& job) {
+    if (job.op == Op::sum || job.op == Op::mean) {
+        run_sum(engine, job);
+    } else if (is_extreme(job.op)) {
+        run_extreme(engine, job);
+    } else {
+        run_single({.rows = grouped_rows(job),
+                    .op = job.op,
+                    .out = job.out,
+                    .out_type = job.type,
+                    .empty = job.empty.real},
+                   engine.threads);
+    }
+}
+
+void run_on(const KeyedEngine& engine, const WeightsJob& job) {
+    run_single({.rows = grouped_rows(job),
+                .op = job.op,
+                .gives_weights = true,
+                .out = job.out,
+                .out_type = job.type == Type::float64 ? Type::float64 : Type::float32},
+               engine.threads);
+}
+
+/// Copies the elements in units of one or four bytes, which spares the loops for two and eight.
+void run_on(const KeyedEngine& engine, const BroadcastJob& job) {
+    const auto copy = [&]<class Bits>(Bits) {
+        const std::int64_t units = job.element_bytes / std::int64_t{sizeof(Bits)};
+        Engine{engine.threads}.map(
+            job.mapping, {1, job.width * units},
+            load_from<Bits, Bits, Per::group>({job.reduced.data, job.reduced.stride * units}),
+            Rows<Bits>{static_cast<Bits*>(job.out), job.width * units});
+    };
+    job.element_bytes < 4 ? copy(std::uint8_t{}) : copy(std::uint32_t{});
+}
+
+KEYREDUCE_LOOP void run_job(const Job& job, int threads) {
+    std::visit([&](const auto& chosen) { run_on(KeyedEngine{job, threads}, chosen); }, job);
+}
 
 } // namespace
 

@@ -13,6 +13,7 @@
 
 #include "reduce/cpu/kernels.hpp"
 #include "reduce/cpu/scatter.hpp"
+#include "reduce/folds/jobs.hpp"
 #include "reduce/jobs.hpp"
 
 namespace keyreduce::detail::cpu {
@@ -53,6 +54,32 @@ constexpr std::int64_t scatter_pieces(const ScatterSizes& sizes) {
     // A power of two divides evenly among the usual numbers of threads.
     return std::max<std::int64_t>(
         static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most))), 1);
+}
+
+/// Returns whether rows fill a vector of AVX-512, in lanes of that many bytes. Narrower rows would
+/// get the same loops as with AVX2, so those are compiled only once.
+constexpr bool needs_avx512(std::int64_t width, std::int64_t lane_bytes) {
+    return width * lane_bytes >= 64;
+}
+
+/// Returns whether a variance takes tiles of four vectors instead of two. Each row then costs less
+/// bookkeeping, but a narrower one would compute too many of its columns twice.
+constexpr bool has_long_variance_tiles(std::int64_t width, std::int64_t lanes) {
+    return width > 6 * lanes;
+}
+
+/// Returns whether the var, std, min or max of unsorted float32 rows keeps a table for its gradient
+/// (`TabulatedGradientJob`). That pays if the rows are too many for the caches. The table, of up to
+/// 16 bytes per group and column, must fit in the shared cache and be far smaller than the rows.
+constexpr bool keeps_table(std::int64_t rows, std::int64_t groups, std::int64_t width) {
+    return rows * width >= 1 << 20 && groups * width <= 1 << 20 && rows >= 32 * groups;
+}
+
+/// Returns whether a fold prefetches its rows. That only costs time if they are likely to be in the
+/// cores' own caches, or are narrow and consecutive, so that several share a cache line.
+constexpr bool fold_prefetches(const GroupedRows& rows) {
+    return rows.mapping.rows * rows.width > 1 << 17 &&
+           (rows.order.data != nullptr || !is_narrow(rows.width));
 }
 
 /// Runs a job over a mapping by the fastest route. The contract is that of `Kernels::run`.

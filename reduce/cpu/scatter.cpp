@@ -109,7 +109,8 @@ void run_whole(const ScatterJob& job, const ScatterLoops& loops, int threads) {
     each_part(job.sizes, threads, [&](Range batches, Range groups) {
         const AccumulatorSets own(job, loops, 1, groups.size());
         for (std::int64_t batch = batches.begin; batch < batches.end; ++batch) {
-            loops.accumulate(job, {batch, {0, job.sizes.rows}, groups}, own.at(0, 0));
+            loops.accumulate(job, {batch, {0, job.sizes.rows}, groups}, loops.read_stage,
+                             own.at(0, 0));
             loops.finish(job, groups.size(), own.at(0, 0), result_row(job, batch, groups.begin));
         }
     });
@@ -125,7 +126,7 @@ void run_in_pieces(const ScatterJob& job, const ScatterLoops& loops, std::int64_
         const std::int64_t set = task / ranges;
         const Range groups = part_of(sizes.groups, ranges, task % ranges);
         loops.accumulate(job, {set / pieces, part_of(sizes.rows, pieces, set % pieces), groups},
-                         all.at(set, groups.begin));
+                         loops.read_stage, all.at(set, groups.begin));
     });
     // The merge takes few enough groups at a time for their totals to stay in the cache.
     const std::int64_t chunks =

@@ -9,16 +9,13 @@
 #include <immintrin.h>
 #endif
 
+#include "reduce/cpu/isa.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/scatter_rules.hpp"
 #include "reduce/cpu/validation.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 namespace {
-
-/// The index is read and checked for this many rows at a time, with vector instructions. The loops
-/// over those rows then need no checks, and do not depend on the type or the strides of the index.
-constexpr std::int64_t stage_rows = 256;
 
 /// A stride or width of 1, for which a loop is compiled without the multiplication.
 using One = std::integral_constant<int, 1>;
@@ -39,7 +36,8 @@ void read_ids(const Id* ids, std::int64_t stride, std::int64_t count, std::int64
     };
     // The next stage's ids arrive while the rows of this one are added.
     constexpr std::int64_t per_line = 64 / sizeof(Id);
-    for (std::int64_t i = 0; stride == 1 && count == stage_rows && i < count; i += per_line) {
+    for (std::int64_t i = 0; stride == 1 && count == scatter_stage_rows && i < count;
+         i += per_line) {
         prefetch_line(ids + count + i);
     }
     // The top bit is set by an id that is negative or too large.
@@ -51,8 +49,7 @@ void read_ids(const Id* ids, std::int64_t stride, std::int64_t count, std::int64
 
 /// Keeps the rows of a stage that belong to `groups`, and returns their number. It moves their
 /// groups to the front of `slots`, counted from `groups.begin`, and lists the rows in `rows`.
-KEYREDUCE_LOOP std::int64_t keep_groups(Range groups, Range stage, std::int64_t* slots,
-                                        std::int64_t* rows) {
+std::int64_t keep_groups(Range groups, Range stage, std::int64_t* slots, std::int64_t* rows) {
     std::int64_t kept = 0;
     std::int64_t i = 0;
 #ifdef __AVX512F__
@@ -76,19 +73,26 @@ KEYREDUCE_LOOP std::int64_t keep_groups(Range groups, Range stage, std::int64_t*
     return kept;
 }
 
+KEYREDUCE_LOOP std::int64_t read_stage(const ScatterJob& job, const ScatterTask& task, Range stage,
+                                       std::int64_t* slots, std::int64_t* rows) {
+    read_groups(job.index, {task.batch, stage, {}}, job.sizes.groups, slots);
+    return task.groups.size() == job.sizes.groups ? stage.size()
+                                                  : keep_groups(task.groups, stage, slots, rows);
+}
+
 /// Calls `visit(count, slots, row_of)` for the task's rows, one stage at a time. Row `row_of(i)`
 /// belongs to the group `task.groups.begin + slots[i]`.
 template <class Visit>
-void each_stage(const ScatterJob& job, const ScatterTask& task, Visit visit) {
-    alignas(64) std::int64_t slots[stage_rows];
-    alignas(64) std::int64_t rows[stage_rows];
-    for (std::int64_t begin = task.rows.begin; begin < task.rows.end; begin += stage_rows) {
-        const Range stage{begin, lesser(begin + stage_rows, task.rows.end)};
-        read_groups(job.index, {task.batch, stage, {}}, job.sizes.groups, slots);
+void each_stage(const ScatterJob& job, const ScatterTask& task, ReadStage read, Visit visit) {
+    alignas(64) std::int64_t slots[scatter_stage_rows];
+    alignas(64) std::int64_t rows[scatter_stage_rows];
+    for (std::int64_t begin = task.rows.begin; begin < task.rows.end; begin += scatter_stage_rows) {
+        const Range stage{begin, lesser(begin + scatter_stage_rows, task.rows.end)};
+        const std::int64_t kept = read(job, task, stage, slots, rows);
         if (task.groups.size() == job.sizes.groups) {
-            visit(stage.size(), slots, [begin](std::int64_t i) { return begin + i; });
+            visit(kept, slots, [begin](std::int64_t i) { return begin + i; });
         } else {
-            const std::int64_t kept = keep_groups(task.groups, stage, slots, rows);
+            // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.UndefReturn): `read` lists the rows
             visit(kept, slots, [&rows](std::int64_t i) { return rows[i]; });
         }
     }
@@ -109,7 +113,8 @@ template <class T> Arithmetic<T> element(const T* values, std::int64_t position)
 
 /// Adds the task's rows to the states of their groups, in the order of the rows.
 template <class T, class Rule>
-void add_rows(const ScatterJob& job, const ScatterTask& task, Rule rule, Accumulators into) {
+void add_rows(const ScatterJob& job, const ScatterTask& task, ReadStage read, Rule rule,
+              Accumulators into) {
     using State = Rule::State;
     const T* const values =
         static_cast<const T*>(job.values.data) + (task.batch * job.batch_stride);
@@ -117,8 +122,8 @@ void add_rows(const ScatterJob& job, const ScatterTask& task, Rule rule, Accumul
     std::int64_t* const counts = into.counts;
     const std::int64_t width = job.sizes.width;
     const std::int64_t stride = job.values.stride;
-    each_stage(job, task, [&](std::int64_t count, const std::int64_t* slots, auto row_of) {
-        if (width == 1 && has_runs(slots, count)) {
+    each_stage(job, task, read, [&](std::int64_t count, const std::int64_t* slots, auto row_of) {
+        if (!few_loops && width == 1 && has_runs(slots, count)) {
             // The state stays in a register, so no addition waits for the store before it.
             for (std::int64_t i = 0; i < count;) {
                 const std::int64_t first = i;
@@ -135,7 +140,7 @@ void add_rows(const ScatterJob& job, const ScatterTask& task, Rule rule, Accumul
             }
             return;
         }
-        if (width == 1) {
+        if (!few_loops && width == 1) {
             KEYREDUCE_PRAGMA(GCC unroll 4)
             for (std::int64_t i = 0; i < count; ++i) {
                 rule.add(states[slots[i]], element(values, row_of(i) * stride), row_of(i));
@@ -165,7 +170,8 @@ void add_rows(const ScatterJob& job, const ScatterTask& task, Rule rule, Accumul
 }
 
 template <class T, class Rule>
-KEYREDUCE_LOOP void accumulate(const ScatterJob& job, const ScatterTask& task, Accumulators into) {
+KEYREDUCE_LOOP void accumulate(const ScatterJob& job, const ScatterTask& task, ReadStage read,
+                               Accumulators into) {
     const Rule rule(job);
     auto* const states = static_cast<Rule::State*>(into.states);
     const std::int64_t size = task.groups.size() * job.sizes.width;
@@ -176,7 +182,7 @@ KEYREDUCE_LOOP void accumulate(const ScatterJob& job, const ScatterTask& task, A
     if (into.counts != nullptr) {
         std::memset(into.counts, 0, task.groups.size() * sizeof(std::int64_t));
     }
-    add_rows<T>(job, task, rule, into);
+    add_rows<T>(job, task, read, rule, into);
 }
 
 template <class Rule>
@@ -268,35 +274,37 @@ void add_in_place_to(T* sums, const ScatterJob& job, const ScatterTask& task,
     const std::int64_t width = job.sizes.width;
     const std::int64_t stride = job.values.stride;
     // The loop that waits for memory only notes its operands. Vectors then check them.
-    alignas(64) T before[stage_rows]{};
-    alignas(64) T added[stage_rows]{};
-    each_stage(job, task, [&](std::int64_t count, const std::int64_t* slots, auto row_of) {
-        const auto add_column = [&](std::int64_t column, auto columns, auto step) {
-            KEYREDUCE_PRAGMA(GCC unroll 4)
-            for (std::int64_t i = 0; i < count; ++i) {
-                T& sum = sums[(slots[i] * columns) + column];
-                const T start = sum;
-                const T x = values[(row_of(i) * step) + column];
-                sum = start + x;
-                before[i] = start;
-                added[i] = x;
-            }
-            find_errors(before, added, count, [&](std::int64_t i, T error) {
-                keep_error((slots[i] * columns) + column, error);
-            });
-        };
-        if (width == 1 && stride == 1) {
-            add_column(0, One(), One());
-            return;
-        }
-        for (std::int64_t column = 0; column < width; ++column) {
-            add_column(column, width, stride);
-        }
-    });
+    alignas(64) T before[scatter_stage_rows]{};
+    alignas(64) T added[scatter_stage_rows]{};
+    each_stage(job, task, read_stage,
+               [&](std::int64_t count, const std::int64_t* slots, auto row_of) {
+                   const auto add_column = [&](std::int64_t column, auto columns, auto step) {
+                       KEYREDUCE_PRAGMA(GCC unroll 4)
+                       for (std::int64_t i = 0; i < count; ++i) {
+                           T& sum = sums[(slots[i] * columns) + column];
+                           const T start = sum;
+                           const T x = values[(row_of(i) * step) + column];
+                           sum = start + x;
+                           before[i] = start;
+                           added[i] = x;
+                       }
+                       find_errors(before, added, count, [&](std::int64_t i, T error) {
+                           keep_error((slots[i] * columns) + column, error);
+                       });
+                   };
+                   if (width == 1 && stride == 1) {
+                       add_column(0, One(), One());
+                       return;
+                   }
+                   for (std::int64_t column = 0; column < width; ++column) {
+                       add_column(column, width, stride);
+                   }
+               });
 }
 
 template <class T, class Result, class Rule> ScatterLoops loops_of() {
-    return {sizeof(typename Rule::State), accumulate<T, Rule>, merge<Rule>, finish<Result, Rule>};
+    return {sizeof(typename Rule::State), read_stage, accumulate<T, Rule>, merge<Rule>,
+            finish<Result, Rule>};
 }
 
 template <class T> ScatterLoops sum_loops(Type result) {
@@ -310,13 +318,31 @@ template <class T> ScatterLoops sum_loops(Type result) {
     }
 }
 
+template <class T> ScatterLoops loops_of_type(const ScatterJob& job) {
+    using Value = Arithmetic<T>;
+    if (job.op == ScatterOp::sum || job.op == ScatterOp::mean) {
+        return sum_loops<T>(job.result);
+    }
+    if (job.op == ScatterOp::prod) {
+        using Result = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
+        return loops_of<T, Result, WideRule<Value, /*multiplies=*/true>>();
+    }
+    if (job.op == ScatterOp::min || job.op == ScatterOp::max) {
+        return loops_of<T, T, ExtremeRule<Value>>();
+    }
+    return loops_of<T, std::int64_t, PositionRule<Value>>();
+}
+
 /// Calls `body(bytes)`, with a constant for the usual sizes of a narrow row. A copy of a constant
 /// size is an instruction or two, where any other is a call.
 template <class Body> void with_row_bytes(std::int64_t bytes, Body body) {
-    const auto is_one_of = [&]<int... usual>(std::integer_sequence<int, usual...>) {
-        return ((bytes == usual && (body(std::integral_constant<int, usual>()), true)) || ...);
-    };
-    if (!is_one_of(std::integer_sequence<int, 1, 2, 4, 8, 12, 16, 20, 24, 28, 32>())) {
+    [[maybe_unused]] const auto is_one_of =
+        [&]<int... usual>(std::integer_sequence<int, usual...>) {
+            return ((bytes == usual && (body(std::integral_constant<int, usual>()), true)) || ...);
+        };
+    if constexpr (few_loops) {
+        body(bytes);
+    } else if (!is_one_of(std::integer_sequence<int, 1, 2, 4, 8, 12, 16, 20, 24, 28, 32>())) {
         body(bytes);
     }
 }
@@ -348,19 +374,15 @@ KEYREDUCE_LOOP void read_groups(const ScatterIndex& index, const ScatterTask& ta
 
 KEYREDUCE_LOOP ScatterLoops scatter_loops(const ScatterJob& job) {
     ScatterLoops loops{};
-    with_type(job.type, [&]<class T>() {
-        using Value = Arithmetic<T>;
-        if (job.op == ScatterOp::sum || job.op == ScatterOp::mean) {
-            loops = sum_loops<T>(job.result);
-        } else if (job.op == ScatterOp::prod) {
-            using Result = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
-            loops = loops_of<T, Result, WideRule<Value, /*multiplies=*/true>>();
-        } else if (job.op == ScatterOp::min || job.op == ScatterOp::max) {
-            loops = loops_of<T, T, ExtremeRule<Value>>();
-        } else {
-            loops = loops_of<T, std::int64_t, PositionRule<Value>>();
-        }
-    });
+#ifdef __AVX512F__
+    // Only a float32 sum adds rows in vectors. The other loops would be the same as with AVX2.
+    const bool adds = job.op == ScatterOp::sum || job.op == ScatterOp::mean;
+    loops =
+        adds && job.type == Type::float32 ? sum_loops<float>(job.result) : avx2::scatter_loops(job);
+    loops.read_stage = read_stage;
+#else
+    with_type(job.type, [&]<class T>() { loops = loops_of_type<T>(job); });
+#endif
     return loops;
 }
 
@@ -378,11 +400,11 @@ KEYREDUCE_LOOP void gather_rows(const GatherJob& job, std::int64_t batch, Range 
         static_cast<const std::byte*>(job.reduced.data) + (batch * job.batch_stride);
     const std::int64_t stride = job.reduced.stride;
     const auto copy = [&](auto bytes) {
-        alignas(64) std::int64_t slots[stage_rows];
+        alignas(64) std::int64_t slots[scatter_stage_rows];
         auto* out =
             static_cast<std::byte*>(job.out) + (((batch * job.sizes.rows) + rows.begin) * bytes);
-        for (std::int64_t begin = rows.begin; begin < rows.end; begin += stage_rows) {
-            const Range stage{begin, lesser(begin + stage_rows, rows.end)};
+        for (std::int64_t begin = rows.begin; begin < rows.end; begin += scatter_stage_rows) {
+            const Range stage{begin, lesser(begin + scatter_stage_rows, rows.end)};
             read_groups(job.index, {batch, stage, {}}, job.sizes.groups, slots);
             const std::int64_t count = stage.size();
             KEYREDUCE_PRAGMA(GCC unroll 4)

@@ -18,6 +18,17 @@ struct ScatterTask {
     Range groups;
 };
 
+/// The index is read and checked for a *stage* of this many rows at a time, with vector
+/// instructions. The loops over those rows then need no checks, and do not depend on the type or
+/// the strides of the index.
+inline constexpr std::int64_t scatter_stage_rows = 256;
+
+/// Reads the groups of a stage of the task's rows into `slots`, counted from the task's first
+/// group. If the task has only some of the groups, it keeps only their rows, and lists those in
+/// `rows`. It returns the number of rows that it kept.
+using ReadStage = std::int64_t (*)(const ScatterJob& job, const ScatterTask& task, Range stage,
+                                   std::int64_t* slots, std::int64_t* rows);
+
 /// The accumulators of one piece, for the groups of one task.
 struct Accumulators {
     /// One state for each group and column.
@@ -32,8 +43,10 @@ using KeepError = FunctionRef<void(std::int64_t, double)>;
 /// The loops for the op and the types of one job.
 struct ScatterLoops {
     std::int64_t state_bytes;
+    ReadStage read_stage;
     /// Clears the accumulators, and adds the task's rows to them.
-    void (*accumulate)(const ScatterJob& job, const ScatterTask& task, Accumulators into);
+    void (*accumulate)(const ScatterJob& job, const ScatterTask& task, ReadStage read_stage,
+                       Accumulators into);
     /// Adds the accumulators of a later piece to those of the earlier ones.
     void (*merge)(const ScatterJob& job, std::int64_t groups, Accumulators from, Accumulators into);
     /// Writes the results of that many groups to `out`.

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "reduce/cpu/isa.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
 #include "reduce/cpu/schedule.hpp"
@@ -12,7 +13,8 @@
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 /// The greatest number of vectors in a tile.
-inline constexpr int max_packs = lesser<int>(register_tile_bytes / register_bytes, 8);
+inline constexpr int max_packs =
+    few_loops ? 2 : lesser<int>(register_tile_bytes / register_bytes, 8);
 
 /// A step function: 64 zeros and then 64 ones. An unaligned load from it gives a mask of lanes. No
 /// tile spans more than 64 columns, or moves back further than that.
@@ -189,7 +191,7 @@ template <int lanes, int packs, bool largest, int least_width, class Body>
 KEYREDUCE_INLINE void with_tile_up_to(std::int64_t width, const Body& body) {
     constexpr int needs = packs > 2 ? (lanes * packs / 2) + 1 : lanes;
     if constexpr (lanes == 1) {
-        body.template operator()<Tile<1, 1>>();
+        body.template operator()<Tile<1, 1, largest>>();
     } else if (width >= needs || least_width >= needs) {
         body.template operator()<Tile<lanes, packs, largest>>();
     } else if constexpr (least_width < needs) {
@@ -204,8 +206,13 @@ KEYREDUCE_INLINE void with_tile_up_to(std::int64_t width, const Body& body) {
 template <class Loader, int most_packs = Loader::branches && Loader::slots != 0 ? 4 : max_packs,
           class Body>
 KEYREDUCE_INLINE void with_tile(std::int64_t width, const Body& body) {
-    with_tile_up_to<register_bytes / sizeof(typename Loader::Value), most_packs, true,
-                    Loader::least_width>(width, body);
+    constexpr int lanes = register_bytes / sizeof(typename Loader::Value);
+    if constexpr (requires { requires Loader::is_rare; }) {
+        // Such a loader gets only the small tiles, to keep the build short.
+        with_tile_up_to<few_loops ? 1 : lanes, 2, true, Loader::least_width>(width, body);
+    } else {
+        with_tile_up_to<lanes, most_packs, true, Loader::least_width>(width, body);
+    }
 }
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -7,8 +7,8 @@
 //
 // Every fold provides the following. `P` is a pack of `Value`, and `at` names its columns.
 //
-//   Value                     The type of the lanes. It has 64 bits, so that one compiled loop
-//                             serves all floating-point types, and long sums need no carries.
+//   Value                     The type of the lanes. It usually has 64 bits, so that one compiled
+//                             loop serves all floating-point types, and long sums need no carries.
 //   passes                    The number of passes.
 //   ends_with_rows            Whether the last pass only stores rows, and so has nothing to merge.
 //   is_ordered                Whether `merge` relies on its second piece holding the later rows.
@@ -16,6 +16,8 @@
 //   State<P>                  The accumulators of a group, and what earlier passes have found.
 //   begin<P>(first_row, at)   Returns the state before the first pass.
 //   visits(pass)              Returns whether this pass has to visit the rows.
+//   may_skip(pass, count)     Returns whether an engine may leave out that visit, for a group of
+//                             `count` rows.
 //   add<pass>(state, row, at) Takes in one row. Only the last pass may store a result for the row.
 //   merge<pass>(state, later) Takes in the state of a later piece. Both pieces began this pass with
 //                             copies of one state.
@@ -87,6 +89,8 @@ template <class Matrix> struct FoldOver {
     KEYREDUCE_INLINE Matrix input(int /*number*/) const { return values; }
 
     KEYREDUCE_INLINE bool visits(int pass) const { return pass == 0 || pass != skipped_pass; }
+
+    KEYREDUCE_INLINE bool may_skip(int /*pass*/, std::int64_t /*count*/) const { return false; }
 
     template <class P, class At>
     KEYREDUCE_INLINE void fill(std::int64_t /*group*/, const At& /*at*/) const {}

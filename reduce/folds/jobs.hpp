@@ -61,6 +61,31 @@ struct StatisticsGradientJob {
     void* out = nullptr;
 };
 
+/// Computes var, std, min or max for each group, or its row weights. It is not a `FoldJob`, since
+/// only the CPU runs it.
+struct SingleStatisticJob {
+    GroupedRows rows;
+    Op op = Op::var;
+    /// Whether `out` receives the row weights of `WeightsJob`, instead of a row for each group.
+    bool gives_weights = false;
+    void* out = nullptr;
+    Type out_type = Type::float32;
+    /// If this is not null, each weight is multiplied by its group's row of this matrix, which has
+    /// the type of the rows. That gives the gradient of the statistic.
+    Input grad{};
+    /// The result of a group without rows.
+    double empty = 0;
+    /// If this is not null, a job for the results also stores a *table* `[2, groups, width]`, from
+    /// which the weight of a row x follows. A min or max must have one.
+    ///
+    ///              type      first half   second half, d   weight, or 0 if d = 0
+    ///   var, std   float64   mean         n / 2; n σ       (x - mean) / d
+    ///   min, max   float32   extremum     number of ties   [x = extremum] / d
+    ///
+    /// The rows must be float32. A mean in float64 would be too coarse for float64 rows.
+    void* table = nullptr;
+};
+
 /// Computes one of three results from `s = Σ exp(x)`, which is summed over each group.
 struct SoftmaxJob {
     enum class Result : std::uint8_t {

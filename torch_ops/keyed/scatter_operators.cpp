@@ -11,13 +11,15 @@
 
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/full.h>
+#include <c10/core/GradMode.h>
 
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/common/shapes.hpp"
+#include "torch_ops/keyed/padding.hpp"
+#include "torch_ops/keyed/winners.hpp"
 #include "torch_ops/segment/offsets.hpp"
 #include "torch_ops/segment/scatter.hpp"
 #include "torch_ops/segment/softmax.hpp"
@@ -29,14 +31,6 @@ Sizes with_size(const at::Tensor& tensor, std::int64_t dim, c10::SymInt size) {
     Sizes shape = tensor.sym_sizes().vec();
     shape[dim] = std::move(size);
     return shape;
-}
-
-/// Returns `tensor` with zeros before and after it along `dim`.
-at::Tensor padded_along(const at::Tensor& tensor, std::int64_t dim, c10::SymInt before,
-                        c10::SymInt after) {
-    Sizes pads(2 * (tensor.dim() - 1 - dim), 0);
-    pads.insert(pads.end(), {std::move(before), std::move(after)});
-    return at::constant_pad_nd_symint(tensor, pads, 0);
 }
 
 /// The groups of an `indptr`, as one mapping over the rows of all its batches.
@@ -156,6 +150,17 @@ at::Tensor segment_csr(const at::Tensor& src, const at::Tensor& indptr, std::str
         .clone(at::MemoryFormat::Contiguous);
 }
 
+/// Returns the min or max of each segment and its position, as `take_winners` gives them.
+std::tuple<at::Tensor, at::Tensor> extreme_csr(const at::Tensor& src, const at::Tensor& indptr,
+                                               bool of_min, std::string_view function) {
+    // Positions have no derivatives, so the search need keep nothing for a backward pass.
+    const at::Tensor positions = [&] {
+        const c10::NoGradGuard no_gradients;
+        return segment_csr(src, indptr, of_min ? "argmin" : "argmax", function);
+    }();
+    return take_winners(src, positions, std::max<std::int64_t>(indptr.dim(), 1) - 1, function);
+}
+
 /// Copies each entry of `src` to the rows of its segment. The other rows of the result are 0.
 at::Tensor gather_csr(const at::Tensor& src, const at::Tensor& indptr, c10::SymInt rows,
                       std::string_view function) {
@@ -175,27 +180,6 @@ at::Tensor gather_csr(const at::Tensor& src, const at::Tensor& indptr, c10::SymI
         padded_along(src, dim, 1, segments.padded_groups() - segments.groups() - 1);
     return broadcast(segments.joined(padded), segments.padded_mapping(rows, src.device()))
         .reshape_symint(with_size(src, dim, rows));
-}
-
-/// Takes positions along `dim`, with -1 for an empty group, and returns the values there and the
-/// positions. An empty group gets the value 0 and the position `src.size(dim)`.
-std::tuple<at::Tensor, at::Tensor> take_winners(const at::Tensor& src, const at::Tensor& positions,
-                                                std::int64_t dim, std::string_view function) {
-    dim = checked_dim(src, dim, function);
-    const c10::SymInt rows = src.sym_size(dim);
-    const at::Tensor is_empty = positions.lt(0);
-    const at::Tensor marked = positions.masked_fill(is_empty, rows);
-    // On a GPU, the backward pass of our gather would sort one id per element of `src`. That of
-    // torch is deterministic here, because only zeros are added to the same place.
-    const auto take = [&](const at::Tensor& from, const at::Tensor& where) {
-        return src.is_cpu() ? gather(from, where, dim, where.sym_size(dim), function)
-                            : from.gather(dim, where);
-    };
-    if (rows.maybe_as_int().value_or(0) == 0) {
-        // There may be no row at all, so the empty groups are given one to read.
-        return {take(padded_along(src, dim, 0, 1), marked), marked};
-    }
-    return {take(src, positions.clamp_min(0)).masked_fill(is_empty, 0), marked};
 }
 
 at::Tensor scatter_counts(const at::Tensor& src, const at::Tensor& index, std::int64_t dim,
@@ -224,13 +208,13 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
     define_composite(library,
                      "_segment_csr(Tensor src, Tensor indptr, str op, str function) -> Tensor",
                      segment_csr);
+    define_composite(
+        library,
+        "_extreme_csr(Tensor src, Tensor indptr, bool of_min, str function) -> (Tensor, Tensor)",
+        extreme_csr);
     define_composite(library,
                      "_gather_csr(Tensor src, Tensor indptr, SymInt rows, str function) -> Tensor",
                      gather_csr);
-    define_composite(
-        library,
-        "_take_winners(Tensor src, Tensor positions, int dim, str function) -> (Tensor, Tensor)",
-        take_winners);
     define_composite(library,
                      "_scatter_counts(Tensor src, Tensor index, int dim, SymInt groups,"
                      " str function) -> Tensor",

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/segment/kernels.hpp"
 
@@ -12,6 +13,13 @@ namespace {
 Grouping as_grouping(kernels::GroupingTuple parts) {
     auto& [keys, offsets, order, inverse] = parts;
     return {std::move(keys), {std::move(offsets), std::move(order), std::move(inverse)}};
+}
+
+/// Returns whether the kernel of a primitive may be called without the dispatcher, which would only
+/// pass the call on.
+bool needs_no_dispatch(const at::Tensor& rows, const MappingTensors& mapping) {
+    return is_eager(mapping.offsets, {rows, mapping.offsets, mapping.order, mapping.inverse}) &&
+           !rows.is_conj();
 }
 
 } // namespace
@@ -45,6 +53,10 @@ at::Tensor checked_offsets(const at::Tensor& offsets, c10::SymInt rows, std::str
 
 at::Tensor segment_reduce(const at::Tensor& values, const MappingTensors& mapping,
                           std::string_view op, const at::Scalar& empty) {
+    if (needs_no_dispatch(values, mapping)) {
+        return kernels::segment_reduce(values, mapping.offsets, mapping.order, mapping.inverse, op,
+                                       empty);
+    }
     return call_primitive<kernels::segment_reduce>("reduce::_segment_reduce", values,
                                                    mapping.offsets, mapping.order, mapping.inverse,
                                                    op, empty);
@@ -64,6 +76,9 @@ at::Tensor row_weights(const at::Tensor& values, const MappingTensors& mapping,
 }
 
 at::Tensor broadcast(const at::Tensor& reduced, const MappingTensors& mapping) {
+    if (needs_no_dispatch(reduced, mapping)) {
+        return kernels::broadcast(reduced, mapping.offsets, mapping.order, mapping.inverse);
+    }
     return call_primitive<kernels::broadcast>("reduce::_broadcast", reduced, mapping.offsets,
                                               mapping.order, mapping.inverse);
 }

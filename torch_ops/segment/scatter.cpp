@@ -5,7 +5,8 @@
 //   scatter, mean   out[g] = Σ x[r] / n[g]    grad_x[r] = grad[g] / n[g]
 //   gather          out[r] = y[g]             grad_y[g] = Σ grad[r]
 //
-// Any other op is differentiated by sorting, with the derivatives of derivatives.cpp.
+// Any other op is differentiated by sorting, with the derivatives of derivatives.cpp. Only some
+// products are not (scatter_product.cpp).
 
 #include "torch_ops/segment/scatter.hpp"
 
@@ -72,11 +73,16 @@ at::Tensor differentiable_scatter(const at::Tensor& values, const at::Tensor& in
     const bool recorded = autograd::requires_grad(values);
     const at::Tensor tangent = autograd::tangent_of(values);
     const bool linear = op == "sum" || op == "mean";
-    if (!linear && !gives_positions(op) && (recorded || tangent.defined())) {
+    const bool multiplies =
+        recorded && op == "prod" && has_unsorted_product_gradient(values, index, dim, groups);
+    if (!linear && !multiplies && !gives_positions(op) && (recorded || tangent.defined())) {
         return scatter_by_sorting(values, index, dim, groups, op, empty, function, dtype);
     }
     at::Tensor out = autograd::below_autograd(
         [&] { return scatter(values, index, dim, groups, op, empty, function, dtype); });
+    if (multiplies) {
+        record_product(out, values, index_to_save(index, groups), function);
+    }
     if (linear && recorded) {
         autograd::record("ScatterBackward", out, values, index_to_save(index, groups),
                          scatter_backward,

@@ -56,6 +56,16 @@ at::Tensor scatter_by_sorting(const at::Tensor& values, const at::Tensor& index,
                               const c10::SymInt& groups, std::string_view op,
                               const at::Scalar& empty, std::string_view function, ResultType dtype);
 
+/// Returns whether `record_product` serves a product of these arguments: an eager one of narrow
+/// float32 or float64 rows on the CPU, by a vector of ids along dimension 0.
+bool has_unsorted_product_gradient(const at::Tensor& values, const at::Tensor& index,
+                                   std::int64_t dim, const c10::SymInt& groups);
+
+/// Gives such a product a backward pass that sorts only if it is differentiated or transformed.
+/// `index` must be a checked int32 or int64 vector that the caller cannot edit.
+void record_product(const at::Tensor& out, const at::Tensor& values, const at::Tensor& index,
+                    std::string_view function);
+
 namespace kernels {
 
 at::Tensor scatter(const at::Tensor& values, const at::Tensor& index, std::int64_t dim,

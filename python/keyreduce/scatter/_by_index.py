@@ -6,7 +6,8 @@
 import torch
 from torch import Tensor
 
-from ._checks import checked_groups
+from .._library import OPERATORS, dispatch
+from ._checks import are_usual_sizes, checked_groups, is_usual
 from ._operators import as_numbers, as_type_of, counted, reduced, winners
 
 
@@ -24,6 +25,9 @@ def _linear(function: str, src: Tensor, index: Tensor, dim: int, groups: int, op
 def sum_by_index(
     function: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
 ) -> Tensor:
+    if not torch.jit.is_scripting():
+        if is_usual(src, index, out) and are_usual_sizes(dim, dim_size):
+            return dispatch(OPERATORS["_scatter"], src, index, dim, dim_size, "sum", 0, function)
     groups = checked_groups(function, src, index, dim, out, dim_size)
     sums = as_type_of(_linear(function, src, index, dim, groups, "sum"), src)
     return sums if out is None else out.add_(sums)
@@ -64,7 +68,7 @@ def extreme_by_index(
 ) -> tuple[Tensor, Tensor]:
     """Return the "min" or "max" of each group, and the position of the first row that has it."""
     groups = checked_groups(function, src, index, dim, out, dim_size)
-    found = reduced(function, as_numbers(src.detach()), index, dim, groups, "arg" + op)
+    found = reduced(function, as_numbers(src), index, dim, groups, "arg" + op)
     values, positions = winners(function, src, found, dim)
     if out is None:
         return values, positions

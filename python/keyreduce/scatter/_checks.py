@@ -4,8 +4,29 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _is_torch_function_mode_enabled, _is_tracing
+from torch.compiler import is_dynamo_compiling
 
 from .._arguments import check_optional_types, check_types, is_usual_count
+
+
+def is_usual(src: Any, ids: Any, out: Any) -> bool:
+    """Return whether a call is an eager one on ordinary floats, without `out`.
+
+    It may then go straight to `dispatch`. The general route takes longer than a small reduction.
+    """
+    return (
+        not is_dynamo_compiling()
+        and type(src) is type(ids) is Tensor
+        and out is None
+        and not (_is_torch_function_mode_enabled() or _is_tracing())
+        and src.dtype.is_floating_point
+    )
+
+
+def are_usual_sizes(dim: Any, dim_size: Any) -> bool:
+    """Return whether both are given as integers that the operators can take."""
+    return type(dim) is type(dim_size) is int and -64 < dim < 64 and 0 <= dim_size < 2**63
 
 
 def _check_python_types(

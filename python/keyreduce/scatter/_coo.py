@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_optional_types, check_types
+from .._library import OPERATORS, dispatch
 from ._by_index import extreme_by_index, mean_by_index, reduce_by_index, sum_by_index
-from ._checks import check_out, check_shape, checked_op
+from ._checks import check_out, check_shape, checked_op, is_usual
 from ._operators import gathered
 
 
@@ -81,6 +82,8 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     function = "scatter.gather_coo"
     dim = _last_dim(function, index)
     if not torch.jit.is_scripting():
+        if is_usual(src, index, out):
+            return dispatch(OPERATORS["_gather"], src, index, dim, index.shape[-1], function)
         check_types(function, {"src": src})
         check_optional_types(function, {"out": out})
     if src.is_complex():

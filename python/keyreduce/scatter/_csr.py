@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_optional_types, check_types
-from ._checks import check_out, check_shape, checked_op
-from ._operators import as_numbers, as_type_of, gathered_by_offsets, winners
+from .._library import OPERATORS, dispatch
+from ._checks import check_out, check_shape, checked_op, is_usual
+from ._operators import as_numbers, as_type_of, gathered_by_offsets
 
 
 def _check_python_types(function: str, src: Any, indptr: Any, out: Any) -> None:
@@ -26,6 +27,8 @@ def _written(function: str, result: Tensor, out: Tensor | None) -> Tensor:
 
 def _sum_or_mean(function: str, src: Tensor, indptr: Tensor, out: Tensor | None, op: str) -> Tensor:
     if not torch.jit.is_scripting():
+        if is_usual(src, indptr, out):
+            return dispatch(OPERATORS["_segment_csr"], src, indptr, op, function)
         _check_python_types(function, src, indptr, out)
     if src.is_floating_point():
         return _written(function, torch.ops.reduce._segment_csr(src, indptr, op, function), out)
@@ -42,10 +45,14 @@ def _extreme(
     function: str, src: Tensor, indptr: Tensor, out: Tensor | None, op: str
 ) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting():
+        if is_usual(src, indptr, out):
+            usual: Any = dispatch(OPERATORS["_extreme_csr"], src, indptr, op == "min", function)
+            return usual  # type: ignore[no-any-return]
         _check_python_types(function, src, indptr, out)
-    found = torch.ops.reduce._segment_csr(as_numbers(src.detach()), indptr, "arg" + op, function)
-    values, positions = winners(function, src, found, indptr.dim() - 1)
-    return _written(function, values, out), positions
+    values, positions = torch.ops.reduce._extreme_csr(
+        as_numbers(src), indptr, op == "min", function
+    )
+    return _written(function, as_type_of(values, src), out), positions
 
 
 def segment_csr(
@@ -113,6 +120,9 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     """
     function = "scatter.gather_csr"
     if not torch.jit.is_scripting():
+        if is_usual(src, indptr, out) and indptr.dtype is torch.int64 and indptr.dim() == 1:
+            rows = indptr[-1].item() if indptr.shape[0] > 0 else 0
+            return dispatch(OPERATORS["_gather_csr"], src, indptr, rows, function)
         _check_python_types(function, src, indptr, out)
     if out is None:
         return gathered_by_offsets(function, src, indptr, _last_offset(function, indptr))

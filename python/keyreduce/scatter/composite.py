@@ -7,24 +7,33 @@ scatters and gathers, which do not sort.
 import torch
 from torch import Tensor
 
-from .._arguments import check_types
+from .._arguments import check_types, is_usual_count
 from ._checks import checked_groups
 from ._operators import as_type_of, counted, gathered, reduced, sorted_softmax, winners
 
 __all__ = ["scatter_log_softmax", "scatter_logsumexp", "scatter_softmax", "scatter_std"]
+
+# The greatest number of elements at which narrow rows are sorted. See `_sorts`.
+_SMALL_INPUT = 8192
 
 
 def _sorts(src: Tensor, index: Tensor, dim: int) -> bool:
     """Return whether to sort the index, which a GPU does for every scatter anyway.
 
     On the CPU, rows of more than 8 numbers repay the sort, because it spares them temporaries as
-    large as `src`. A trace cannot ask for the width without freezing it.
+    large as `src`. So does a small input, for which one kernel costs less than a dozen calls of
+    torch. A trace cannot ask for either size without freezing it, and `torch.compile` would compile
+    again when the number of rows crosses the threshold.
     """
     if index.dim() != 1 or dim not in (0, -src.dim()) or torch.jit.is_tracing():
         return False
     width = 1
     for size in src.shape[1:]:
         width *= size
+    if not torch.jit.is_scripting():
+        elements = src.numel()
+        if is_usual_count(elements) and elements <= _SMALL_INPUT:
+            return True
     return not src.is_cpu or width > 8
 
 
@@ -44,7 +53,7 @@ def _widened(function: str, src: Tensor) -> Tensor:
 
 def _centred(function: str, values: Tensor, index: Tensor, dim: int, centres: Tensor) -> Tensor:
     """Subtract from each value the centre of its group."""
-    return gathered(function, -centres, index, dim, values.size(dim)) + values
+    return gathered(function, -centres, index, dim, values.size(dim)).add_(values)
 
 
 def _shifts(
@@ -159,7 +168,12 @@ def scatter_std(
         src = src / 1
     values = _widened(function, src)
     counts = counted(function, src, index, dim, groups).to(values.dtype)
-    if _sorts(values, index, dim):
+    divisors = (counts - 1 if unbiased else counts).clamp_min(1) + 1e-6
+    sorts = _sorts(values, index, dim)
+    if sorts and out is None:
+        sigma = reduced(function, values, index, dim, groups, "std")
+        return as_type_of(sigma * (counts / divisors).sqrt(), src)
+    if sorts:
         squares = reduced(function, values, index, dim, groups, "var") * counts
     else:
         means = reduced(function, values, index, dim, groups, "mean")
@@ -168,7 +182,7 @@ def scatter_std(
     if out is not None:
         squares = squares + out
         out.copy_(squares)
-    variances = squares / ((counts - int(unbiased)).clamp_min(1) + 1e-6)
+    variances = squares / divisors
     # The square root has no derivative at 0.
     flat = variances == 0
     return as_type_of(variances.masked_fill(flat, 1).sqrt().masked_fill(flat, 0), src)

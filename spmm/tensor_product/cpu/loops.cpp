@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "reduce/cpu/isa.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
 #include "spmm/tensor_product/arithmetic.hpp"
@@ -65,7 +66,7 @@ KEYREDUCE_LOOP void sum_rows(const Step<T>& step, const EdgeBatch<T>& batch, std
 
 template <int piece, class T> void sum_matrix(const Step<T>& step, const EdgeBatch<T>& batch) {
     // A row takes `piece` sums and one product, and two more registers hold what is being loaded.
-    constexpr int most_rows = lesser(4, (register_count - 2) / (piece + 1));
+    constexpr int most_rows = few_loops ? 1 : lesser(4, (register_count - 2) / (piece + 1));
     const std::int64_t total = step.components * step.vectors;
     std::int64_t passes = ceil_div<std::int64_t>(total, most_rows);
     Lookahead rest = batch.lookahead;

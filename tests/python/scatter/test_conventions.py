@@ -14,6 +14,12 @@ T = torch.tensor
 each_width = pytest.mark.parametrize("width", [1, 12])
 
 
+@pytest.fixture(autouse=True)
+def _no_input_is_small(monkeypatch):
+    """Let the few narrow rows of these tests take the route of many."""
+    monkeypatch.setattr(scatter.composite, "_SMALL_INPUT", -1)
+
+
 def rows_of(numbers, width, device="cpu"):
     return T(numbers, device=device)[:, None].repeat(1, width)
 
