@@ -18,8 +18,7 @@ template <class Loader> struct FewTiles : Loader {
     using Element = Loader::Element;
     static constexpr int least_width =
         borrows_from_avx2 ? register_bytes / sizeof(typename Loader::Value) : 1;
-    static constexpr bool is_rare =
-        std::is_integral_v<Element> || (few_loops && is_16_bit_float<Element>);
+    static constexpr bool is_rare = few_loops && !std::is_floating_point_v<Element>;
 };
 
 /// The engine for the sums and extremes of one job. With AVX-512, it passes `job` on to AVX2 if its
