@@ -63,6 +63,29 @@ TEST_CASE("the group of a row needs a search only near an empty group") {
     CHECK((found == index));
 }
 
+TEST_CASE("an edge job reads rows whose id or stride needs more than 32 bits") {
+    const auto [id, stride] = GENERATE(table<std::int64_t, std::int64_t>(
+        {{(std::int64_t{1} << 32) + 1, 4}, {1, std::int64_t{1} << 30}}));
+    // Only that one row exists, so the matrix begins far before any memory of the test.
+    const std::vector<float> row{1, 2, 3, 4};
+    const auto start = reinterpret_cast<std::uintptr_t>(row.data()) - (id * stride * sizeof(float));
+    const Integers ids{id, id};
+    const Integers offsets{0, 2};
+    std::vector<float> out(4);
+    spmm::EdgeJob job;
+    job.mapping = {2, 1, offsets.data()};
+    job.shape = {1, 4};
+    job.message.count = 1;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    job.message.operands[0] = {.data = reinterpret_cast<const void*>(start),
+                               .row_stride = stride,
+                               .ids = {spmm::RowIds::Kind::int64, ids.data(), id + 1}};
+    job.out = out.data();
+    job.out_stride = 4;
+    engines().front().run_edges(job);
+    CHECK(out == std::vector<float>{2, 4, 6, 8});
+}
+
 TEST_CASE("an index out of range raises a device-side assertion") {
     Integers indices(1000, 4);
     CHECK_NOTHROW(cuda::assert_indices(indices.data(), 1000, 5, nullptr));
