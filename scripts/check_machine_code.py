@@ -39,7 +39,8 @@ RULES = [
     Rule(""),
     # The copy that is the backward pass of every sum.
     Rule("Map<4, Load<", 64, 4, wide_loads=True, wide_stores=True, only_wide_stores=True),
-    Rule("Map<1, Load<", 64, 4),
+    # Its narrower forms, except the one for rows with an odd number of bytes.
+    Rule("Map<1, Load<unsigned (short|int|long)", 64, 4),
     Rule(f"Map{_WIDE}(AnyMessage|Deviation)", 96, 1, wide_loads=True, wide_stores=True),
     # Keyed sums and extremes.
     Rule("Reduction<4, (Sum, Load<float, float|Max, LoadReversed<float)", 80),

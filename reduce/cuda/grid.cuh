@@ -30,7 +30,7 @@ inline std::int64_t cooperative_blocks(std::int64_t items) {
     check(cudaGetDevice(&device));
     check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
     return std::clamp<std::int64_t>(ceil_div(items, std::int64_t{grid_batch} * block_threads), 1,
-                                    std::int64_t{processors} * resident_blocks);
+                                    std::int64_t{processors} * least_resident_blocks);
 }
 
 /// Enqueues a cooperative kernel, whose launch bounds must ask for `resident_blocks`.

@@ -11,16 +11,14 @@
 
 namespace keyreduce::detail::cuda {
 
-/// Kernels ask for this many blocks to fit on a multiprocessor, which limits a thread to 128
-/// registers. Without such a bound, the assembler spills a few registers to fit one more block.
-inline constexpr int resident_blocks = 4;
-
-/// The bound of `run_warps`. From Blackwell on, nvcc needs up to 168 registers for the same
-/// kernels.
+/// Kernels ask for this many blocks to fit on a multiprocessor. Four limit a thread to 128
+/// registers. From Blackwell on, nvcc needs more for the same kernels, and three allow 168. Without
+/// such a bound, the assembler spills a few registers to fit one more block.
+inline constexpr int least_resident_blocks = 3;
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
-inline constexpr int resident_work_blocks = 3;
+inline constexpr int resident_blocks = least_resident_blocks;
 #else
-inline constexpr int resident_work_blocks = resident_blocks;
+inline constexpr int resident_blocks = 4;
 #endif
 
 /// The mask of a shuffle or a vote in which all threads of the warp take part.
@@ -61,7 +59,7 @@ void launch(void (*kernel)(Parameters...), std::int64_t blocks, Stream stream,
 // Each warp takes one piece of work. With a loop over several, the compiler would keep everything
 // that does not change in registers, which doubles their number in some kernels.
 template <class Work>
-__global__ void __launch_bounds__(block_threads, resident_work_blocks) run_warps(const Work work) {
+__global__ void __launch_bounds__(block_threads, resident_blocks) run_warps(const Work work) {
     const std::int64_t warp =
         (std::int64_t{blockIdx.x} * block_warps) + (threadIdx.x / warp_threads);
     if (warp < work.layout.warps) {

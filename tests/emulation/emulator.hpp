@@ -26,7 +26,7 @@ struct Position {
 };
 
 /// The device has one multiprocessor, which holds this many blocks of a cooperative kernel.
-inline constexpr unsigned resident_blocks = 4;
+inline constexpr unsigned resident_blocks = 3;
 
 /// What has run since the program started.
 struct Counts {
