@@ -128,6 +128,14 @@ constexpr int halvings_of(std::int64_t width) {
     return lesser(std::countr_zero(static_cast<std::uint64_t>(width)), max_halvings);
 }
 
+/// Returns whether a job repays waking other threads. An edge costs its vectors and about three
+/// more, and a smaller job is done in some ten microseconds. The tasks are the same either way.
+template <class Value>
+constexpr bool is_worth_threads(std::int64_t edges, std::int64_t groups, Shape shape) {
+    const std::int64_t vectors = ceil_div<std::int64_t>(shape.size(), full_lanes<Value>);
+    return greater(edges, groups) > 49152 / (vectors + 3);
+}
+
 /// The loops that compute a job. If both are there, they take turns on each run of staged edges,
 /// and the second finds the rows in the cache.
 template <class Value> struct ChosenLoops {

@@ -25,8 +25,9 @@ template <class Value> bool try_in(const spmm::EdgeJob& job, int threads) {
         return false;
     }
     const Shape shape = job.shape;
+    const Range all = job.mapping.entries();
+    threads = is_worth_threads<Value>(all.size(), job.mapping.groups, shape) ? threads : 1;
     if (loops.groups == nullptr) {
-        const Range all = job.mapping.entries();
         schedule_rows(all.size(), shape, threads, [&](Range rows) {
             const Part whole{{0, shape.heads}, {0, shape.width}};
             EdgeTask<Value>(job, loops, whole, all.begin + rows.end)
