@@ -36,6 +36,11 @@ struct RowIds {
     bool operator==(const RowIds&) const = default;
 };
 
+/// Returns whether the rows are named by an array of ids.
+inline bool is_listed(const RowIds& ids) {
+    return ids.kind == RowIds::Kind::int32 || ids.kind == RowIds::Kind::int64;
+}
+
 /// A floating-point array of shape `[ids.rows, heads, width]`, whose columns are contiguous. The
 /// strides count elements.
 struct Operand {

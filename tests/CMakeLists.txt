@@ -59,7 +59,7 @@ foreach(library keyreduce_engine keyreduce_engine_baseline keyreduce_spmm keyred
   target_sources(engine_sanitized PRIVATE ${sources})
 endforeach()
 target_compile_definitions(engine_sanitized PRIVATE
-  KEYREDUCE_ISA=baseline KEYREDUCE_ISA_NAME="baseline" KEYREDUCE_EVERY_LOOP)
+  KEYREDUCE_ISA=baseline KEYREDUCE_ISA_NAME="baseline")
 target_compile_options(engine_sanitized PRIVATE ${keyreduce_sanitizers} -ffp-contract=off -O0)
 target_link_options(engine_sanitized PRIVATE ${keyreduce_sanitizers})
 target_link_libraries(engine_sanitized PRIVATE engine_cases keyreduce::openmp)

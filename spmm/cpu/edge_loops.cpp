@@ -3,9 +3,8 @@
 
 #include "spmm/cpu/kernels.hpp"
 
-// x86 processors without AVX2 are rare, so their baseline gets none of these loops, which would
-// lengthen every build. The sanitizers' build of the baseline asks for them.
-#if defined(__x86_64__) && !defined(__AVX2__) && !defined(KEYREDUCE_EVERY_LOOP)
+// The x86 baseline leaves every job to the general engine: see reduce/cpu/isa.hpp.
+#ifdef KEYREDUCE_FEW_LOOPS
 
 bool keyreduce::detail::cpu::KEYREDUCE_ISA::try_edge_loops(const spmm::EdgeJob& /*job*/,
                                                            int /*threads*/) {

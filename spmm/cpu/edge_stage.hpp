@@ -32,10 +32,6 @@ struct IdGuard {
     }
 };
 
-inline bool is_listed(const spmm::RowIds& ids) {
-    return ids.kind == spmm::RowIds::Kind::int32 || ids.kind == spmm::RowIds::Kind::int64;
-}
-
 /// Fills `slot` with the address of `head` in the row of `operand`, for each of `entries`.
 KEYREDUCE_LOOP inline void stage_head(spmm::Operand operand, std::int64_t head,
                                       const Mapping& mapping, Range entries, StagedSlot& slot) {

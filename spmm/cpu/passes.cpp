@@ -58,11 +58,6 @@ void each_of(std::int64_t count, int threads, std::int64_t grain, Visit visit) {
     });
 }
 
-/// Returns whether the rows are named by an array of ids.
-bool is_listed(const RowIds& ids) {
-    return ids.kind == RowIds::Kind::int32 || ids.kind == RowIds::Kind::int64;
-}
-
 /// Calls `visit(entry, row)` for each of the `count` ids of a list, in parallel.
 template <class Visit>
 void each_listed(const RowIds& ids, std::int64_t count, int threads, Visit visit) {
