@@ -57,10 +57,10 @@ def test_random_problems_on_any_number_of_threads(op, width):
         assert_close(grad(result, x, upstream, create_graph=True)[0], wanted)
 
 
-@pytest.mark.parametrize("rows", [2**13, 2**13 + 1, 3_000_000])
+@pytest.mark.parametrize("rows", [2**13, 2**13 + 1, 2_000_000])
 def test_a_first_row_far_from_the_mean_costs_no_accuracy(rows):
-    x = torch.full((rows, 2), 0.1)
-    x[0] = torch.tensor([1234.567, -7e5])
+    x = torch.full((rows, 10), 0.1)
+    x[0] = torch.linspace(1234.567, -7e5, 10)
     result = keyreduce.by_offsets(x, torch.tensor([0, rows]), "var")[0]
     expected = (x[0].double() - x[1].double()).square() * (rows - 1) / rows**2
     torch.testing.assert_close(result.double(), expected, rtol=2**-23, atol=0)
@@ -81,9 +81,7 @@ def test_only_the_gradient_has_the_size_of_the_input(op):
 
 
 @pytest.mark.parametrize("op", FORMULAS)
-def test_an_order_that_leaves_out_a_row_is_an_error(op, request):
-    if request.config.getoption("emulated"):
-        pytest.skip("only the CPU makes this check")
+def test_an_order_that_leaves_out_a_row_is_an_error(op):
     tensors = Plan.from_index(torch.tensor([1, 0, 1, 0]), 2).tensors()
     assert tensors[3].tolist() == [1, 3, 0, 2]
     # The sum of the rows stays the same.
@@ -110,7 +108,7 @@ TABLES = {
 
 @pytest.mark.parametrize("op", FORMULAS)
 @pytest.mark.parametrize(("sizes", "keeps_table"), TABLES.values(), ids=list(TABLES))
-def test_the_gradient_of_many_unsorted_rows(sizes, keeps_table, op, request):
+def test_the_gradient_of_many_unsorted_rows(sizes, keeps_table, op):
     rows, groups, width = sizes
     # Group 0 is empty, and group 1 is constant. The rows are strided, and far from 0.
     index = torch.randint(1, groups, (rows,))
@@ -127,7 +125,7 @@ def test_the_gradient_of_many_unsorted_rows(sizes, keeps_table, op, request):
         runs.append([result, *grad(result, x, upstream, retain_graph=True)])
     assert_same(runs[1], runs[0])
     is_table = [tensor.shape == (2, groups, width) for tensor in saved]
-    assert any(is_table) == (keeps_table and not request.config.getoption("emulated"))
+    assert any(is_table) == keeps_table
     assert_same(result, plan.reduce(x.detach(), op, empty=7)[0])
     # The test above compares these weights with dense autograd.
     (wanted,) = grad(result, x, upstream, create_graph=True)
