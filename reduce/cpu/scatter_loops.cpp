@@ -336,13 +336,11 @@ template <class T> ScatterLoops loops_of_type(const ScatterJob& job) {
 /// Calls `body(bytes)`, with a constant for the usual sizes of a narrow row. A copy of a constant
 /// size is an instruction or two, where any other is a call.
 template <class Body> void with_row_bytes(std::int64_t bytes, Body body) {
-    [[maybe_unused]] const auto is_one_of =
-        [&]<int... usual>(std::integer_sequence<int, usual...>) {
-            return ((bytes == usual && (body(std::integral_constant<int, usual>()), true)) || ...);
-        };
-    if constexpr (few_loops) {
-        body(bytes);
-    } else if (!is_one_of(std::integer_sequence<int, 1, 2, 4, 8, 12, 16, 20, 24, 28, 32>())) {
+    const auto is_one_of = [&]<int... usual>(std::integer_sequence<int, usual...>) {
+        return ((bytes == usual && (body(std::integral_constant<int, usual>()), true)) || ...);
+    };
+    using Usual = std::integer_sequence<int, 1, 2, 4, 8, 12, 16, 20, 24, 28, 32>;
+    if (!is_one_of(std::conditional_t<few_loops, std::integer_sequence<int>, Usual>())) {
         body(bytes);
     }
 }
