@@ -171,9 +171,10 @@ private:
         const Value* const all = static_cast<const Value*>(scale.data);
         if (scale.ids.kind == spmm::RowIds::Kind::entry && scale.row_stride == width &&
             (width == 1 || scale.head_stride == 1)) {
-            // A loop over several heads loads a whole vector of scales, which must not pass the end
-            // of the array.
-            if (width == 1 || (scale.ids.rows - entries.end) * width >= full_lanes<Value>) {
+            // A loop that spans heads loads a whole vector of scales, even for one head, which must
+            // not pass the end of the array.
+            if (job_.shape.heads == 1 ||
+                (scale.ids.rows - entries.end) * width >= full_lanes<Value>) {
                 return all + (entries.begin * width) + (heads.begin * scale.head_stride);
             }
         }
