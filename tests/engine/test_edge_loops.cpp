@@ -134,6 +134,8 @@ TEST_CASE("the edge loops equal the general engine at every width") {
         check_loops<float>({1, width}, 16, {3, 0, 1, 40, 0});
         check_loops<double>({1, width}, 4, {3, 0, 1, 9});
     }
+    // Only a few seeds give the sum of two single numbers without a scale.
+    check_loops<float>({1, 1}, 99, {3, 0, 1, 200});
     for (const std::int64_t width : {1024, 1025, 2100}) {
         check_loops<float>({1, width}, 8, {3, 0, 40});
     }
