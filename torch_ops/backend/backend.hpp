@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
@@ -40,6 +41,18 @@ public:
 
     virtual Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse,
                                     bool compact, std::string_view label) const = 0;
+
+    /// Gives the results of `group` and then of `group_gradient` for each of `gradient_keys`, with
+    /// one wait for the device instead of one per table. All tables must be on one device. The
+    /// mapping of `keys` is not compact, and the others may be.
+    ///
+    /// An empty list means that the tables must be grouped one by one. That is so if there are no
+    /// waits to save, and for a table that is empty or invalid.
+    virtual std::vector<Grouping> group_together(const at::Tensor& /*keys*/,
+                                                 at::IntArrayRef /*columns*/,
+                                                 at::TensorList /*gradient_keys*/) const {
+        return {};
+    }
 
     virtual MappingTensors group_index(const at::Tensor& index, std::int64_t groups, bool compact,
                                        std::string_view label) const = 0;

@@ -32,6 +32,11 @@ public:
         return device_grouping::group_gradient(gradient_keys, inverse, compact, label);
     }
 
+    std::vector<Grouping> group_together(const at::Tensor& keys, at::IntArrayRef columns,
+                                         at::TensorList gradient_keys) const override {
+        return device_grouping::group_together(keys, columns, gradient_keys);
+    }
+
     MappingTensors group_index(const at::Tensor& index, std::int64_t groups, bool /*compact*/,
                                std::string_view /*label*/) const override {
         return device_grouping::group_index(index, groups);

@@ -1,5 +1,6 @@
 #include "torch_ops/backend/device_grouping.hpp"
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -51,6 +52,8 @@ public:
         cuda::group_keys(columns_, arrays_of(found_), summary, current_cuda_stream(),
                          Scratch(table_.device()));
     }
+
+    const at::Tensor& inverse() const { return found_.inverse; }
 
     Grouping finish(const cuda::GroupingSummary& summary, bool compact) const {
         const at::Tensor keys = at::empty({summary.groups, columns_.columns}, table_.options());
@@ -150,6 +153,34 @@ Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inver
         }
     }
     throw_outside(gradient_keys.select(1, 0), inverse.numel(), label);
+}
+
+std::vector<Grouping> group_together(const at::Tensor& keys, at::IntArrayRef columns,
+                                     at::TensorList gradient_keys) {
+    const auto is_usual = [&](const at::Tensor& table) {
+        const bool reaches_all_rows =
+            table.scalar_type() == at::kLong || std::in_range<std::int32_t>(keys.size(0));
+        return table.numel() > 0 && reaches_all_rows;
+    };
+    if (keys.size(0) == 0 || !std::ranges::all_of(gradient_keys, is_usual)) {
+        return {};
+    }
+    const at::Tensor summaries = int64_like(keys, {std::ssize(gradient_keys) + 1, summary_size});
+    std::vector pending{start_keys(keys, columns, summaries_in(summaries))};
+    for (const at::Tensor& table : gradient_keys) {
+        pending.push_back(start_gradient(table, pending.front().inverse(),
+                                         summaries_in(summaries) + pending.size()));
+    }
+    const at::Tensor on_host = read_back(summaries);
+    std::vector<Grouping> groupings;
+    for (std::size_t i = 0; i < pending.size(); ++i) {
+        const cuda::GroupingSummary& found = summaries_in(on_host)[i];
+        if (found.has_bad_position != 0) {
+            return {};
+        }
+        groupings.push_back(pending[i].finish(found, /*compact=*/i > 0));
+    }
+    return groupings;
 }
 
 MappingTensors group_index(const at::Tensor& index, std::int64_t groups) {

@@ -34,6 +34,10 @@ Grouping group(const at::Tensor& keys, at::IntArrayRef columns, bool compact);
 Grouping group_gradient(const at::Tensor& gradient_keys, const at::Tensor& inverse, bool compact,
                         std::string_view label);
 
+/// Enqueues the groupings of all tables, and then reads their summaries in one transfer.
+std::vector<Grouping> group_together(const at::Tensor& keys, at::IntArrayRef columns,
+                                     at::TensorList gradient_keys);
+
 /// Groups rows by their `index`, without waiting for the device. The mapping is therefore never
 /// compact: only the device knows whether the index is sorted.
 MappingTensors group_index(const at::Tensor& index, std::int64_t groups);

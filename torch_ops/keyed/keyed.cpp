@@ -1,5 +1,9 @@
 #include "torch_ops/keyed/keyed.hpp"
 
+#include <algorithm>
+
+#include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/edge_product/edge_product.hpp"
 #include "torch_ops/segment/primitives.hpp"
@@ -31,6 +35,19 @@ at::Tensor weighted_sum(const at::Tensor& gradient, std::int64_t value_dims,
     return with_trailing(edge_product(product), shape.slice(1));
 }
 
+/// Calls `Backend::group_together`, if the call is eager and the tables share a device.
+std::vector<Grouping> group_together(const at::Tensor& table, at::IntArrayRef columns,
+                                     at::TensorList gradient_tables) {
+    const auto is_beside = [&](const at::Tensor& other) {
+        return other.device() == table.device();
+    };
+    if (gradient_tables.empty() || !std::ranges::all_of(gradient_tables, is_beside) ||
+        !is_untransformed(table, gradient_tables)) {
+        return {};
+    }
+    return OnDevice(table.device())->group_together(table, columns, gradient_tables);
+}
+
 } // namespace
 
 std::vector<Named> named(at::TensorList tensors, const Argument& argument) {
@@ -53,18 +70,28 @@ BlockGrouping group_block(const Named& keys, at::IntArrayRef columns,
                           const Argument& columns_argument, const std::vector<Named>& gradient_keys,
                           bool weighted) {
     const at::Tensor table = as_key_table(keys.tensor, keys.argument);
-    // Gradient keys are remapped through the inverse, which a compact mapping lacks. The mapping of
-    // the values may therefore be compact only if there are no gradient blocks.
-    BlockGrouping result{group(table, as_columns(columns, columns_argument, table),
-                               gradient_keys.empty() && may_be_compact(table)),
-                         {},
-                         {}};
+    const auto chosen = as_columns(columns, columns_argument, table);
+    std::vector<at::Tensor> gradient_tables;
+    BlockGrouping result;
     for (const auto& [tensor, argument] : gradient_keys) {
-        const at::Tensor gradient_table = as_key_table(tensor, argument);
-        result.gradients.push_back(group_gradient(gradient_table, result.values.mapping.inverse,
-                                                  may_be_compact(gradient_table),
-                                                  argument.label() + "[:, 0], the row index,"));
-        if (weighted) {
+        gradient_tables.push_back(as_key_table(tensor, argument));
+    }
+    if (const auto all = group_together(table, chosen, gradient_tables); !all.empty()) {
+        result.values = all.front();
+        result.gradients.assign(all.begin() + 1, all.end());
+    } else {
+        // Gradient keys are remapped through the inverse, which a compact mapping lacks. The
+        // mapping of the values may therefore be compact only if there are no gradient blocks.
+        result.values = group(table, chosen, gradient_keys.empty() && may_be_compact(table));
+        for (std::size_t i = 0; i < gradient_tables.size(); ++i) {
+            result.gradients.push_back(
+                group_gradient(gradient_tables[i], result.values.mapping.inverse,
+                               may_be_compact(gradient_tables[i]),
+                               gradient_keys[i].argument.label() + "[:, 0], the row index,"));
+        }
+    }
+    if (weighted) {
+        for (const at::Tensor& gradient_table : gradient_tables) {
             result.value_rows.push_back(
                 gradient_table.select(1, 0).clone(at::MemoryFormat::Contiguous));
         }

@@ -71,7 +71,7 @@ def test_by_index_sorts_only_an_unsorted_index_and_never_waits(groups, passes, d
     assert unsorted == Work(4, 2 + 2 * passes)
 
 
-def test_by_key_sorts_each_table_once_at_most(work_of):
+def test_by_key_sorts_each_table_once_at_most_and_waits_once(work_of):
     atoms = torch.arange(12)
     keys = torch.stack([atoms // 4, atoms % 4], 1)
     centres, neighbours = atoms.repeat_interleave(4), torch.arange(48) % 4
@@ -81,7 +81,7 @@ def test_by_key_sorts_each_table_once_at_most(work_of):
     # Each table takes two kernels and three barriers. Only the table of three columns is unsorted,
     # and its 6 bits take one pass. Each sum takes a kernel, and a check of its offsets. The two
     # mappings that are not compact also need a check of their order.
-    assert work == Work(launches=3 * 2 + 3 * 2 + 2, barriers=3 * 3 + 2, waits=3)
+    assert work == Work(launches=3 * 2 + 3 * 2 + 2, barriers=3 * 3 + 2, waits=1)
 
 
 @pytest.mark.parametrize(("groups", "launches"), [(3, 2), (50, 3)])

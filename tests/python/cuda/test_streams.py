@@ -127,11 +127,11 @@ def test_every_warning_from_cpp_is_counted(namespace, device, capfd):
 
 
 @each_operator(KEYED)
-def test_grouping_synchronises_once_per_key_table(operator, gpu, capfd):
+def test_grouping_synchronises_once_for_all_key_tables(operator, gpu, capfd):
     block = random_block(device=gpu)
     with on_synchronisation("warn"):
         count = count_warnings("synchronizing CUDA", lambda: operator.keyed(block, [0]), capfd)
-    assert count == 3
+    assert count == 1
 
 
 @each_unsynchronised
