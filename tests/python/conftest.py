@@ -77,3 +77,12 @@ def cuda_route(request):
 def _seed():
     """Gives each test the same random inputs, whichever tests ran before it."""
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _restore_threads():
+    """Lets a test change the number of threads without changing it for the next one."""
+    threads = torch.get_num_threads()
+    yield
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)

@@ -8,13 +8,6 @@ from support.inputs import KEY_PATTERNS, dense_index, floats_of, random_values, 
 pytestmark = pytest.mark.large
 
 
-@pytest.fixture(autouse=True)
-def _restore_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 def assert_same_bits_at_any_thread_count(function, inputs):
     """`function` gives float outputs and key tables."""
     runs, upstream = [], None

@@ -31,13 +31,6 @@ SIZES = {
 each_size = pytest.mark.parametrize(("rows", "groups", "width"), SIZES.values(), ids=list(SIZES))
 
 
-@pytest.fixture(autouse=True)
-def _restore_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 def some_index(rng, rows, groups):
     """Give ids of at most 60 distinct groups, which keeps the naive loop quick."""
     occupied = torch.tensor([0, groups - 1, *rng.choices(range(groups), k=rng.choice([1, 58]))])

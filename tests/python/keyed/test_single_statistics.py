@@ -23,13 +23,6 @@ FORMULAS = {
 WIDTHS = [1, 2, 3, 4, 5, 8, 9, 16, 17, 24, 25, 45, 46, 48, 49, 300]
 
 
-@pytest.fixture(autouse=True)
-def _restore_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 @pytest.mark.parametrize("op", FORMULAS)
 @pytest.mark.parametrize("width", WIDTHS)
 def test_random_problems_on_any_number_of_threads(op, width):

@@ -10,13 +10,6 @@ from torch.autograd import grad
 pytestmark = pytest.mark.large
 
 
-@pytest.fixture(autouse=True)
-def _restore_threads():
-    threads = torch.get_num_threads()
-    yield
-    torch.set_num_threads(threads)
-
-
 def on_any_threads(call):
     """Give the results of `call`, which must not depend on the number of threads."""
     runs = []
