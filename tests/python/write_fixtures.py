@@ -1,17 +1,32 @@
 """Writes the files that every later release must load, into a new folder of tests/fixtures.
 
-Run it with the oldest supported torch, whenever a stored format gets a new version. A folder
-named equivariant-N gets the tables of `keyreduce.equivariant`, open-plan-N gets a plan without its
-number of rows, and version-N gets the others.
+Run it with the oldest supported torch, whenever a stored format gets a new version or a pickled
+class gets other attributes. The name of the folder chooses what it gets:
+
+    version-N        The tensors of a plan, a graph and a HAG, and programs that use them
+    open-plan-N      A plan without its number of rows
+    equivariant-N    The tables of `keyreduce.equivariant`, and programs that use them
+    scatter-N        Programs that use `keyreduce.scatter`, and plans from an index or offsets
+    pickles-N        Pickles of the classes of the first release
+    table-pickles-N  Pickles of the equivariant tables, and of plans from an index or offsets
+    pyg-N            Pickles of the classes of `keyreduce.pyg`
+    accelerated-N    Pickles of what `accelerate` adds to models. Run this once in each environment
+                     of `make test-potentials`, with examples/potentials on the PYTHONPATH
+
+Whatever the first release lacks is imported late, so that it too can write pickles-N.
 """
 
+import gzip
+import importlib.util
+import pickle
 import sys
 import zipfile
 from pathlib import Path
 
+import keyreduce
 import torch
-from keyreduce import Buffers, Plan, SparseGraph, gspmm, rspmm
-from support.equivariant import Layers, layer_arguments
+from keyreduce import Block, Buffers, Gradient, Plan, SparseGraph, gspmm, rspmm
+from support import scriptable_calls
 from support.scriptable_calls import all_together, arguments, small_hag, through_a_hag
 from support.tracing import Module, script
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -33,11 +48,42 @@ class Model(torch.nn.Module):
         return results
 
 
+class ScatterModel(torch.nn.Module):
+    def forward(self, x: torch.Tensor, index: torch.Tensor) -> list[torch.Tensor]:
+        ordered, offsets = index.sort()[0], (index[None] < torch.arange(4)[:, None]).sum(1)
+        most, winners = keyreduce.scatter.scatter_max(x, index, 0, None, 4)
+        least, losers = keyreduce.scatter.segment_min_csr(x, offsets)
+        return [
+            most * winners,
+            least * losers,
+            keyreduce.scatter.scatter_mean(x, index, 0, None, 4),
+            keyreduce.scatter.scatter_mul(x, index, 0, None, 4),
+            keyreduce.scatter.scatter_std(x, index, 0, None, 4),
+            keyreduce.scatter.scatter_softmax(x, index, 0, 4),
+            keyreduce.scatter.scatter_log_softmax(x.repeat(1, 16), index, 0, 1e-12, 4)[:, :4],
+            keyreduce.scatter.segment_coo(x, ordered, None, 4, "sum"),
+            keyreduce.scatter.segment_csr(x, offsets, None, "mean"),
+            keyreduce.scatter.gather_coo(x, ordered),
+            # An export needs `out` here, and cannot differentiate the copy into it.
+            keyreduce.scatter.gather_csr(offsets[1:].double(), offsets, x.new_zeros(x.shape[0])),
+            keyreduce.by_index(x.float(), index, 4, "sum", 0, torch.float64),
+            scriptable_calls.numbered_plans(x, index),
+            scriptable_calls.reverse(x, index),
+        ]
+
+
+def small_plan():
+    return Plan(KEYS, 0, [torch.tensor([[0, 1], [2, 1], [1, 0]])])
+
+
+def small_graph():
+    edges, types = torch.tensor([[0, 1, 2], [2, 2, 0]]), torch.tensor([0, 1, 1])
+    return SparseGraph.from_edge_index(edges, 3, types)
+
+
 def main(folder):
     folder.mkdir(parents=True)
-    plan = Plan(KEYS, 0, [torch.tensor([[0, 1], [2, 1], [1, 0]])])
-    edges, types = torch.tensor([[0, 1, 2], [2, 2, 0]]), torch.tensor([0, 1, 1])
-    graph = SparseGraph.from_edge_index(edges, 3, types).with_schedule(2, 2).prepare()
+    plan, graph = small_plan(), small_graph().with_schedule(2, 2).prepare()
     torch.save(plan.tensors(), folder / "plan.pt")
     torch.save(graph.tensors(), folder / "graph.pt")
     torch.save(small_hag().tensors(), folder / "hag.pt")
@@ -49,6 +95,8 @@ def main(folder):
 
 
 def write_equivariant(folder):
+    from support.equivariant import Layers, layer_arguments
+
     folder.mkdir(parents=True)
     torch.manual_seed(0)
     inputs, model = tuple(one.detach() for one in layer_arguments(4, 9)), Layers()
@@ -64,6 +112,124 @@ def write_open_plan(folder):
     offsets = torch.tensor([0, 1, 1, 3])
     traced = make_fx(lambda given: Plan.from_offsets(given).tensors())(offsets)
     torch.save(traced(offsets), folder / "plan.pt")
+
+
+def write_scatter(folder):
+    folder.mkdir(parents=True)
+    torch.manual_seed(0)
+    (x, index), model = arguments(7), ScatterModel()
+    leaf = x.clone().requires_grad_()
+    results = model(leaf, index)
+    gradient = torch.autograd.grad(sum(one.sin().sum() for one in results), leaf)[0]
+    torch.save([(x, index), [one.detach() for one in results], gradient], folder / "expected.pt")
+    save_programs(model, (x, index), folder)
+
+
+def write_pickles(folder):
+    used, x = small_graph(), torch.tensor([1.0, 2.0, 4.0])
+    rspmm(used, x[:2], x)  # It now holds the views of a forward pass, but not those of a backward.
+    gradient = Gradient(10 * x, torch.tensor([[0, 1], [2, 1], [1, 0]]), ["sample", "atom"])
+    objects = {
+        "plan": small_plan(),
+        "new graph": small_graph(),
+        "used graph": used,
+        "prepared graph": small_graph().with_schedule(2, 2).prepare(),
+        "hag": small_hag(),
+        "block": Block(x, KEYS, ["system", "atom"], {"positions": gradient}),
+        "module": torch.nn.Sequential(Buffers(small_plan().tensors())),
+        "schedule": keyreduce.Schedule(2, 3),
+        "build": keyreduce.BuildInfo("0.1.0", "2.16.0", ["9.0"], "avx2", 4),
+    }
+    save_objects(objects, folder)
+
+
+def write_table_pickles(folder):
+    from keyreduce.equivariant import Polynomial, RadialTable, TensorProduct
+
+    ones = torch.ones(1, 1, 1, dtype=torch.float64)
+    objects = {
+        "product": TensorProduct([(1, 1)], [1], [(1, 1)], [(0, 0, 0)], [2 * ones]),
+        "polynomial": Polynomial([3 * ones.unsqueeze(0)]),
+        "table": RadialTable.fit(lambda distances: distances[:, None] ** 2, 0, 4),
+        "from index": Plan.from_index(torch.tensor([0, 2, 2]), 3),
+        "from offsets": Plan.from_offsets(torch.tensor([0, 1, 1, 3])),
+        "reversed graph": small_graph().prepare().reverse(),
+    }
+    save_objects(objects, folder)
+
+
+def write_pyg(folder):
+    """Save each class after a call, with its input and its result."""
+    importlib.import_module("support.pyg")  # It lets PyG import on a torch without `jit.script`.
+    pyg = keyreduce.pyg
+
+    torch.manual_seed(0)
+    x, edges = torch.randn(3, 2), torch.tensor([[0, 1, 2], [2, 2, 0]])
+    scaled = ["mean", "std"], ["identity", "amplification"], torch.tensor([1, 1, 1])
+    special = {
+        "GCNConv": (pyg.GCNConv(2, 2, cached=True), (x, edges)),
+        "GATConv": (pyg.GATConv(2, 2), (x, edges)),
+        "RGCNConv": (pyg.RGCNConv(2, 2, 2), (x, edges, torch.tensor([0, 1, 1]))),
+        "PNAConv": (pyg.PNAConv(2, 2, *scaled), (x, edges)),
+        "MultiAggregation": (pyg.MultiAggregation(["sum", "max"]), (x, edges[1])),
+        "DegreeScalerAggregation": (pyg.DegreeScalerAggregation(*scaled), (x, edges[1])),
+    }
+    objects = {}
+    for name in pyg.__all__:
+        module, inputs = special.get(name) or (getattr(pyg, name)(), (x, edges[1]))
+        objects[name] = module, inputs, module(*inputs).detach()
+    save_objects(objects, folder)
+
+
+class PicklerByName(pickle.Pickler):
+    def __init__(self, file, parts):
+        super().__init__(file, protocol=2)
+        self.names = {id(one): name for name, one in parts}
+
+    def persistent_id(self, one):
+        return self.names.get(id(one))
+
+
+def attributes_of(module):
+    groups = vars(module), module._modules, module._parameters, module._buffers
+    return {name: value for group in groups for name, value in group.items()}
+
+
+def write_accelerated(folder):
+    """Save the class, the new attributes and the hooks of each layer that `accelerate` replaces.
+
+    The model's own modules and tensors are saved by name alone. They would be large, and would tie
+    the file to one version of their package.
+    """
+    from keyreduce._accelerate._replacement import Constants, Replacement
+    from keyreduce._accelerate._tables import Tabulation
+    from support import models
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in *models.QUICK, "MACE-off", "MACE-density", "MACE-nonlinear", "MACE-attention":
+        path = folder / f"{name}.pickle.gz"
+        if path.exists() or not importlib.util.find_spec(models.MODELS[name][0]):
+            continue
+        model = models.Pair(name).stock
+        parts = [*model.named_modules(), *model.named_parameters(), *model.named_buffers()]
+        before = {place: set(attributes_of(one)) for place, one in model.named_modules()}
+        keyreduce.accelerate(model, tabulate=name in models.QUICK)
+        layers = []
+        for place, one in model.named_modules():
+            if isinstance(one, Replacement):
+                added = {k: v for k, v in attributes_of(one).items() if k not in before[place]}
+                layers.append((place, type(one), added, dict(one._load_state_dict_post_hooks)))
+            elif isinstance(one, Tabulation):
+                # A radial table is large too. Without a snapshot, it is fitted again when used.
+                one.table, one.snapshot = Constants([]), []
+        with gzip.open(path, "wb") as file:
+            PicklerByName(file, parts).dump(layers)
+
+
+def save_objects(objects, folder):
+    folder.mkdir(parents=True)
+    torch.save(objects, folder / "objects.pt")
+    compress(folder / "objects.pt")
 
 
 def save_programs(model, inputs, folder):
@@ -89,5 +255,14 @@ def compress(path):
 
 if __name__ == "__main__":
     target = Path(sys.argv[1])
-    writers = {"equivariant": write_equivariant, "open": write_open_plan}
-    writers.get(target.name.split("-")[0], main)(target)
+    writers = {
+        "version": main,
+        "open-plan": write_open_plan,
+        "equivariant": write_equivariant,
+        "scatter": write_scatter,
+        "pickles": write_pickles,
+        "table-pickles": write_table_pickles,
+        "pyg": write_pyg,
+        "accelerated": write_accelerated,
+    }
+    writers[target.name.rpartition("-")[0]](target)
