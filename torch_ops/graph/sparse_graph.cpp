@@ -284,6 +284,8 @@ SparseGraph SparseGraph::from_tensors(at::TensorList tensors) {
 
 std::vector<at::Tensor> SparseGraph::tensors() const { return GraphAccess::get(*this).tensors(); }
 
+SparseGraph SparseGraph::to(at::Device device) const { return to(device, false); }
+
 SparseGraph SparseGraph::to(at::Device device, bool non_blocking) const {
     return GraphAccess::wrap(GraphAccess::get(*this).to(device, non_blocking));
 }

@@ -97,6 +97,8 @@ Hag Hag::from_tensors(at::TensorList tensors) {
     return Hag(tensors.vec());
 }
 
+Hag Hag::to(at::Device device) const { return to(device, false); }
+
 Hag Hag::to(at::Device device, bool non_blocking) const {
     return Hag(moved_to(tensors_, device, non_blocking));
 }

@@ -47,6 +47,13 @@ by_key_operator(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRe
             std::move(result.gradient_keys)};
 }
 
+// These two references choose the overloads that take a `dtype`.
+constexpr at::Tensor (&by_index_operator)(const at::Tensor&, const at::Tensor&, c10::SymInt,
+                                          std::string_view, const at::Scalar&,
+                                          ResultType) = by_index;
+constexpr at::Tensor (&by_offsets_operator)(const at::Tensor&, const at::Tensor&, std::string_view,
+                                            const at::Scalar&, ResultType) = by_offsets;
+
 std::tuple<at::Tensor, Tensors> plan_reduce_operator(at::TensorList plan, const at::Tensor& values,
                                                      std::string_view op,
                                                      const OptionalTensors& gradients,
@@ -153,12 +160,12 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
         "Tensor values, Tensor keys, int[1] columns, str op=\"sum\","
         " Tensor[]? gradients=None, Tensor[]? gradient_keys=None",
         "(Tensor, Tensor, Tensor[], Tensor[])");
-    define_with_dtype<by_index, const at::Tensor&, const at::Tensor&, c10::SymInt, std::string_view,
-                      const at::Scalar&>(
+    define_with_dtype<by_index_operator, const at::Tensor&, const at::Tensor&, c10::SymInt,
+                      std::string_view, const at::Scalar&>(
         library, "by_index",
         "Tensor values, Tensor index, SymInt num_groups, str op=\"sum\", *, Scalar empty=0",
         "Tensor");
-    define_with_dtype<by_offsets, const at::Tensor&, const at::Tensor&, std::string_view,
+    define_with_dtype<by_offsets_operator, const at::Tensor&, const at::Tensor&, std::string_view,
                       const at::Scalar&>(
         library, "by_offsets", "Tensor values, Tensor offsets, str op=\"sum\", *, Scalar empty=0",
         "Tensor");

@@ -89,8 +89,15 @@ Plan Plan::from_tensors(at::TensorList tensors) {
     return Plan(tensors.vec());
 }
 
+Plan Plan::to(at::Device device) const { return to(device, false); }
+
 Plan Plan::to(at::Device device, bool non_blocking) const {
     return Plan(detail::moved_to(tensors_, device, non_blocking));
+}
+
+PlanResult Plan::reduce(const at::Tensor& values, std::string_view op,
+                        at::TensorList gradients) const {
+    return reduce(values, op, gradients, std::nullopt);
 }
 
 PlanResult Plan::reduce(const at::Tensor& values, std::string_view op, at::TensorList gradients,

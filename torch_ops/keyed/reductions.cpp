@@ -96,6 +96,11 @@ bool is_mostly_empty(const at::Tensor& index, const c10::SymInt& num_groups) {
 } // namespace
 
 KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRef columns,
+                   std::string_view op, at::TensorList gradients, at::TensorList gradient_keys) {
+    return by_key(values, keys, columns, op, gradients, gradient_keys, std::nullopt);
+}
+
+KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRef columns,
                    std::string_view op, at::TensorList gradients, at::TensorList gradient_keys,
                    std::optional<at::ScalarType> dtype) {
     constexpr std::string_view self = "by_key";
@@ -105,6 +110,11 @@ KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArra
     return reduce_block({values, {self, "values"}}, {keys, {self, "keys"}}, columns,
                         {self, "columns"}, op, detail::named(gradients, {self, "gradients"}),
                         detail::named(gradient_keys, {self, "gradient_keys"}), dtype);
+}
+
+at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
+                    std::string_view op, const at::Scalar& empty) {
+    return by_index(values, index, std::move(num_groups), op, empty, std::nullopt);
 }
 
 at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
@@ -136,6 +146,11 @@ at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymI
     }
     return reduction.over(detail::group_index(vector, std::move(num_groups),
                                               detail::may_be_compact(vector), argument.label()));
+}
+
+at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::string_view op,
+                      const at::Scalar& empty) {
+    return by_offsets(values, offsets, op, empty, std::nullopt);
 }
 
 at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::string_view op,

@@ -28,8 +28,9 @@ public:
     const std::optional<std::vector<std::string>>& names() const { return names_; }
 
     /// Moves the values and keys to `device`, and converts the values to `dtype`.
-    Gradient to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {},
-                bool non_blocking = false) const;
+    Gradient to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {}) const;
+    Gradient to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,
+                bool non_blocking) const;
 
 private:
     at::Tensor values_;
@@ -65,8 +66,9 @@ public:
     }
 
     /// Moves all tensors to `device`, and converts values and gradient blocks to `dtype`.
-    Block to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {},
-             bool non_blocking = false) const;
+    Block to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {}) const;
+    Block to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,
+             bool non_blocking) const;
 
 private:
     at::Tensor values_;

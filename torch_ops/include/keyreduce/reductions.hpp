@@ -41,22 +41,29 @@ struct KeyedResult {
 /// them.
 KEYREDUCE_API KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys,
                                  at::IntArrayRef columns, std::string_view op = "sum",
-                                 at::TensorList gradients = {}, at::TensorList gradient_keys = {},
-                                 std::optional<at::ScalarType> dtype = {});
+                                 at::TensorList gradients = {}, at::TensorList gradient_keys = {});
+KEYREDUCE_API KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys,
+                                 at::IntArrayRef columns, std::string_view op,
+                                 at::TensorList gradients, at::TensorList gradient_keys,
+                                 std::optional<at::ScalarType> dtype);
 
 /// Reduces row `r` of `values` into row `index[r]` of a result with `num_groups` rows. A group
 /// without rows gets `empty`. `dtype` is as for `by_key`.
 KEYREDUCE_API at::Tensor by_index(const at::Tensor& values, const at::Tensor& index,
                                   c10::SymInt num_groups, std::string_view op = "sum",
-                                  const at::Scalar& empty = 0,
-                                  std::optional<at::ScalarType> dtype = {});
+                                  const at::Scalar& empty = 0);
+KEYREDUCE_API at::Tensor by_index(const at::Tensor& values, const at::Tensor& index,
+                                  c10::SymInt num_groups, std::string_view op,
+                                  const at::Scalar& empty, std::optional<at::ScalarType> dtype);
 
 /// Reduces rows `offsets[g]` to `offsets[g + 1]` of `values` into row `g`. The offsets start at 0,
 /// never decrease and end at the number of rows. A group without rows gets `empty`.
 /// `dtype` is as for `by_key`.
 KEYREDUCE_API at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets,
-                                    std::string_view op = "sum", const at::Scalar& empty = 0,
-                                    std::optional<at::ScalarType> dtype = {});
+                                    std::string_view op = "sum", const at::Scalar& empty = 0);
+KEYREDUCE_API at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets,
+                                    std::string_view op, const at::Scalar& empty,
+                                    std::optional<at::ScalarType> dtype);
 
 /// Values with their key table.
 struct KeyedTensor {

@@ -76,7 +76,8 @@ public:
     std::vector<at::Tensor> tensors() const;
 
     /// Returns the same graph on `device`, with the formats that are cached so far.
-    SparseGraph to(at::Device device, bool non_blocking = false) const;
+    SparseGraph to(at::Device device) const;
+    SparseGraph to(at::Device device, bool non_blocking) const;
 
     /// Builds every format that a forward pass can need. If `backward` is true, it also builds
     /// those that derivatives can need.
