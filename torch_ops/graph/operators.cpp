@@ -48,6 +48,19 @@ std::tuple<Tensors, std::int64_t, ViewSet> changes(const Graph& graph, ViewSet r
     return {std::move(parts), positions, ready};
 }
 
+/// Returns the tensors of a graph whose real counterpart may have more views than it has in a
+/// trace. A trace tells tensors apart by identity, so there each part must be a tensor of its own,
+/// and neither another part nor one of the operator's arguments.
+Tensors distinct_parts(const SparseGraph& graph) {
+    Tensors parts = graph.tensors();
+    if (!is_concrete(parts.front())) {
+        for (at::Tensor& part : parts) {
+            part = part.alias();
+        }
+    }
+    return parts;
+}
+
 } // namespace
 
 TORCH_LIBRARY_FRAGMENT(reduce, library) {
@@ -116,18 +129,19 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                      "_graph_with_schedule(Tensor[] graph, int? tile, int? partitions) -> Tensor[]",
                      [](at::TensorList graph, std::optional<std::int64_t> tile,
                         std::optional<std::int64_t> partitions) {
-                         return graph_of(graph).with_schedule(tile, partitions).tensors();
+                         return distinct_parts(graph_of(graph).with_schedule(tile, partitions));
                      });
     define_composite(library, "_graph_prepare(Tensor[] graph, bool backward) -> Tensor[]",
                      [](at::TensorList graph, bool backward) {
-                         return graph_of(graph).prepare(backward).tensors();
+                         return distinct_parts(graph_of(graph).prepare(backward));
                      });
     define_composite(library, "_graph_select(Tensor[] graph, Tensor mask) -> Tensor[]",
                      [](at::TensorList graph, const at::Tensor& mask) {
-                         return graph_of(graph).select_edges(mask).tensors();
+                         return distinct_parts(graph_of(graph).select_edges(mask));
                      });
-    define_composite(library, "_graph_reverse(Tensor[] graph) -> Tensor[]",
-                     [](at::TensorList graph) { return graph_of(graph).reverse().tensors(); });
+    define_composite(
+        library, "_graph_reverse(Tensor[] graph) -> Tensor[]",
+        [](at::TensorList graph) { return distinct_parts(graph_of(graph).reverse()); });
     define_composite(library, "_graph_degrees(Tensor[] graph, bool of_sources) -> Tensor",
                      [](at::TensorList graph, bool of_sources) {
                          return of_sources ? graph_of(graph).out_degrees()

@@ -129,6 +129,19 @@ def test_an_exported_model_infers_the_number_of_types():
         assert_close(program(*ids[:2], types, relation, x), expected)
 
 
+@pytest.mark.parametrize("typed", [False, True])
+def test_an_exported_graph_may_get_partitions_that_its_trace_lacks(typed, device):
+    def function(src, dst, types, x):
+        graph = keyreduce.SparseGraph((6, 6), src, dst, None, None, types if typed else None)
+        graph = graph.with_schedule(2, 2).prepare()
+        derived = graph, graph.reverse(), graph.select_edges(src != 1), graph.with_schedule(3, 3)
+        return [keyreduce.gspmm(one, "copy_lhs", "sum", x) for one in derived]
+
+    _, ids, (_, x, _) = problem(6, device)
+    program = torch.export.export(Module(function), (*ids, x)).module()
+    torch.testing.assert_close(program(*ids, x), function(*ids, x))
+
+
 def test_an_exported_model_carries_its_graph(device):
     edges, _, inputs = problem(6, device)
     program = torch.export.export(
