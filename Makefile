@@ -66,9 +66,11 @@ test-python: install $(VENV)/.group-test
 	$(call pytest_in,$(VENV)) $(ARGS)
 
 # `accelerate` on the real SevenNet, NequIP and MACE. Each environment skips what it lacks.
+POTENTIAL_TESTS := tests/python/potentials \
+	tests/python/contracts/test_compatibility.py::test_pickles_of_accelerated_models
 test-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
-	$(call pytest_in,$(POTENTIALS)/sevenn) tests/python/potentials $(ARGS)
-	$(call pytest_in,$(POTENTIALS)/mace) tests/python/potentials $(ARGS)
+	$(call pytest_in,$(POTENTIALS)/sevenn) $(POTENTIAL_TESTS) $(ARGS)
+	$(call pytest_in,$(POTENTIALS)/mace) $(POTENTIAL_TESTS) $(ARGS)
 
 # The operator tests again, with a library that sends CPU tensors down the CUDA route.
 test-emulated: test-cpp $(VENV)/.group-test
