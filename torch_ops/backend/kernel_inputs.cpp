@@ -28,7 +28,9 @@ Matrix::Matrix(const at::Tensor& tensor) : tensor_(tensor) {
     }
     const Backend& backend = backend_for(tensor.device());
     const auto is_aligned = [&](std::int64_t elements) {
-        return elements * tensor.element_size() % backend.row_alignment() == 0;
+        // A tensor without rows may be so wide that this wraps, which keeps its low bits.
+        const auto bytes = static_cast<std::uint64_t>(elements) * tensor.itemsize();
+        return bytes % static_cast<std::uint64_t>(backend.row_alignment()) == 0;
     };
     const auto start = reinterpret_cast<std::intptr_t>(tensor.const_data_ptr());
     const bool misaligned = is_aligned(width_) &&

@@ -131,11 +131,16 @@ BasisAndIntervals call_spline_basis(const at::Tensor& knots, const at::Tensor& b
                                                order);
 }
 
+/// Returns the order of the next derivative. All are 0 from `spline_order` on, so it stops there.
+std::int64_t next_order(std::int64_t order) {
+    return std::min<std::int64_t>(order, spline_order - 1) + 1;
+}
+
 /// The gradient of a distance is Σ_m grad[m] · B[m]′(distance).
 autograd::Tensors spline_basis_backward(const autograd::BackwardCall& call) {
     const auto& stored = call.context.stored;
-    const at::Tensor slopes = std::get<0>(
-        call_spline_basis(stored[0], stored[1], call.saved[0], call.context.numbers[0] + 1));
+    const at::Tensor slopes = std::get<0>(call_spline_basis(stored[0], stored[1], call.saved[0],
+                                                            next_order(call.context.numbers[0])));
     return {slopes.mul(call.grad).sum(1)};
 }
 
@@ -149,7 +154,7 @@ BasisAndIntervals differentiable_spline_basis(const at::Tensor& knots, const at:
            {.stored = {knots, basis}, .numbers = {order}});
     if (const at::Tensor tangent = tangent_of(distances); tangent.defined()) {
         const at::Tensor slopes =
-            std::get<0>(call_spline_basis(knots, basis, primal_of(distances), order + 1));
+            std::get<0>(call_spline_basis(knots, basis, primal_of(distances), next_order(order)));
         set_tangent(values, slopes.mul(tangent.unsqueeze(1)));
     }
     return result;

@@ -61,6 +61,14 @@ public:
 
     void run(const FoldJob& job) const { backend_->run(job, values_.tensor.device()); }
 
+    /// Runs a job whose result has one row for each row of the values. Without rows, nothing bounds
+    /// the width, so the job must not walk the columns of the empty groups.
+    void run_per_row(const FoldJob& job) const {
+        if (rows_.mapping.rows > 0) {
+            run(job);
+        }
+    }
+
 private:
     at::Tensor allocate(std::int64_t count, at::ScalarType type) const {
         return backend_->allocate(with_rows(values_.tensor, count),
@@ -79,12 +87,13 @@ at::Tensor weights_times(const FoldCall& call, std::string_view op, at::ScalarTy
                          Input grad) {
     at::Tensor out = call.per_row(type);
     if (op == "prod") {
-        call.run(ProductWeightsJob{call.rows(), out.mutable_data_ptr(), engine_type(type), grad});
+        call.run_per_row(
+            ProductWeightsJob{call.rows(), out.mutable_data_ptr(), engine_type(type), grad});
     } else {
-        call.run(SoftmaxJob{.rows = call.rows(),
-                            .out = out.mutable_data_ptr(),
-                            .out_type = engine_type(type),
-                            .grad = grad});
+        call.run_per_row(SoftmaxJob{.rows = call.rows(),
+                                    .out = out.mutable_data_ptr(),
+                                    .out_type = engine_type(type),
+                                    .grad = grad});
     }
     return out;
 }
@@ -234,7 +243,7 @@ at::Tensor reduction_gradient(const at::Tensor& values, at::TensorList grads,
     for (const int op : statistics_of(ops, input)) {
         job.grads[op] = call.gradient(*grad++, groups);
     }
-    call.run(job);
+    call.run_per_row(job);
     return out;
 }
 
@@ -245,10 +254,10 @@ at::Tensor segment_softmax(const at::Tensor& values, const at::Tensor& offsets,
     const FoldCall call(input, {offsets, order, inverse});
     at::Tensor out = call.per_row(values.scalar_type());
     using Result = SoftmaxJob::Result;
-    call.run(SoftmaxJob{.rows = call.rows(),
-                        .result = log ? Result::log_softmax : Result::softmax,
-                        .out = out.mutable_data_ptr(),
-                        .out_type = call.rows().type});
+    call.run_per_row(SoftmaxJob{.rows = call.rows(),
+                                .result = log ? Result::log_softmax : Result::softmax,
+                                .out = out.mutable_data_ptr(),
+                                .out_type = call.rows().type});
     return out;
 }
 
@@ -259,8 +268,8 @@ at::Tensor softmax_gradient(const at::Tensor& result, const at::Tensor& grad,
     check_floats(result, input.argument);
     FoldCall call(input, {offsets, order, inverse});
     at::Tensor out = call.per_row(result.scalar_type());
-    call.run(SoftmaxGradientJob{call.rows(), call.gradient(grad, result.size(0)), log,
-                                out.mutable_data_ptr()});
+    call.run_per_row(SoftmaxGradientJob{call.rows(), call.gradient(grad, result.size(0)), log,
+                                        out.mutable_data_ptr()});
     return out;
 }
 

@@ -31,6 +31,10 @@ GroupingTuple group_gradient(const at::Tensor& gradient_keys, const at::Tensor& 
                                   .to(table.device(), at::kLong)
                                   .contiguous();
     TORCH_CHECK_VALUE(table.size(1) >= 1, label, " must exist, got a table without columns");
+    // A table without rows can have any number of columns, and grouping describes each of them.
+    constexpr double bytes_per_column = 64;
+    check_memory(table.size(1), {"_group_gradient", "the number of key columns"}, table,
+                 bytes_per_column);
     constexpr std::int64_t int32_max = std::numeric_limits<std::int32_t>::max();
     TORCH_CHECK_TYPE(table.scalar_type() == at::kLong || groups.numel() <= int32_max, label,
                      " must be int64 to index ", groups.numel(), " rows, got int32");
@@ -51,6 +55,8 @@ MappingTuple group_index(const at::Tensor& index, c10::SymInt groups, bool compa
 
 at::Tensor checked_size(const at::Tensor& ids, c10::SymInt size, std::string_view label) {
     const at::Tensor vector = as_index(ids, {"_checked_size", "ids"}).contiguous();
+    TORCH_CHECK_VALUE(size.expect_int() >= 0, Argument{"_checked_size", "size"},
+                      " must not be negative, got ", size);
     const OnDevice backend(vector.device());
     backend->check_ids(vector, size.expect_int(), label);
     return vector.new_empty({size.expect_int(), 0});

@@ -68,3 +68,32 @@ def test_a_huge_edge_type_is_reported_as_it_came():
     ids = torch.tensor([0])
     with raises(ValueError, "SparseGraph", "edge_type", 2**62):
         SparseGraph((1, 1), ids, ids, edge_type=torch.tensor([2**62]))
+
+
+def test_a_negative_size_of_ids_is_refused():
+    with raises(ValueError, "_checked_size", "must not be negative", -(2**63)):
+        torch.ops.reduce._checked_size(torch.tensor([0]), -(2**63), "ids")
+
+
+def test_more_key_columns_than_memory_are_refused():
+    values, keys = torch.ones(2), torch.tensor([0, 1])
+    wide = torch.empty(0, 2**47, dtype=torch.int64)
+    with raises(ValueError, "key columns", "memory", 2**47):
+        keyreduce.by_key(values, keys, [0], "sum", [torch.ones(0, 3)], [wide])
+
+
+@pytest.mark.parametrize("order", [3, 4, 2**63 - 1])
+def test_a_cubic_spline_has_no_fourth_derivative(order):
+    table = keyreduce.equivariant.RadialTable.fit(lambda r: r[:, None] ** 3, low=0, high=1)
+    distances = torch.tensor([0.3], requires_grad=True)
+    values, _ = torch.ops.reduce._spline_basis(*table.tensors()[2:4], distances, order)
+    assert bool(values.any()) == (order == 3)
+    assert torch.autograd.grad(values[0, 0], distances)[0].item() == 0
+
+
+@pytest.mark.parametrize("width", [2**47, 2**63 - 1])
+def test_no_rows_of_any_width_give_an_empty_softmax(width):
+    ids, scores = torch.zeros(0, dtype=torch.int64), torch.empty(0, width, requires_grad=True)
+    graph, plan = SparseGraph((3, 3), ids, ids), Plan.from_index(ids, 3)
+    for result in keyreduce.edge_softmax(graph, scores), plan.softmax(scores):
+        assert torch.autograd.grad(result, scores, result)[0].shape == (0, width)
