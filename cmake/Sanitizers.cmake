@@ -13,6 +13,8 @@ function(add_sanitized_test name target)
   # Fibers do not tell AddressSanitizer of stack frames that outlive a switch, and torch keeps
   # memory until the process ends.
   set(asan detect_stack_use_after_return=0:detect_leaks=0:allocator_may_return_null=1)
+  # A fuzzer recognises memory that was never written by what AddressSanitizer fills it with.
+  string(APPEND asan :max_malloc_fill_size=1048576)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT
     "ASAN_OPTIONS=${asan};TSAN_OPTIONS=halt_on_error=1;UBSAN_OPTIONS=print_stacktrace=1;OMP_WAIT_POLICY=passive")
 endfunction()
