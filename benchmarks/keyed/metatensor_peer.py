@@ -5,7 +5,6 @@ from typing import Any
 import keyreduce.metatensor
 import metatensor
 import metatensor.operations
-import numpy as np
 import torch
 from harness.measure import Reducer
 from torch import Tensor
@@ -15,12 +14,17 @@ from keyed.workloads import Workload
 GRADIENTS = {"positions": ["sample", "system", "atom"], "strain": ["sample"]}
 
 
+def _range(name: str, end: int) -> Any:
+    # metatensor requires labels to have the same kind of array as the values.
+    return metatensor.Labels([name], torch.arange(end, dtype=torch.int32)[:, None])
+
+
 def _block(data: Tensor, keys: Tensor, names: list[str]) -> Any:
     return metatensor.TensorBlock(
         data,
-        metatensor.Labels(names, keys.numpy()),
-        [metatensor.Labels.range(f"xyz_{axis}", 3) for axis in range(data.dim() - 2)],
-        metatensor.Labels.range("property", data.shape[-1]),
+        metatensor.Labels(names, keys.int()),
+        [_range(f"xyz_{axis}", 3) for axis in range(data.dim() - 2)],
+        _range("property", data.shape[-1]),
     )
 
 
@@ -37,8 +41,7 @@ def as_block(load: Workload) -> Any:
 def unpacked(block: Any) -> list[Tensor]:
     """Give a reduced TensorBlock in the form that contenders return."""
     parts = [block, *(block.gradient(name) for name in GRADIENTS)]
-    keys = [torch.from_numpy(np.array(part.samples.values)) for part in parts]
-    return [part.values for part in parts] + keys
+    return [part.values for part in parts] + [part.samples.values for part in parts]
 
 
 def sum_over_atoms(load: Workload) -> list[Reducer]:

@@ -35,7 +35,7 @@ class Flavour:
     def labels(self, names, rows):
         table = np.array(rows, dtype=np.int32).reshape(-1, len(names))
         return self.classes.Labels(
-            names, torch.from_numpy(table) if self.name == "script" else table
+            names, table if self.name == "numpy" else torch.from_numpy(table)
         )
 
     def block(self, values, names, rows):

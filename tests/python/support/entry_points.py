@@ -165,9 +165,10 @@ def _through_metatensor(block, columns, op):
 
     def converted(values, names, table):
         # Samples must be distinct.
-        table = torch.column_stack([table, torch.arange(len(table))]).int().numpy()
+        table = torch.column_stack([table, torch.arange(len(table))]).int()
         samples = core.Labels([*names, "row"], table, assume_unique=True)
-        return core.TensorBlock(values, samples, [], core.Labels.range("p", values.shape[1]))
+        properties = core.Labels(["p"], torch.arange(values.shape[1], dtype=torch.int32)[:, None])
+        return core.TensorBlock(values, samples, [], properties)
 
     names = _names(block.keys)
     whole = converted(block.values, names, block.keys)
@@ -175,7 +176,7 @@ def _through_metatensor(block, columns, op):
         whole.add_gradient(str(i), converted(values, ["sample", *_names(table)[1:]], table))
     away = [name for column, name in enumerate([*names, "row"]) if column not in columns]
     out = getattr(keyreduce.metatensor, f"{op}_over_samples_block")(whole, away)
-    keys = torch.tensor(out.samples.values)[:, : len(columns)]
+    keys = out.samples.values[:, : len(columns)]
     return Block(out.values, keys, [one.values for _, one in out.gradients()], [])
 
 
