@@ -61,7 +61,9 @@ class Potential(nn.Module):
             shifts: `[pairs, 3]`, the number of each cell vector to add to a pair's second atom.
         """
         graph = keyreduce.SparseGraph.from_edge_index(pairs.t(), positions.shape[0])
-        pair_cells = cells.index_select(0, systems.index_select(0, pairs[:, 0]))
+        # Inductor would add up the gradient of `cells[...]` in an order that varies between runs.
+        by_system = keyreduce.Plan.from_index(systems.index_select(0, pairs[:, 0]), cells.shape[0])
+        pair_cells = by_system.broadcast(cells)
         offsets = (shifts.to(cells.dtype).unsqueeze(2) * pair_cells).sum(1)
         vectors = keyreduce.gsddmm(graph, "sub", positions, positions, "v", "u") + offsets
         distances = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
