@@ -59,7 +59,8 @@ template <class T, Form form> constexpr EdgeLoops<Arithmetic<T>> compile_loops()
     constexpr int lanes = full_lanes<Arithmetic<T>>;
     constexpr bool usual =
         std::is_same_v<T, float> && form.forward_factors == 0 && !form.zero_weight_masks;
-    constexpr int packs = usual ? max_edge_packs : max_packs;
+    // The rows of a gradient block are wide, and its tiles should span several cache lines.
+    constexpr int packs = usual || form.zero_weight_masks ? max_edge_packs : max_packs;
     constexpr int narrow = usual && !form.spans_heads ? lanes - 1 : 0;
     constexpr int short_ended = form.id_bytes > 0 && lanes > short_lanes ? packs - 1 : 0;
     return []<int... pack, int... whole, int... column>(std::integer_sequence<int, pack...>,

@@ -71,7 +71,7 @@ inline constexpr int extremum_row = 5;
 inline constexpr int row_slots = 6;
 /// The greatest number of operands that a loop prefetches.
 inline constexpr int max_prefetched = 3;
-/// The distance, in edges, at which the loops prefetch rows.
+/// The usual distance, in edges, at which the loops prefetch rows.
 inline constexpr std::int64_t edges_ahead = 32;
 
 /// The greatest number of times that a loop over several heads adds neighbouring terms of their

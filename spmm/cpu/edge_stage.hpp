@@ -7,6 +7,8 @@
 #include <cstring>
 
 #include "reduce/cpu/memory.hpp"
+#include "reduce/cpu/schedule.hpp"
+#include "reduce/cpu/stage.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "spmm/cpu/edge_loop.hpp"
 #include "spmm/operands.hpp"
@@ -24,6 +26,24 @@ inline bool is_worth_prefetching(const spmm::Operand& operand) {
         lesser<std::int64_t>(operand.row_stride * element_bytes(operand.type), 512);
     return operand.ids.kind != spmm::RowIds::Kind::group &&
            operand.ids.rows * tile_bytes > cached_bytes;
+}
+
+/// Returns whether the message has wide rows that are read about once each, as those of a gradient
+/// block are, and that are too many for the caches. Each row is then a stream from main memory
+/// while the tiles go over it. A core can follow only a few streams, so such a job has short runs
+/// and prefetches few edges ahead.
+inline bool streams_rows(const spmm::EdgeJob& job) {
+    constexpr std::int64_t cached_elements = 1 << 22;
+    const std::int64_t width = job.shape.size();
+    if (width <= short_row_columns || job.mapping.rows <= cached_elements / width) {
+        return false;
+    }
+    bool result = false;
+    for (int i = 0; i < job.message.count; ++i) {
+        const spmm::RowIds& ids = job.message.operands[i].ids;
+        result = result || (ids.kind != spmm::RowIds::Kind::group && ids.rows >= job.mapping.rows);
+    }
+    return result;
 }
 
 struct IdGuard {
@@ -67,7 +87,8 @@ void with_copy(std::int64_t count, const Body& body) {
 template <class Value> class EdgeStage {
 public:
     /// The edges are those of one task, whose entries stop at `end`.
-    EdgeStage(const spmm::EdgeJob& job, std::int64_t end) : job_(job), end_(end) {
+    EdgeStage(const spmm::EdgeJob& job, std::int64_t end)
+        : job_(job), end_(end), distance_(streams_rows(job) ? streams / 2 : edges_ahead) {
         const auto take = [&](int slot, const spmm::Operand& operand) {
             operands_[slot] = &operand;
             bool known = false;
@@ -105,7 +126,7 @@ public:
     /// Stages `heads` of the `entries`, and points `tile` at them.
     KEYREDUCE_LOOP void fill(Range entries, Range heads, EdgeTile<Value>& tile) {
         const Range reach{entries.begin,
-                          lesser(entries.end + (prefetched_count_ > 0 ? edges_ahead : 0), end_)};
+                          lesser(entries.end + (prefetched_count_ > 0 ? distance_ : 0), end_)};
         for (int slot = 0; slot < row_slots && entries.size() > 0; ++slot) {
             if (operands_[slot] != nullptr) {
                 stage_head(*operands_[slot], heads.begin, job_.mapping, reach, rows_[slot]);
@@ -114,10 +135,10 @@ public:
         for (int i = 0; i < prefetched_count_; ++i) {
             const void** const slot = rows_[prefetched_[i]];
             // The loops also prefetch past the task's last edge, where any row will do.
-            for (std::int64_t edge = reach.size(); edge < entries.size() + edges_ahead; ++edge) {
+            for (std::int64_t edge = reach.size(); edge < entries.size() + distance_; ++edge) {
                 slot[edge] = operands_[prefetched_[i]]->data;
             }
-            tile.prefetched[i] = slot + edges_ahead;
+            tile.prefetched[i] = slot + distance_;
         }
         tile.rows = rows_;
         tile.first = entries.begin;
@@ -196,6 +217,8 @@ private:
 
     const spmm::EdgeJob& job_;
     std::int64_t end_;
+    /// How many edges ahead the staged rows are prefetched.
+    std::int64_t distance_;
     const spmm::Operand* operands_[row_slots]{};
     int prefetched_[max_prefetched]{};
     int prefetched_count_ = 0;

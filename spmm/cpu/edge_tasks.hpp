@@ -49,8 +49,8 @@ public:
           reads_ids_(loops.first().form.id_bytes > 0),
           heads_(part.heads, 1, spans_heads_ ? heads_per_tile<Value>(job.shape.width) : 1),
           columns_(part.columns, lanes, loops.first().packs),
-          run_edges_(reads_ids_ ? max_blocks * max_block_rows : run_edges_of(job.shape)),
-          totals_(job), stage_(job, end), dots_(job) {
+          run_edges_(reads_ids_ ? max_blocks * max_block_rows : run_edges_of(job)), totals_(job),
+          stage_(job, end), dots_(job) {
         for (std::int64_t column = 0, head = 0; spans_heads_ && column < max_columns; ++column) {
             head += column == (head + 1) * job.shape.width ? 1 : 0;
             head_of_column_[column] = static_cast<std::int32_t>(head);
@@ -119,9 +119,11 @@ private:
 
     /// Returns the edges in a run. Each tile reads another piece of the same rows, so a run of wide
     /// rows is short. The processor then sees a few long streams instead of many scattered reads.
-    static std::int64_t run_edges_of(Shape shape) {
+    static std::int64_t run_edges_of(const spmm::EdgeJob& job) {
         constexpr std::int64_t elements = 32768;
-        return greater<std::int64_t>(lesser(elements / shape.size(), max_run_edges), 16);
+        return streams_rows(job)
+                   ? streams
+                   : greater<std::int64_t>(lesser(elements / job.shape.size(), max_run_edges), 16);
     }
 
     Range columns_of(Part part) const { return columns_of(part, job_.shape.width); }

@@ -159,6 +159,15 @@ TEST_CASE("the edge loops equal the general engine around the limits of a block 
     check_loops<float>({1, 130}, 12, {127, 128, 129, 0, 400});
 }
 
+TEST_CASE("the edge loops equal the general engine on both sides of streaming the rows") {
+    // A job streams if it has more than 256 columns and 2²² elements, and an operand per edge.
+    const Integers lengths{7, 8, 9, 0, 1, 1, 128, 129, 15'900, 3};
+    for (const Shape shape : {Shape{1, 259}, Shape{1, 260}, Shape{3, 100}, Shape{33, 8}}) {
+        check_loops<float>(shape, 6, lengths);
+    }
+    check_loops<double>({2, 130}, 6, lengths);
+}
+
 TEST_CASE("the edge loops refuse an id that is out of range") {
     for (std::int64_t seed = 0; seed < 24; ++seed) {
         for (const std::int64_t id : {std::int64_t{-1}, std::int64_t{1} << 32, INT64_MAX}) {
