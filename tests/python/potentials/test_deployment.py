@@ -206,6 +206,7 @@ def nequip_checkpoint(tmp_path_factory):
 @pytest.mark.slow
 @each_path
 def test_nequip_through_its_compile_command(flags, nequip_checkpoint, tmp_path, request):
+    import e3nn
     from ase.build import bulk
     from nequip.integrations.ase import NequIPCalculator
     from nequip.model import ModelFromCheckpoint
@@ -214,8 +215,13 @@ def test_nequip_through_its_compile_command(flags, nequip_checkpoint, tmp_path, 
     target = "--mode", "aotinductor", "--device", "cpu", "--target", "ase"
     example("deploy.py", *flags, "nequip", nequip_checkpoint, path, *target, cwd=tmp_path)
 
-    # NequIP makes float64 the default type when it loads a model, and needs it to stay so.
+    # NequIP needs float64 as the default type, but sets it only for the first model of a process.
+    # A package does not check the types of its inputs.
     request.addfinalizer(partial(torch.set_default_dtype, torch.get_default_dtype()))
+    torch.set_default_dtype(torch.float64)
+    # NequIP also stops e3nn from scripting its modules, and SevenNet cannot be copied after that.
+    mode = e3nn.get_optimization_defaults()["jit_mode"]
+    request.addfinalizer(partial(e3nn.set_optimization_defaults, jit_mode=mode))
     calculator = NequIPCalculator.from_compiled_model(
         str(path), chemical_species_to_atom_type_map=True
     )
