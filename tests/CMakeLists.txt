@@ -63,7 +63,8 @@ target_compile_definitions(engine_sanitized PRIVATE
 target_compile_options(engine_sanitized PRIVATE ${keyreduce_sanitizers} -ffp-contract=off -O0)
 target_link_options(engine_sanitized PRIVATE ${keyreduce_sanitizers})
 target_link_libraries(engine_sanitized PRIVATE engine_cases keyreduce::openmp)
-add_sanitized_test(engine_sanitized engine_sanitized)
+# Large cases are too slow without optimisation. KEYREDUCE_SANITIZE runs them.
+add_sanitized_test(engine_sanitized engine_sanitized "~[large]")
 
 foreach(isa IN LISTS keyreduce_isas)
   add_test(NAME ${isa}_code_stays_private

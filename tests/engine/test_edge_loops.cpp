@@ -159,7 +159,8 @@ TEST_CASE("the edge loops equal the general engine around the limits of a block 
     check_loops<float>({1, 130}, 12, {127, 128, 129, 0, 400});
 }
 
-TEST_CASE("the edge loops equal the general engine on both sides of streaming the rows") {
+TEST_CASE("the edge loops equal the general engine on both sides of streaming the rows",
+          "[large]") {
     // A job streams if it has more than 256 columns and 2²² elements, and an operand per edge.
     const Integers lengths{7, 8, 9, 0, 1, 1, 128, 129, 15'900, 3};
     for (const Shape shape : {Shape{1, 259}, Shape{1, 260}, Shape{3, 100}, Shape{33, 8}}) {
