@@ -230,3 +230,11 @@ def test_no_pass_allocates_the_weights_and_threads_change_no_bit():
     finally:
         torch.set_num_threads(threads)
     assert_same(runs[1:], runs[:1] * 2)
+
+
+def test_a_fit_that_cannot_succeed_stops_at_its_limit():
+    def noise(distances):
+        return (1e6 * distances[:, None]).sin().expand(-1, 4)
+
+    with pytest.raises(ValueError, match="with 16384 intervals"):
+        RadialTable.fit(noise, 0.0, 5.0, max_intervals=10**6)
