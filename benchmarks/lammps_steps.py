@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import ase.io
-import public_jit  # noqa: F401
+import potentials  # noqa: F401 (It enables TorchScript, which sevenn needs.)
 from ase import Atoms, units
 from ase.md.verlet import VelocityVerlet
 from sevenn.calculator import SevenNetCalculator

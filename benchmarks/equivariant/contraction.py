@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import keyreduce
-import public_jit  # noqa: F401
+import potentials  # noqa: F401 (It enables TorchScript, which mace needs.)
 import torch
 from e3nn.o3 import Irreps
 from harness.report import OURS, Target, compare

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import keyreduce
 import torch
 from graph.workloads import Edges, MissingDataError
 from harness.measure import Reducer
@@ -51,7 +52,7 @@ def _step(model: Classifier, labels: Tensor, *inputs: Tensor) -> Reducer:
 
 def _packages() -> dict[str, Any]:
     # torch_geometric calls a function on import that newer releases of torch keep private.
-    vars(torch.jit).setdefault("script", torch.jit._script.script)
+    keyreduce.enable_torchscript()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")
         return {

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import keyreduce
-import public_jit  # noqa: F401
 from torch.nn import Module
 
 
@@ -54,6 +53,7 @@ def main() -> None:
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="those of its own command")
     options = parser.parse_args()
     sys.argv[1:] = options.arguments
+    keyreduce.enable_torchscript()
     route = routes[options.package]()
     original = getattr(route.module, route.function)
 

@@ -7,13 +7,15 @@ ones that its wheel holds. NequIP and MACE download theirs, so here they get ran
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+import keyreduce
 import numpy as np
-import public_jit  # noqa: F401
 import torch
 from ase import Atoms
 from ase.data import chemical_symbols
 from torch import Tensor
 from torch.nn import Module
+
+keyreduce.enable_torchscript()
 
 # The 89 elements of the Materials Project, on which the published models are trained.
 ELEMENTS = [*range(1, 84), *range(89, 95)]

@@ -16,6 +16,7 @@ from ._graph import Schedule, SparseGraph
 from ._message_passing import edge_softmax, generalized_rspmm, gsddmm, gspmm, rspmm
 from ._plan import Plan
 from ._reductions import by_index, by_key, by_offsets
+from ._torchscript import enable_torchscript
 from .equivariant import _transforms as _equivariant_transforms
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "cmake_prefix_path",
     "distributed",
     "edge_softmax",
+    "enable_torchscript",
     "equivariant",
     "export_with_gradients",
     "generalized_rspmm",

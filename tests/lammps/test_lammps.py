@@ -4,7 +4,7 @@ import re
 
 import ase.io
 import numpy as np
-import public_jit  # noqa: F401
+import potentials  # noqa: F401 (It enables TorchScript, which sevenn needs.)
 import pytest
 from ase import Atoms, units
 from ase.build import bulk

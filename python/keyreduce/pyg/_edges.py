@@ -10,8 +10,8 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 
-from .._accelerate._edges import is_traced
 from .._graph import SparseGraph
+from .._tracing import is_traced
 from ._layer import name_of
 
 _Derived = TypeVar("_Derived")

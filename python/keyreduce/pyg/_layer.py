@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
-from .._accelerate._edges import is_traced
+from .._tracing import is_traced
 from ._aggregations import op_of
 
 # The steps of PyG's `propagate` and `edge_updater`. A fused layer calls none of them.

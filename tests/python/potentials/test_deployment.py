@@ -192,9 +192,8 @@ def nequip_checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nequip")
     (folder / "small.yaml").write_text(NEQUIP_TRAINING)
     train = f"""
-        import os, runpy, sys
-        sys.path.append({str(ROOT / "examples/potentials")!r})
-        import public_jit
+        import keyreduce, os, runpy, sys
+        keyreduce.enable_torchscript()
         os.chdir({str(folder)!r})
         sys.argv[1:] = "-cp", os.getcwd(), "-cn", "small.yaml"
         runpy.run_module("nequip.scripts.train", run_name="__main__", alter_sys=True)

@@ -1,0 +1,78 @@
+"""Decides whether a fast path may compute a module's result without calling the module.
+
+That is right only for a package's own class, with nothing attached that a call would run. Users add
+hooks and wrappers at any time, so a fast path asks anew at each call.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch.nn import Module
+from torch.nn.modules import module as every_module
+
+# What the code that e3nn and MACE generate is called here, scripted or not, and what holds it.
+_GENERATED = "torch.GraphModule"
+_INNER_PARTS = (_GENERATED, "torch.ModuleList", "torch.ParameterList")
+
+
+def package_of(definition: Any) -> str:
+    """Return the package that defines a class or a function.
+
+    A model from `torch.package` has its own copy of a package, such as `<torch_package_0>.nequip`.
+    """
+    parts = (getattr(definition, "__module__", None) or "").split(".")
+    return parts[1] if parts[0].startswith("<torch_package") else parts[0]
+
+
+def class_of(module: Module) -> str:
+    """Return the package and the name of a module's class, such as "e3nn.Linear".
+
+    A scripted module counts as the class that it was compiled from.
+    """
+    if isinstance(module, torch.jit.ScriptModule):
+        _, package, *_, name = module._c.qualified_name.split(".")  # type: ignore[union-attr]
+        return f"{package}.{name}"
+    if isinstance(module, torch.fx.GraphModule):
+        return _GENERATED
+    return f"{package_of(type(module))}.{type(module).__name__}"
+
+
+def is_unmodified(module: Module) -> bool:
+    """Return whether calling `module` runs the `forward` of its class, and nothing else."""
+    has_hooks = (
+        module._forward_pre_hooks
+        or module._forward_hooks
+        or module._backward_pre_hooks
+        or module._backward_hooks
+        or every_module._global_forward_pre_hooks
+        or every_module._global_forward_hooks
+        or every_module._global_backward_pre_hooks
+        or every_module._global_backward_hooks
+    )
+    # A scripted module keeps its own compiled `forward` as an attribute.
+    own = module.__dict__.get("forward")
+    return not has_hooks and (own is None or isinstance(own, torch.ScriptMethod))
+
+
+def is_plain(module: Module, *classes: str) -> bool:
+    """Return whether `module` is of one of these `classes`, and unmodified. Its children may be."""
+    return class_of(module) in classes and is_unmodified(module)
+
+
+def may_skip(module: Module, *classes: str, parts: Collection[str] = ()) -> bool:
+    """Return whether `module` is plain, and so is everything within it.
+
+    `parts` names the classes that belong within it, besides generated code and lists.
+    """
+    return is_plain(module, *classes) and all_within(
+        module, lambda part: is_plain(part, *parts, *_INNER_PARTS)
+    )
+
+
+def all_within(module: Module, test: Callable[[Module], bool]) -> bool:
+    """Return whether every module below `module` passes the `test`."""
+    for _, child in module._modules.items():
+        if child is not None and not (test(child) and all_within(child, test)):
+            return False
+    return True
