@@ -6,7 +6,8 @@ add_library(keyreduce_spmm STATIC
   schedule.cpp
   tensor_product/cpu/contraction.cpp
   tensor_product/cpu/convolution.cpp
-  tensor_product/cpu/steps.cpp
+  tensor_product/cpu/node_range.cpp
+  tensor_product/cpu/prepared_product.cpp
   views/selection.cpp
   views/sorting.cpp)
 target_link_libraries(keyreduce_spmm PUBLIC keyreduce_engine)

@@ -63,7 +63,7 @@ add_library(keyreduce_ops OBJECT
   equivariant/polynomial_format.cpp
   equivariant/product_format.cpp
   equivariant/radial_table.cpp
-  equivariant/tables.cpp)
+  equivariant/stored_parts.cpp)
 target_include_directories(keyreduce_ops PUBLIC include)
 target_compile_definitions(keyreduce_ops PRIVATE KEYREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_spmm)

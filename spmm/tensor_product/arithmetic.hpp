@@ -9,8 +9,8 @@
 //   S[m, j] = Σ_e (w[e] · f[e, m]) · y[e, j]
 //   out[k]  = Σ_mj C[m, j, k] · S[m, j]
 //
-// The edges thus only feed an outer product, whose loop is the same for every table. Likewise, the
-// derivatives by the weights and the attributes of an edge into a node with the features z are
+// The edges thus only feed an outer product, whose loop is the same for every product. Likewise,
+// the derivatives by the weights and the attributes of an edge into a node with the features z are
 //
 //   B[m, j] = Σ_k C[m, j, k] · z[k]
 //   q[j]    = Σ_m f[m] · B[m, j]

@@ -14,7 +14,7 @@
 #include "reduce/arithmetic.hpp"
 #include "reduce/types.hpp"
 #include "spmm/jobs.hpp"
-#include "spmm/tensor_product/table.hpp"
+#include "spmm/tensor_product/coefficients.hpp"
 
 namespace keyreduce::detail::tensor_product {
 
@@ -33,7 +33,7 @@ struct PolynomialTerm {
     Constant value;
 };
 
-struct PolynomialTable {
+struct PolynomialCoefficients {
     /// The sizes of x, g and W.
     std::int64_t in_components = 0;
     std::int64_t out_components = 0;
@@ -45,22 +45,24 @@ struct PolynomialTable {
     List<PolynomialTerm> terms;
 };
 
-/// Returns whether the kernels may trust `table`. `first` and `step` are as for a `Table`.
-KEYREDUCE_INLINE bool is_valid(const PolynomialTable& table, std::int64_t first = 0,
+/// Returns whether the kernels may trust `polynomial`. `first` and `step` are as for
+/// `Coefficients`.
+KEYREDUCE_INLINE bool is_valid(const PolynomialCoefficients& polynomial, std::int64_t first = 0,
                                std::int64_t step = 1) {
-    bool valid = table.monomials.size > 0;
-    for (std::int64_t t = first + 1; t < table.monomials.size; t += step) {
-        valid = valid && is_between(table.monomials[t].parent, 0, t - 1) &&
-                is_between(table.monomials[t].component, 0, table.in_components - 1);
+    bool valid = polynomial.monomials.size > 0;
+    for (std::int64_t t = first + 1; t < polynomial.monomials.size; t += step) {
+        valid = valid && is_between(polynomial.monomials[t].parent, 0, t - 1) &&
+                is_between(polynomial.monomials[t].component, 0, polynomial.in_components - 1);
     }
-    for (std::int64_t index = first; index < table.offsets.size; index += step) {
-        const std::int64_t least = index + 1 == table.offsets.size
-                                       ? table.terms.size
-                                       : (index == 0 ? 0 : table.offsets[index - 1]);
-        valid = valid && is_between(table.offsets[index], least, index == 0 ? 0 : table.terms.size);
+    for (std::int64_t index = first; index < polynomial.offsets.size; index += step) {
+        const std::int64_t least = index + 1 == polynomial.offsets.size
+                                       ? polynomial.terms.size
+                                       : (index == 0 ? 0 : polynomial.offsets[index - 1]);
+        valid = valid && is_between(polynomial.offsets[index], least,
+                                    index == 0 ? 0 : polynomial.terms.size);
     }
-    for (std::int64_t index = first; index < table.terms.size; index += step) {
-        valid = valid && table.monomials.holds(table.terms[index].monomial);
+    for (std::int64_t index = first; index < polynomial.terms.size; index += step) {
+        valid = valid && polynomial.monomials.holds(polynomial.terms[index].monomial);
     }
     return valid;
 }
@@ -80,7 +82,7 @@ struct ChannelArray {
 };
 
 struct ContractionJob {
-    PolynomialTable table;
+    PolynomialCoefficients polynomial;
     /// float32 or float64, for all arrays.
     Type type = Type::float32;
     std::int64_t nodes = 0;
@@ -97,9 +99,9 @@ struct ContractionJob {
     int direction_count = 0;
 
     /// The derivatives, each with one row per node, or null.
-    ChannelArray by_features;
-    ChannelArray by_weights;
-    ChannelArray by_cotangent;
+    ChannelArray grad_features;
+    ChannelArray grad_weights;
+    ChannelArray grad_cotangent;
 };
 
 /// Where the values of one node and channel lie in scratch memory, counted in packs.
@@ -107,21 +109,21 @@ struct ContractionJob {
 /// A monomial has one *part* for each subset S of the directions: its derivative along those in S.
 /// Part 0 is its value. The adjoint of a part is the derivative of the result by that part.
 struct ContractionScratch {
-    /// After x and the directions, which come first.
-    std::int64_t by_features;
+    /// The packs of x and of the directions come first, and these follow in order.
+    std::int64_t grad_features;
     std::int64_t cotangent;
-    std::int64_t by_cotangent;
+    std::int64_t grad_cotangent;
     std::int64_t parts;
     std::int64_t adjoints;
     std::int64_t size;
 
     KEYREDUCE_INLINE explicit ContractionScratch(const ContractionJob& job)
-        : by_features((job.direction_count + 1) * job.table.in_components),
-          cotangent(by_features + job.table.in_components),
-          by_cotangent(cotangent + job.table.out_components),
-          parts(by_cotangent + job.table.out_components),
-          adjoints(parts + (job.table.monomials.size << job.direction_count)),
-          size(adjoints + (job.by_features.data != nullptr ? adjoints - parts : 0)) {}
+        : grad_features((job.direction_count + 1) * job.polynomial.in_components),
+          cotangent(grad_features + job.polynomial.in_components),
+          grad_cotangent(cotangent + job.polynomial.out_components),
+          parts(grad_cotangent + job.polynomial.out_components),
+          adjoints(parts + (job.polynomial.monomials.size << job.direction_count)),
+          size(adjoints + (job.grad_features.data != nullptr ? adjoints - parts : 0)) {}
 };
 
 /// Runs a job for one node and one pack of channels. `Lanes` gives access to memory, through
@@ -134,27 +136,27 @@ struct ContractionScratch {
 template <class Pack, class Lanes, int known_count> class Contraction {
 public:
     KEYREDUCE_INLINE Contraction(const ContractionJob& job, const Lanes& lanes)
-        : job_(job), table_(job.table), at_(job), lanes_(lanes) {}
+        : job_(job), polynomial_(job.polynomial), at_(job), lanes_(lanes) {}
 
     KEYREDUCE_INLINE void run(std::int64_t node, std::int64_t species) const {
-        const bool by_features = job_.by_features.data != nullptr;
-        load(job_.features, node, table_.in_components, 0);
+        const bool grad_features = job_.grad_features.data != nullptr;
+        load(job_.features, node, polynomial_.in_components, 0);
         for (int d = 0; d < directions(); ++d) {
-            load(job_.directions[d], node, table_.in_components, direction(d, 0));
+            load(job_.directions[d], node, polynomial_.in_components, direction(d, 0));
         }
-        load(job_.cotangent, node, table_.out_components, at_.cotangent);
-        clear(at_.by_cotangent, table_.out_components);
-        clear(at_.by_features, table_.in_components);
+        load(job_.cotangent, node, polynomial_.out_components, at_.cotangent);
+        clear(at_.grad_cotangent, polynomial_.out_components);
+        clear(at_.grad_features, polynomial_.in_components);
         clear(at_.adjoints, at_.size - at_.adjoints);
         multiply_monomials();
-        for (std::int64_t path = 0; path < table_.paths; ++path) {
+        for (std::int64_t path = 0; path < polynomial_.paths; ++path) {
             add_path(path, node, species);
         }
-        if (by_features) {
+        if (grad_features) {
             propagate_adjoints();
         }
-        store(job_.by_features, node, table_.in_components, at_.by_features);
-        store(job_.by_cotangent, node, table_.out_components, at_.by_cotangent);
+        store(job_.grad_features, node, polynomial_.in_components, at_.grad_features);
+        store(job_.grad_cotangent, node, polynomial_.out_components, at_.grad_cotangent);
     }
 
 private:
@@ -167,7 +169,7 @@ private:
     KEYREDUCE_INLINE int part_count() const { return 1 << directions(); }
 
     KEYREDUCE_INLINE std::int64_t direction(int d, std::int64_t component) const {
-        return ((d + 1) * table_.in_components) + component;
+        return ((d + 1) * polynomial_.in_components) + component;
     }
 
     KEYREDUCE_INLINE void add(std::int64_t index, const Pack& a, const Pack& b) const {
@@ -203,8 +205,8 @@ private:
         clear(at_.parts, part_count());
         lanes_.set(at_.parts, Pack::all(1));
         KEYREDUCE_UNROLL(1)
-        for (std::int64_t t = 1; t < table_.monomials.size; ++t) {
-            const Monomial monomial = table_.monomials[t];
+        for (std::int64_t t = 1; t < polynomial_.monomials.size; ++t) {
+            const Monomial monomial = polynomial_.monomials[t];
             const std::int64_t parent = at_.parts + (monomial.parent * part_count());
             for (int subset = 0; subset < part_count(); ++subset) {
                 Pack part = lanes_.get(parent + subset) * lanes_.get(monomial.component);
@@ -223,33 +225,34 @@ private:
     /// the adjoint of t[all directions] gains W[p] · g[k] · c[p, k, t].
     KEYREDUCE_INLINE void add_path(std::int64_t path, std::int64_t node,
                                    std::int64_t species) const {
-        const bool by_weights = job_.by_weights.data != nullptr;
-        const bool by_cotangent = job_.by_cotangent.data != nullptr;
+        const bool grad_weights = job_.grad_weights.data != nullptr;
+        const bool grad_cotangent = job_.grad_cotangent.data != nullptr;
         const auto last_part = [&](const PolynomialTerm& term) {
             return ((term.monomial + 1) * part_count()) - 1;
         };
         Pack weight =
             job_.weights.data != nullptr ? lanes_.load(job_.weights, species, path) : Pack::all(0);
-        Pack by_weight = Pack::all(0);
-        for (std::int64_t k = 0; k < table_.out_components; ++k) {
-            const std::int64_t* const range = &table_.offsets[(path * table_.out_components) + k];
-            const PolynomialTerm* const first = table_.terms.data + range[0];
-            const PolynomialTerm* const end = table_.terms.data + range[1];
-            if (first != end && (by_weights || by_cotangent)) {
+        Pack grad_weight = Pack::all(0);
+        for (std::int64_t k = 0; k < polynomial_.out_components; ++k) {
+            const std::int64_t* const range =
+                &polynomial_.offsets[(path * polynomial_.out_components) + k];
+            const PolynomialTerm* const first = polynomial_.terms.data + range[0];
+            const PolynomialTerm* const end = polynomial_.terms.data + range[1];
+            if (first != end && (grad_weights || grad_cotangent)) {
                 Pack sum = Pack::all(0);
                 KEYREDUCE_UNROLL(4)
                 for (const PolynomialTerm* one = first; one != end; ++one) {
                     sum = lanes_.get(at_.parts + last_part(*one))
                               .fma(Pack::all(one->value.template as<Value>()), sum);
                 }
-                if (by_cotangent) {
-                    add(at_.by_cotangent + k, weight, sum);
+                if (grad_cotangent) {
+                    add(at_.grad_cotangent + k, weight, sum);
                 }
-                if (by_weights) {
-                    by_weight = lanes_.get(at_.cotangent + k).fma(sum, by_weight);
+                if (grad_weights) {
+                    grad_weight = lanes_.get(at_.cotangent + k).fma(sum, grad_weight);
                 }
             }
-            if (first != end && job_.by_features.data != nullptr) {
+            if (first != end && job_.grad_features.data != nullptr) {
                 Pack factor = weight * lanes_.get(at_.cotangent + k);
                 KEYREDUCE_UNROLL(1)
                 for (const PolynomialTerm* one = first; one != end; ++one) {
@@ -258,20 +261,20 @@ private:
                 }
             }
         }
-        if (by_weights) {
-            lanes_.store(job_.by_weights, node, path, by_weight);
+        if (grad_weights) {
+            lanes_.store(job_.grad_weights, node, path, grad_weight);
         }
     }
 
     /// The transpose of `multiply_monomials`, from the last monomial to the first.
     KEYREDUCE_INLINE void propagate_adjoints() const {
         KEYREDUCE_UNROLL(1)
-        for (std::int64_t t = table_.monomials.size - 1; t > 0; --t) {
-            const Monomial monomial = table_.monomials[t];
+        for (std::int64_t t = polynomial_.monomials.size - 1; t > 0; --t) {
+            const Monomial monomial = polynomial_.monomials[t];
             const std::int64_t parent = monomial.parent * part_count();
             for (int subset = 0; subset < part_count(); ++subset) {
                 Pack adjoint = lanes_.get(at_.adjoints + (t * part_count()) + subset);
-                add(at_.by_features + monomial.component, adjoint,
+                add(at_.grad_features + monomial.component, adjoint,
                     lanes_.get(at_.parts + parent + subset));
                 add(at_.adjoints + parent + subset, adjoint, lanes_.get(monomial.component));
                 for (int d = 0; d < directions(); ++d) {
@@ -285,7 +288,7 @@ private:
     }
 
     const ContractionJob& job_;
-    PolynomialTable table_;
+    PolynomialCoefficients polynomial_;
     ContractionScratch at_;
     Lanes lanes_;
 };

@@ -16,7 +16,7 @@
 #include "reduce/mapping.hpp"
 #include "reduce/types.hpp"
 #include "spmm/jobs.hpp"
-#include "spmm/tensor_product/table.hpp"
+#include "spmm/tensor_product/coefficients.hpp"
 
 namespace keyreduce::detail::tensor_product {
 
@@ -28,9 +28,9 @@ inline constexpr int spline_order = 4;
 
 /// The form T at one choice of operands, and the partial derivatives that are taken of it.
 struct Term {
-    /// A matrix per slot. It may be null if that slot's derivative is the only one taken.
+    /// Each slot has a matrix, which may be null if that slot's derivative is the only one taken.
     Input operands[slot_count];
-    /// For each slot: whether the derivative by it is added to that slot's result.
+    /// The derivative by a slot that is marked here is added to that slot's result.
     bool differentiated[slot_count] = {};
 };
 
@@ -66,14 +66,14 @@ struct WeightSource {
 };
 
 struct ConvolutionJob {
-    Table table;
+    Coefficients product;
     /// float32 or float64. All matrices have this type, except those of the weight slot.
     Type arithmetic = Type::float32;
     Term terms[max_terms];
     int term_count = 0;
-    /// Needed for every derivative but that by the source.
+    /// The edges grouped by destination. ∂T/∂z, ∂T/∂y and ∂T/∂w need them.
     Neighbours by_destination;
-    /// Needed for the derivative by the source.
+    /// The edges grouped by source. ∂T/∂x needs them.
     Neighbours by_source;
     WeightSource weights;
 
@@ -81,11 +81,11 @@ struct ConvolutionJob {
     /// weights has one row per edge, even for weights per type, unless `ranks` is given.
     void* results[slot_count] = {};
     Type weight_result_type = Type::float32;
-    /// Only for the CPU, with weights per type. Entry e counts the earlier edges of edge e's type.
-    /// The derivative by the weights then has one row per type, of the `arithmetic` type, and the
-    /// rows of types without edges are left alone.
+    /// ranks[e] counts the earlier edges of edge e's type. Only the CPU takes it, for weights per
+    /// type. The derivative by the weights then has one row per type, of the `arithmetic` type, and
+    /// the rows of types without edges are left alone.
     const std::uint8_t* ranks = nullptr;
-    /// One more than the greatest rank.
+    /// The greatest rank is `rank_count - 1`.
     int rank_count = 1;
 
     /// Returns the edges in the order in which the result of `end` is summed.

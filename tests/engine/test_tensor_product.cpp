@@ -21,22 +21,22 @@ tp::Constant constant_of(std::int64_t value) {
     return {std::bit_cast<std::int64_t>(static_cast<double>(value))};
 }
 
-/// A random table with two blocks in each slot. Path p connects the blocks p, p and p.
-struct RandomTable {
+/// A random product with two blocks in each slot. Path p connects the blocks p, p and p.
+struct RandomProduct {
     std::array<std::vector<tp::FeatureBlock>, tp::block_slot_count> blocks;
     std::vector<tp::Path> paths;
     std::vector<tp::Coefficient> coefficients;
-    tp::Table table;
+    tp::Coefficients product;
 
-    explicit RandomTable(Random& random) {
+    explicit RandomProduct(Random& random) {
         for (std::int64_t p = 0; p < 2; ++p) {
             const std::int64_t channels = random.between(1, 35);
             const Integers sizes{random.between(1, 5), random.between(1, 11), random.between(1, 4)};
             for (const tp::Slot slot : {tp::source, tp::edge, tp::destination}) {
                 const std::int64_t own = slot == tp::edge ? 1 : channels;
-                blocks.at(slot).push_back({table.width[slot], own, sizes[slot]});
-                table.width[slot] += own * sizes[slot];
-                table.blocks[slot] = list_of(blocks.at(slot));
+                blocks.at(slot).push_back({product.width[slot], own, sizes[slot]});
+                product.width[slot] += own * sizes[slot];
+                product.blocks[slot] = list_of(blocks.at(slot));
             }
             const std::int64_t first = std::ssize(coefficients);
             for (std::int64_t j = 0; j < sizes[1]; ++j) {
@@ -44,12 +44,13 @@ struct RandomTable {
                     {{random.between(0, sizes[0] - 1), j, random.between(0, sizes[2] - 1)},
                      constant_of(random.between(1, 3))});
             }
-            paths.push_back({{p, p, p}, table.width[tp::weight], first, std::ssize(coefficients)});
-            table.width[tp::weight] += channels;
+            paths.push_back(
+                {{p, p, p}, product.width[tp::weight], first, std::ssize(coefficients)});
+            product.width[tp::weight] += channels;
         }
-        table.paths = list_of(paths);
-        table.coefficients = list_of(coefficients);
-        table.mul_ir = random.between(0, 1) == 1;
+        product.paths = list_of(paths);
+        product.coefficients = list_of(coefficients);
+        product.mul_ir = random.between(0, 1) == 1;
     }
 };
 
@@ -77,21 +78,21 @@ struct GroupedEdges {
 using MatrixPerSlot = std::array<std::vector<float>, tp::slot_count>;
 
 /// Adds the four partial derivatives of one edge's part of the form. `rows` are the edge's rows.
-void add_naively(const tp::Table& table, const MatrixPerSlot& operands, const Integers& rows,
-                 MatrixPerSlot& results) {
-    for (const tp::Path& path : std::span(table.paths.data, table.paths.size)) {
-        const std::int64_t channels = table.block(path, tp::source).channels;
+void add_naively(const tp::Coefficients& tensor_product, const MatrixPerSlot& operands,
+                 const Integers& rows, MatrixPerSlot& results) {
+    for (const tp::Path& path : std::span(tensor_product.paths.data, tensor_product.paths.size)) {
+        const std::int64_t channels = tensor_product.block(path, tp::source).channels;
         for (std::int64_t at = path.first * channels; at < path.end * channels; ++at) {
-            const tp::Coefficient& one = table.coefficients[at / channels];
+            const tp::Coefficient& one = tensor_product.coefficients[at / channels];
             const std::int64_t u = at % channels;
             Integers places(tp::slot_count, path.weight_start + u);
             for (const tp::Slot slot : {tp::source, tp::edge, tp::destination}) {
-                places[slot] = table.column(table.block(path, slot), slot == tp::edge ? 0 : u,
-                                            one.component[slot]);
+                places[slot] = tensor_product.column(tensor_product.block(path, slot),
+                                                     slot == tp::edge ? 0 : u, one.component[slot]);
             }
             auto product = one.value.as<float>();
             for (int slot = 0; slot < tp::slot_count; ++slot) {
-                places[slot] += rows[slot] * table.width[slot];
+                places[slot] += rows[slot] * tensor_product.width[slot];
                 product *= operands.at(slot)[places[slot]];
             }
             for (int slot = 0; slot < tp::slot_count; ++slot) {
@@ -107,13 +108,13 @@ TEST_CASE("a convolution job gives all four derivatives of its form") {
     constexpr std::int64_t nodes = 4;
     const std::int64_t edges = GENERATE(1, 9, 20, 300);
     Random random(edges);
-    const RandomTable owned(random);
+    const RandomProduct owned(random);
     const Integers src = random.many(edges, 0, nodes - 1);
     const Integers dst = random.many(edges, 1, edges < 100 ? nodes - 1 : 1);
     const GroupedEdges by_destination(dst, src, nodes);
     const GroupedEdges by_source(src, dst, nodes);
 
-    tp::ConvolutionJob job{.table = owned.table,
+    tp::ConvolutionJob job{.product = owned.product,
                            .terms = {},
                            .term_count = 1,
                            .by_destination = by_destination.view(),
@@ -123,14 +124,14 @@ TEST_CASE("a convolution job gives all four derivatives of its form") {
     MatrixPerSlot expected;
     for (int slot = 0; slot < tp::slot_count; ++slot) {
         const bool per_node = slot == tp::source || slot == tp::destination;
-        const std::int64_t width = job.table.width[slot];
+        const std::int64_t width = job.product.width[slot];
         operands.at(slot) = random.many<float>((per_node ? nodes : edges) * width, 1, 3);
         expected.at(slot).resize(operands.at(slot).size());
         job.terms[0].operands[slot] = {operands.at(slot).data(), width};
         job.terms[0].differentiated[slot] = true;
     }
     for (std::int64_t e = 0; e < edges; ++e) {
-        add_naively(job.table, operands, {src[e], e, dst[e], e}, expected);
+        add_naively(job.product, operands, {src[e], e, dst[e], e}, expected);
     }
     for (const TestEngine& engine : engines()) {
         CAPTURE(engine.name, edges);
@@ -171,17 +172,18 @@ TEST_CASE("a contraction job gives all three derivatives of its polynomial") {
     for (const TestEngine& engine : engines()) {
         CAPTURE(engine.name, channels);
         std::array results{x, g, g};
-        engine.contract({.table = {2, 1, 1, list_of(monomials), list_of(offsets), list_of(terms)},
-                         .nodes = std::ssize(species),
-                         .channels = channels,
-                         .species = {spmm::RowIds::Kind::int64, species.data(), 2},
-                         .features = array_of(x, 2),
-                         .weights = array_of(w, 1),
-                         .cotangent = array_of(g, 1),
-                         .directions = {},
-                         .by_features = array_of(results[0], 2),
-                         .by_weights = array_of(results[1], 1),
-                         .by_cotangent = array_of(results[2], 1)});
+        engine.contract(
+            {.polynomial = {2, 1, 1, list_of(monomials), list_of(offsets), list_of(terms)},
+             .nodes = std::ssize(species),
+             .channels = channels,
+             .species = {spmm::RowIds::Kind::int64, species.data(), 2},
+             .features = array_of(x, 2),
+             .weights = array_of(w, 1),
+             .cotangent = array_of(g, 1),
+             .directions = {},
+             .grad_features = array_of(results[0], 2),
+             .grad_weights = array_of(results[1], 1),
+             .grad_cotangent = array_of(results[2], 1)});
         CHECK(results == expected);
     }
 }

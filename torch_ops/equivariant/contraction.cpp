@@ -8,7 +8,7 @@
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/equivariant/polynomial_format.hpp"
 #include "torch_ops/equivariant/results.hpp"
-#include "torch_ops/equivariant/tables.hpp"
+#include "torch_ops/equivariant/stored_parts.hpp"
 #include "torch_ops/segment/primitives.hpp"
 
 namespace keyreduce::detail {
@@ -23,25 +23,42 @@ tensor_product::ChannelArray array_of(const at::Tensor& tensor, int channel_dim 
             tensor.stride(channel_dim), tensor.stride(3 - channel_dim)};
 }
 
+/// Requires that the results of `call` fit in the memory.
+void check_contraction_memory(const Contraction& call, const tensor_product::ContractionJob& job) {
+    const at::Tensor& features = call.values[Contraction::features];
+    const std::array components{job.polynomial.in_components, job.polynomial.paths,
+                                job.polynomial.out_components};
+    double elements = 0;
+    for (std::size_t variable = 0; variable < components.size(); ++variable) {
+        if (call.differentiated[variable]) {
+            elements += static_cast<double>(components.at(variable));
+        }
+    }
+    check_memory(job.nodes, {"equivariant.contract", "the number of nodes"}, features,
+                 elements * static_cast<double>(job.channels) *
+                     static_cast<double>(features.element_size()));
+}
+
 std::vector<at::Tensor> contract_kernel(at::TensorList polynomial, const at::Tensor& species,
                                         at::TensorList operands, std::int64_t differentiated) {
     const Contraction call = Contraction::parse(polynomial, species, operands, differentiated);
     const auto& [features, weights, cotangent] = call.values;
     const OnDevice backend(features.device());
-    const std::vector<at::Tensor> table = dense(polynomial);
+    const std::vector<at::Tensor> stored = dense(polynomial);
     const at::Tensor ids = species.contiguous();
     constexpr std::string_view label = "keyreduce.equivariant.contract: species";
     backend->check_ids(ids, weights.size(0), label);
 
     tensor_product::ContractionJob job;
-    job.table = polynomial_table(table);
+    job.polynomial = polynomial_coefficients(stored);
     job.type = engine_type(features.scalar_type());
     job.nodes = features.size(0);
     job.channels = features.size(1);
     job.species = row_ids(ids, weights.size(0));
     const bool is_zero =
-        job.table.in_components == 0 || job.table.terms.size == 0 ||
+        job.polynomial.in_components == 0 || job.polynomial.terms.size == 0 ||
         polynomial_sizes(polynomial).degree < static_cast<std::int64_t>(call.directions.size());
+    check_contraction_memory(call, job);
     const auto allocate = [&](Contraction::Variable variable, std::int64_t second,
                               std::int64_t third) {
         if (!call.differentiated[variable]) {
@@ -51,10 +68,10 @@ std::vector<at::Tensor> contract_kernel(at::TensorList polynomial, const at::Ten
         return is_zero ? result.zero_() : result;
     };
     Contraction::PerVariable results{
-        allocate(Contraction::features, job.channels, job.table.in_components),
-        allocate(Contraction::weights, job.table.paths, job.channels),
-        allocate(Contraction::cotangent, job.channels, job.table.out_components)};
-    at::Tensor& by_weights = results[Contraction::weights];
+        allocate(Contraction::features, job.channels, job.polynomial.in_components),
+        allocate(Contraction::weights, job.polynomial.paths, job.channels),
+        allocate(Contraction::cotangent, job.channels, job.polynomial.out_components)};
+    at::Tensor& grad_weights = results[Contraction::weights];
     if (!is_zero) {
         job.features = array_of(features);
         job.weights = array_of(weights, 2);
@@ -62,13 +79,13 @@ std::vector<at::Tensor> contract_kernel(at::TensorList polynomial, const at::Ten
         for (const at::Tensor& direction : call.directions) {
             job.directions[job.direction_count++] = array_of(direction);
         }
-        job.by_features = array_of(results[Contraction::features]);
-        job.by_weights = array_of(by_weights, 2);
-        job.by_cotangent = array_of(results[Contraction::cotangent]);
+        job.grad_features = array_of(results[Contraction::features]);
+        job.grad_weights = array_of(grad_weights, 2);
+        job.grad_cotangent = array_of(results[Contraction::cotangent]);
         backend->run(job, features.device());
     }
-    if (by_weights.defined()) {
-        by_weights = segment_reduce(by_weights, group_index(ids, weights.size(0), true, label));
+    if (grad_weights.defined()) {
+        grad_weights = segment_reduce(grad_weights, group_index(ids, weights.size(0), true, label));
     }
     return defined_among(results);
 }

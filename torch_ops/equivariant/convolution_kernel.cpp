@@ -13,7 +13,7 @@
 #include "torch_ops/equivariant/convolution.hpp"
 #include "torch_ops/equivariant/product_format.hpp"
 #include "torch_ops/equivariant/results.hpp"
-#include "torch_ops/equivariant/tables.hpp"
+#include "torch_ops/equivariant/stored_parts.hpp"
 #include "torch_ops/graph/traversal.hpp"
 #include "torch_ops/segment/primitives.hpp"
 
@@ -55,13 +55,14 @@ public:
     explicit ConvolutionRun(const Convolution& convolution)
         : convolution_(convolution), graph_(convolution.graph), backend_(graph_.device()),
           product_(dense(convolution.product)) {
-        job_.table = product_table(product_);
+        job_.product = product_coefficients(product_);
         job_.arithmetic = engine_type(compute_type(convolution.weight_type));
     }
 
     TensorPerSlot run() {
         const Slots wanted = convolution_.results();
-        if (graph_.size(Axis::edge) == 0 || std::ranges::count(job_.table.width, 0) > 0) {
+        check_fits_in_memory(wanted);
+        if (graph_.size(Axis::edge) == 0 || std::ranges::count(job_.product.width, 0) > 0) {
             TensorPerSlot zeros;
             for (int slot = 0; slot < tensor_product::slot_count; ++slot) {
                 zeros.at(slot) =
@@ -83,18 +84,65 @@ public:
             rest = rest.subspan(terms.size());
             const TensorPerSlot results = run_terms(terms);
             for (std::size_t slot = 0; slot < totals.size(); ++slot) {
-                add_to(totals.at(slot), results.at(slot));
+                // Adding in place keeps the huge pages that the back end asked for.
+                if (at::Tensor& total = totals.at(slot); !total.defined()) {
+                    total = results.at(slot);
+                } else if (results.at(slot).defined()) {
+                    total.add_(results.at(slot));
+                }
             }
         }
-        if (at::Tensor& by_weights = totals[Slot::weight]; by_weights.defined()) {
-            by_weights = as_type(sums_types_later() ? sum_by_type(by_weights) : by_weights,
-                                 convolution_.weight_type);
+        if (wanted[Slot::edge] || wanted[Slot::weight]) {
+            check_order_on_device();
+        }
+        if (at::Tensor& grad_weights = totals[Slot::weight]; grad_weights.defined()) {
+            grad_weights = as_type(sums_types_later() ? sum_by_type(grad_weights) : grad_weights,
+                                   convolution_.weight_type);
         }
         return totals;
     }
 
 private:
     bool sums_types_later() const { return convolution_.per_type && !ranks_; }
+
+    /// Requires room for the results, and for a dense copy of each operand that needs one.
+    void check_fits_in_memory(Slots wanted) const {
+        const auto size = static_cast<double>(c10::elementSize(convolution_.type(Slot::source)));
+        const auto edges = static_cast<double>(graph_.size(Axis::edge).expect_int());
+        double bytes = 0;
+        for (int number = 0; number < tensor_product::slot_count; ++number) {
+            const auto slot = static_cast<Slot>(number);
+            const auto [rows, columns] = convolution_.shape(slot);
+            const auto count = static_cast<double>(rows.expect_int());
+            if (wanted[slot]) {
+                bytes += (slot == Slot::weight ? std::max(count, edges) : count) *
+                         static_cast<double>(columns.expect_int()) * size;
+            }
+        }
+        for (const at::Tensor& operand : convolution_.operands) {
+            if (operand.size(1) > 1 && operand.stride(1) != 1) {
+                bytes += static_cast<double>(operand.numel()) * size;
+            }
+        }
+        const std::int64_t count = std::max<std::int64_t>(
+            1, graph_.size(Axis::edge).expect_int() + graph_.size(Axis::dst).expect_int());
+        check_memory(count, {"equivariant.convolve", "the number of edges and destinations"},
+                     product_[0], bytes / static_cast<double>(count));
+    }
+
+    /// A stored order that names an edge twice leaves out another, whose rows of ∂T/∂y and ∂T/∂w
+    /// would stay uninitialised. The CPU's kernel refuses that itself. Other devices raise an
+    /// assertion here, which needs no wait.
+    void check_order_on_device() const {
+        if (backend_->runs_on_host() || !is_listed(job_.by_destination.edges)) {
+            return;
+        }
+        const at::Tensor order = as_type(graph_.order(Axis::dst), at::kLong);
+        const at::Tensor is_left_out = order.new_ones(order.sizes()).index_fill_(0, order, 0);
+        backend_->check_ids(is_left_out, 1,
+                            "keyreduce.SparseGraph: the graph is damaged: the count of its "
+                            "stored order's omissions of each edge");
+    }
 
     at::Tensor allocate(Slot slot) const {
         const auto [rows, columns] = convolution_.shape(slot);
@@ -103,7 +151,7 @@ private:
     }
 
     /// A derivative by the weights that is added to later must not be rounded to 16 bits yet.
-    at::Tensor allocate_by_weights() const {
+    at::Tensor allocate_grad_weights() const {
         if (!convolution_.per_type && convolution_.terms.size() <= tensor_product::max_terms) {
             return allocate(Slot::weight);
         }
@@ -170,7 +218,7 @@ private:
                 added.differentiated[slot] = term.differentiated[slot];
                 if (at::Tensor& result = results.at(slot);
                     term.differentiated[slot] && !result.defined()) {
-                    result = slot == Slot::weight ? allocate_by_weights()
+                    result = slot == Slot::weight ? allocate_grad_weights()
                                                   : allocate(static_cast<Slot>(slot));
                     job.results[slot] = result.mutable_data_ptr();
                 }

@@ -11,7 +11,7 @@
 #include "torch_ops/equivariant/polynomial_format.hpp"
 #include "torch_ops/equivariant/product_format.hpp"
 #include "torch_ops/equivariant/radial_table.hpp"
-#include "torch_ops/equivariant/tables.hpp"
+#include "torch_ops/equivariant/stored_parts.hpp"
 #include "torch_ops/graph/access.hpp"
 
 namespace keyreduce::equivariant {
@@ -29,11 +29,11 @@ void check_shape(const Named& named, c10::SymIntArrayRef shape, std::string_view
                       tensor.sym_sizes());
 }
 
-/// Returns a stored table on the device of `data`. It must be there already, or on the CPU.
-std::vector<at::Tensor> beside(const Named& data, at::TensorList table, std::string_view name) {
-    check_key_device(table.front(), {data.argument.function, name}, data.tensor,
+/// Returns a stored object on the device of `data`. It must be there already, or on the CPU.
+std::vector<at::Tensor> beside(const Named& data, at::TensorList stored, std::string_view name) {
+    check_key_device(stored.front(), {data.argument.function, name}, data.tensor,
                      data.argument.name);
-    return moved_to(table, data.tensor.device(), false);
+    return moved_to(stored, data.tensor.device(), false);
 }
 
 /// Returns the convolution of checked inputs. Its last operand is `per_edge`, the source of the
@@ -59,10 +59,12 @@ Convolution convolution_of(const SparseGraph& sparse, const TensorProduct& produ
         GraphAccess::get(sparse, view_set(Axis::dst) | (by_source ? view_set(Axis::src) : 0));
     check_key_device(graph.tensors().front(), {self, "the graph"}, node_features,
                      nodes.argument.name);
-    std::vector<at::Tensor> table = beside(nodes, product.tensors(), "the product");
-    const ConvolutionTerm term{{0, 1, -1, 2}, Slots().set(Slot::destination)};
+    std::vector<at::Tensor> stored = beside(nodes, product.tensors(), "the product");
+    enum Position : std::int8_t { unread = -1, nodes_at, edges_at, weights_at };
+    const ConvolutionTerm term{{nodes_at, edges_at, unread, weights_at},
+                               Slots().set(Slot::destination)};
     return {graph.to(node_features.device()),
-            std::move(table),
+            std::move(stored),
             {},
             std::move(operands),
             {term},

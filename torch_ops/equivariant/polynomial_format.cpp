@@ -12,7 +12,7 @@
 #include <ATen/ops/empty.h>
 
 #include "keyreduce/equivariant.hpp"
-#include "torch_ops/equivariant/tables.hpp"
+#include "torch_ops/equivariant/stored_parts.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -142,7 +142,7 @@ PolynomialSizes polynomial_sizes(at::TensorList tensors) {
     return sizes;
 }
 
-tensor_product::PolynomialTable polynomial_table(at::TensorList tensors) {
+tensor_product::PolynomialCoefficients polynomial_coefficients(at::TensorList tensors) {
     return {tensors[in_components_position].size(0),
             tensors[out_components_position].size(0),
             tensors[path_count_position].size(0),

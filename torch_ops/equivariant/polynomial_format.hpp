@@ -25,7 +25,8 @@ struct PolynomialSizes {
 /// Checks the metadata of a stored polynomial. The kernels check its contents.
 PolynomialSizes polynomial_sizes(at::TensorList tensors);
 
-/// Returns a view of the table. The tensors must be dense, and must have passed `polynomial_sizes`.
-tensor_product::PolynomialTable polynomial_table(at::TensorList tensors);
+/// Returns a view of the polynomial. The tensors must be dense, and must have passed
+/// `polynomial_sizes`.
+tensor_product::PolynomialCoefficients polynomial_coefficients(at::TensorList tensors);
 
 } // namespace keyreduce::detail

@@ -5,7 +5,7 @@
 #include <ATen/ops/empty.h>
 
 #include "keyreduce/equivariant.hpp"
-#include "torch_ops/equivariant/tables.hpp"
+#include "torch_ops/equivariant/stored_parts.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -19,7 +19,7 @@ constexpr std::size_t first_blocks_position = 6;
 constexpr std::size_t paths_position = 9;
 constexpr std::size_t coefficients_position = 10;
 
-/// Collects the rows of a table, and checks what the user gave.
+/// Collects the rows of a product, and checks what the user gave.
 class ProductBuilder {
 public:
     void add_block(Slot slot, equivariant::FeatureBlock block) {
@@ -126,19 +126,19 @@ std::array<c10::SymInt, tensor_product::slot_count> product_widths(at::TensorLis
     return widths;
 }
 
-tensor_product::Table product_table(at::TensorList tensors) {
-    tensor_product::Table table;
+tensor_product::Coefficients product_coefficients(at::TensorList tensors) {
+    tensor_product::Coefficients product;
     for (int slot = 0; slot < tensor_product::slot_count; ++slot) {
-        table.width[slot] = tensors[first_width_position + slot].size(0);
+        product.width[slot] = tensors[first_width_position + slot].size(0);
     }
     for (int slot = 0; slot < tensor_product::block_slot_count; ++slot) {
-        table.blocks[slot] =
+        product.blocks[slot] =
             list_of<tensor_product::FeatureBlock>(tensors[first_blocks_position + slot]);
     }
-    table.paths = list_of<tensor_product::Path>(tensors[paths_position]);
-    table.coefficients = list_of<tensor_product::Coefficient>(tensors[coefficients_position]);
-    table.mul_ir = tensors[layout_position].size(0) == 1;
-    return table;
+    product.paths = list_of<tensor_product::Path>(tensors[paths_position]);
+    product.coefficients = list_of<tensor_product::Coefficient>(tensors[coefficients_position]);
+    product.mul_ir = tensors[layout_position].size(0) == 1;
+    return product;
 }
 
 } // namespace keyreduce::detail

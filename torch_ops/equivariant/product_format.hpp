@@ -1,7 +1,7 @@
 #pragma once
 
-// A tensor product as a list of int64 tensors. The rows are those of spmm/tensor_product/table.hpp.
-// Version 1 is
+// A tensor product as a list of int64 tensors. The rows are those of
+// spmm/tensor_product/coefficients.hpp. Version 1 is
 //
 //   0         the marker of stored_format.hpp
 //   1 to 4    `[width, 0]`, for a row of the sources, the edges, the destinations and the weights
@@ -15,7 +15,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "spmm/tensor_product/table.hpp"
+#include "spmm/tensor_product/coefficients.hpp"
 
 namespace keyreduce::detail {
 
@@ -23,7 +23,7 @@ namespace keyreduce::detail {
 /// its contents.
 std::array<c10::SymInt, tensor_product::slot_count> product_widths(at::TensorList tensors);
 
-/// Returns a view of the table. The tensors must be dense, and must have passed `product_widths`.
-tensor_product::Table product_table(at::TensorList tensors);
+/// Returns a view of the product. The tensors must be dense, and must have passed `product_widths`.
+tensor_product::Coefficients product_coefficients(at::TensorList tensors);
 
 } // namespace keyreduce::detail

@@ -14,7 +14,7 @@
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/common/registration.hpp"
-#include "torch_ops/equivariant/tables.hpp"
+#include "torch_ops/equivariant/stored_parts.hpp"
 
 namespace keyreduce::detail {
 namespace {
@@ -38,8 +38,11 @@ BasisAndIntervals evaluate_on_host(const at::Tensor& knots, const at::Tensor& ro
                                    const at::Tensor& basis, const at::Tensor& distances,
                                    std::int64_t order) {
     const std::int64_t count = knots.size(0) - 1;
-    const at::Tensor values = distances.new_empty({distances.size(0), spline_order});
-    const at::Tensor intervals = distances.new_empty({distances.size(0)}, at::kLong);
+    const OnDevice backend(distances.device());
+    const at::Tensor values =
+        backend->allocate({distances.size(0), spline_order}, distances.options());
+    const at::Tensor intervals =
+        backend->allocate({distances.size(0)}, distances.options().dtype(at::kLong));
     const auto* const starts = knots.const_data_ptr<double>();
     const auto* const bounds = rounded.const_data_ptr<double>();
     const auto* const polynomials = basis.const_data_ptr<double>();
@@ -114,6 +117,8 @@ BasisAndIntervals spline_basis_kernel(const at::Tensor& knots, const at::Tensor&
             basis.device() == distances.device(),
         "keyreduce._spline_basis: the arguments must be parts of a radial table, and a "
         "vector of distances, on one device");
+    // A distance takes itself, its interval and two copies of its basis values, in 8 bytes each.
+    check_memory(distances.size(0), distances_argument, distances, 8 * (2 + (2 * spline_order)));
     const at::Tensor positions = knots.contiguous().view(at::kDouble);
     // The ends are compared in the type of the distances, so `high` itself is always in range.
     const at::Tensor rounded = positions.to(distances.scalar_type()).to(at::kDouble);
@@ -163,6 +168,8 @@ BasisAndIntervals differentiable_spline_basis(const at::Tensor& knots, const at:
 /// Makes the stored form from float64 tensors. `rows` has a dimension of types if `is_typed`.
 std::vector<at::Tensor> store_radial_table(const at::Tensor& knots, const at::Tensor& basis,
                                            const at::Tensor& rows, bool is_typed) {
+    check_memory(rows.numel(), {"equivariant.RadialTable", "the number of coefficients"}, rows,
+                 sizeof(double) + sizeof(float));
     const auto bits = [](const at::Tensor& values, at::ScalarType type, at::ScalarType integer) {
         return values.detach()
             .to(type, false, /*copy=*/true, at::MemoryFormat::Contiguous)

@@ -4,17 +4,21 @@
 // edge.
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <memory>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/schedule.hpp"
-#include "spmm/tensor_product/cpu/edge_derivatives.hpp"
+#include "spmm/tensor_product/cpu/dispatch.hpp"
 #include "spmm/tensor_product/cpu/kernels.hpp"
+#include "spmm/tensor_product/cpu/node_range.hpp"
 
 namespace keyreduce::detail::tensor_product {
 namespace {
@@ -23,32 +27,46 @@ namespace {
 /// edges.
 constexpr std::int64_t node_cost = 8;
 
-/// Cuts the edges into windows. In a larger window, a row that several edges gather is more often
-/// still cached. Smaller windows share out better. The thread count plays no part, so it cannot
+/// Cuts the edges into tasks. In a larger task, a row that several edges gather is more often
+/// still cached. Smaller tasks share out better. The thread count plays no part, so it cannot
 /// change where a node with many edges is cut.
-cpu::TaskList windows_of(const Mapping& mapping) {
+cpu::TaskList tasks_of(const Mapping& mapping) {
     const std::int64_t cost = mapping.rows + (node_cost * mapping.groups);
     return cpu::cut_into_tasks(mapping, std::clamp<std::int64_t>(cost / 16, 256, 1024), node_cost);
+}
+
+/// Requires the stored order to name every edge. If it named one twice, the derivatives of the edge
+/// that it left out would never be written.
+void require_permutation(const Neighbours& neighbours) {
+    if (neighbours.edges.kind == spmm::RowIds::Kind::entry) {
+        return;
+    }
+    std::vector<std::uint8_t> is_named(neighbours.edges.rows);
+    for (std::int64_t entry = 0; entry < neighbours.mapping.rows; ++entry) {
+        is_named[id_at(neighbours.edges, entry)] = 1;
+    }
+    if (const auto left_out = std::ranges::find(is_named, 0); left_out != is_named.end()) {
+        throw std::out_of_range("its stored order leaves out edge " +
+                                std::to_string(left_out - is_named.begin()));
+    }
 }
 
 template <class T> class Convolution {
 public:
     Convolution(const ConvolutionJob& job, const Loops<T>& loops, int threads)
-        : job_(job), loops_(loops), threads_(threads) {}
+        : job_(job), loops_(loops), threads_(threads),
+          product_(PreparedProduct<T>::cached(job.product, loops.lanes)),
+          workers_(std::max(threads, 1)) {}
 
     void run() {
-        const bool by_edge = job_.results[edge] != nullptr || job_.results[weight] != nullptr;
-        if (by_edge || job_.results[destination] != nullptr) {
-            const Steps<T> steps(job_.table, destination, loops_.lanes);
-            if (job_.results[destination] != nullptr) {
-                sum_into(destination, steps);
-            }
-            if (by_edge) {
-                differentiate_by_edge(steps);
-            }
+        if (job_.results[destination] != nullptr) {
+            sum_into(destination);
+        }
+        if (job_.results[edge] != nullptr || job_.results[weight] != nullptr) {
+            differentiate_by_edge();
         }
         if (job_.results[source] != nullptr) {
-            sum_into(source, Steps<T>(job_.table, source, loops_.lanes));
+            sum_into(source);
         }
     }
 
@@ -59,11 +77,36 @@ private:
         Buffer<T> rows;
     };
 
+    struct alignas(64) Worker {
+        std::atomic_flag is_busy;
+        Workspace<T> workspace;
+        /// The padded results of a task, where the caller's rows have another layout.
+        Buffer<T> rows;
+    };
+
+    /// Runs `body(span, worker)` for each task. No more tasks run at once than there are workers.
+    template <class Body> void each_task(const cpu::TaskList& work, Body body) {
+        cpu::parallel_tasks(std::ssize(work.spans), threads_, [&](std::int64_t task) {
+            std::size_t index = task * workers_.size() / work.spans.size();
+            while (workers_[index].is_busy.test_and_set()) {
+                index = (index + 1) % workers_.size();
+            }
+            const auto release = [](Worker* worker) { worker->is_busy.clear(); };
+            const std::unique_ptr<Worker, decltype(release)> worker(&workers_[index]);
+            body(work.spans[task], *worker);
+        });
+    }
+
+    static void require_elements(std::int64_t rows, std::int64_t width) {
+        require_memory(static_cast<double>(rows) * static_cast<double>(width) * sizeof(T),
+                       "keyreduce.equivariant.convolve: the scratch memory for the node features");
+    }
+
     static bool same(Input a, Input b) { return a.data == b.data && a.stride == b.stride; }
 
     /// Returns the padded form of the features of one end. Each matrix is converted once.
     Input padded(Slot end, Input given) {
-        const PaddedLayout layout(job_.table, end, loops_.lanes);
+        const PaddedLayout& layout = product_->into(end).own_layout();
         if (layout.is_identity()) {
             return given;
         }
@@ -79,6 +122,7 @@ private:
         const bool is_grouped = &present == &job_.neighbours(end);
         const std::int64_t nodes = is_grouped ? present.mapping.groups : present.nodes.rows;
         const std::int64_t rows = given.stride == 0 ? std::min<std::int64_t>(nodes, 1) : nodes;
+        require_elements(rows, stride);
         T* const data = padded_.emplace_back(end, given, Buffer<T>(rows * stride)).rows.data();
         cpu::schedule_rows(rows, {1, layout.width()}, threads_, [&](Range range) {
             for (std::int64_t row = range.begin; row < range.end; ++row) {
@@ -90,8 +134,8 @@ private:
     }
 
     /// Computes the derivative by the features of `end`.
-    void sum_into(Slot end, const Steps<T>& steps) {
-        Pass<T> pass{job_, job_.neighbours(end), loops_, steps};
+    void sum_into(Slot end) {
+        Pass<T> pass{job_, job_.neighbours(end), loops_, product_->into(end)};
         for (const Term& term : std::span(job_.terms, job_.term_count)) {
             if (term.differentiated[end]) {
                 pass.terms.push_back({{},
@@ -100,21 +144,25 @@ private:
                                       term.operands[weight]});
             }
         }
-        const PaddedLayout& layout = steps.own_layout();
+        const PaddedLayout& layout = pass.paths.own_layout();
         const std::int64_t width = layout.width();
         const auto result_of = [&](std::int64_t node) {
-            return static_cast<T*>(job_.results[end]) + (node * job_.table.width[end]);
+            return static_cast<T*>(job_.results[end]) + (node * job_.product.width[end]);
         };
-        const cpu::TaskList work = windows_of(pass.neighbours.mapping);
+        const cpu::TaskList work = tasks_of(pass.neighbours.mapping);
+        require_elements(work.pieces, width);
         const Buffer<T> pieces(work.pieces * width);
-        cpu::parallel_tasks(std::ssize(work.spans), threads_, [&](std::int64_t task) {
-            const auto& [nodes, entries, piece] = work.spans[task];
+        each_task(work, [&](const auto& span, Worker& worker) {
+            const auto& [nodes, entries, piece] = span;
             const bool converts = piece < 0 && !layout.is_identity();
-            const Buffer<T> scratch(converts ? nodes.size() * width : 0);
+            if (converts && nodes.size() * width > worker.rows.capacity()) {
+                require_elements(nodes.size(), width);
+                worker.rows.reserve(nodes.size() * width);
+            }
             T* const rows = piece >= 0 ? pieces.data() + (piece * width)
-                                       : (converts ? scratch.data() : result_of(nodes.begin));
+                                       : (converts ? worker.rows.data() : result_of(nodes.begin));
             std::fill_n(rows, nodes.size() * width, T{0});
-            sum_window(pass, nodes, entries, rows);
+            sum_messages(pass, nodes, entries, worker.workspace, rows);
             for (std::int64_t node = nodes.begin; converts && node < nodes.end; ++node) {
                 layout.unpad(rows + ((node - nodes.begin) * width), result_of(node));
             }
@@ -132,25 +180,10 @@ private:
         });
     }
 
-    /// Adds the messages of some entries to `rows`, which holds a padded row for each of `nodes`.
-    void sum_window(const Pass<T>& pass, Range nodes, Range entries, T* rows) const {
-        Window<T> window(pass, nodes, entries);
-        const std::int64_t width = pass.steps.own_layout().width();
-        window.each_batch([&](const Panel<T>& panel, const Batch& batch) {
-            for (const PathSteps<T>& path : panel.paths) {
-                for (std::size_t term = 0; term < pass.terms.size(); ++term) {
-                    const EdgeBatch<T> inputs = window.inputs(term, path, batch, true);
-                    for (const Step<T>& step : path.steps) {
-                        loops_.sum(step, inputs, rows + ((batch.node - nodes.begin) * width));
-                    }
-                }
-            }
-        });
-    }
-
     /// Computes the derivatives by the weights and by the edge attributes.
-    void differentiate_by_edge(const Steps<T>& steps) {
-        Pass<T> pass{job_, job_.by_destination, loops_, steps};
+    void differentiate_by_edge() {
+        require_permutation(job_.by_destination);
+        Pass<T> pass{job_, job_.by_destination, loops_, product_->into(destination)};
         for (const auto& [operands, differentiated] : std::span(job_.terms, job_.term_count)) {
             if (differentiated[edge] || differentiated[weight]) {
                 add_edge_term(pass.terms, {padded(destination, operands[destination]),
@@ -159,12 +192,11 @@ private:
                                            differentiated[edge] ? operands[weight] : Input{}});
             }
         }
-        const cpu::TaskList work = windows_of(pass.neighbours.mapping);
+        const cpu::TaskList work = tasks_of(pass.neighbours.mapping);
         // Edges of one rank have distinct types, so their tasks write distinct rows.
         for (int rank = 0; rank < job_.rank_count; ++rank) {
-            cpu::parallel_tasks(std::ssize(work.spans), threads_, [&](std::int64_t task) {
-                EdgeDerivatives<T>(pass, work.spans[task].groups, work.spans[task].entries, rank)
-                    .run();
+            each_task(work, [&](const auto& span, Worker& worker) {
+                differentiate_edges(pass, span.groups, span.entries, rank, worker.workspace);
             });
         }
     }
@@ -186,6 +218,8 @@ private:
     const ConvolutionJob& job_;
     const Loops<T>& loops_;
     int threads_;
+    std::shared_ptr<const PreparedProduct<T>> product_;
+    std::vector<Worker> workers_;
     std::list<PaddedMatrix> padded_;
 };
 
@@ -195,10 +229,6 @@ private:
 namespace keyreduce::detail::cpu {
 
 void run(const tensor_product::ConvolutionJob& job, const Kernels& kernels, int threads) {
-    if (!is_valid(job.table)) {
-        throw std::invalid_argument("keyreduce.equivariant.TensorProduct: the product is damaged: "
-                                    "its blocks, paths and coefficients do not fit together");
-    }
     tensor_product::with_loops(job.arithmetic, kernels, [&](const auto& loops) {
         tensor_product::Convolution(job, loops, threads).run();
     });

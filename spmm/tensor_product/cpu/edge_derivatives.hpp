@@ -1,12 +1,12 @@
 #pragma once
 
-// The derivatives by the weights and by the edge attributes, for the edges of one window.
+// The derivatives by the weights and by the edge attributes, for a range of destinations.
 
 #include <algorithm>
 #include <cstdint>
 #include <vector>
 
-#include "spmm/tensor_product/cpu/window.hpp"
+#include "spmm/tensor_product/cpu/staged_edges.hpp"
 
 namespace keyreduce::detail::tensor_product {
 
@@ -14,35 +14,39 @@ namespace keyreduce::detail::tensor_product {
 /// derivative by the attributes if it has weights.
 template <class T> class EdgeDerivatives {
 public:
-    EdgeDerivatives(const Pass<T>& pass, Range groups, Range entries, int rank)
-        : pass_(pass), job_(pass.job), window_(pass, groups, entries, job_.ranks ? rank : -1),
-          lanes_(pass.loops.lanes), adds_to_rows_(rank > 0),
-          attribute_sums_(sums_size(pass.steps.most_attributes())),
-          basis_sums_(sums_size(spline_order)),
-          padded_(window_.longest_batch() * pass.steps.most_channels()),
-          padded_rows_(window_.longest_batch()),
-          weight_results_(window_.template addresses<void>(
-              {job_.results[weight], window_.is_spline() ? spline_order : job_.table.width[weight]},
-              element_bytes(job_.weight_result_type),
-              job_.ranks ? window_.weight_rows() : window_.edges())) {}
+    EdgeDerivatives(const Pass<T>& pass, Range groups, Range entries, int rank,
+                    Workspace<T>& memory)
+        : pass_(pass), job_(pass.job), memory_(memory),
+          staged_(pass, groups, entries, memory, job_.ranks ? rank : -1), lanes_(pass.loops.lanes),
+          adds_to_rows_(rank > 0) {
+        memory.attribute_sums.reserve(sums_size(pass.paths.most_attributes()));
+        memory.basis_sums.reserve(sums_size(spline_order));
+        memory.grad_weights.reserve(staged_.longest_batch() * pass.paths.most_channels());
+        memory.grad_weight_addresses.resize(staged_.longest_batch());
+        const std::int64_t width = staged_.is_spline() ? spline_order : job_.product.width[weight];
+        staged_.find_addresses(
+            {job_.results[weight], width}, element_bytes(job_.weight_result_type),
+            job_.ranks ? memory.weight_rows : memory.edges, memory.weight_results);
+    }
 
     void run() {
-        const bool by_basis = window_.is_spline() && !weight_results_.empty();
-        for (std::int64_t e = 0; by_basis && e < window_.size(); ++e) {
-            std::fill_n(static_cast<T*>(weight_results_[e]), spline_order, T{0});
+        const bool grad_basis = staged_.is_spline() && !memory_.weight_results.empty();
+        for (std::int64_t e = 0; grad_basis && e < staged_.size(); ++e) {
+            std::fill_n(static_cast<T*>(memory_.weight_results[e]), spline_order, T{0});
         }
-        window_.each_batch([&](const Panel<T>& panel, const Batch& batch) {
-            const std::int64_t components = job_.results[edge] ? panel.attributes.components : 0;
+        staged_.each_batch([&](const PathsOfEdgeBlock<T>& block, const Batch& batch) {
+            const std::int64_t components = job_.results[edge] ? block.attributes.components : 0;
             const std::int64_t count = batch.edges.size();
-            std::fill_n(attribute_sums_.data(), sums_size(components, count), T{0});
-            std::fill_n(basis_sums_.data(), by_basis ? sums_size(spline_order, count) : 0, T{0});
-            for (const PathSteps<T>& path : panel.paths) {
-                run_path(panel, path, batch);
+            std::fill_n(memory_.attribute_sums.data(), sums_size(components, count), T{0});
+            std::fill_n(memory_.basis_sums.data(), grad_basis ? sums_size(spline_order, count) : 0,
+                        T{0});
+            for (const PreparedPath<T>& path : block.paths) {
+                run_path(block, path, batch);
             }
             if (components > 0) {
-                store_attributes(panel.attributes, batch);
+                store_attributes(block.attributes, batch);
             }
-            if (by_basis) {
+            if (grad_basis) {
                 add_to_basis(batch);
             }
         });
@@ -51,65 +55,69 @@ public:
 private:
     /// Returns the room for `per_edge` vectors for each edge, as `sum_lanes` wants it.
     std::int64_t sums_size(std::int64_t per_edge, std::int64_t edges = -1) const {
-        const std::int64_t vectors = per_edge * (edges < 0 ? window_.longest_batch() : edges);
+        const std::int64_t vectors = per_edge * (edges < 0 ? staged_.longest_batch() : edges);
         return ceil_div(vectors, lanes_) * lanes_ * lanes_;
     }
 
-    void run_path(const Panel<T>& panel, const PathSteps<T>& path, const Batch& batch) {
+    void run_path(const PathsOfEdgeBlock<T>& block, const PreparedPath<T>& path,
+                  const Batch& batch) {
         const std::int64_t count = batch.edges.size();
-        const bool by_weights = !weight_results_.empty();
-        void* const* const stored = by_weights ? &weight_results_[batch.edges.begin] : nullptr;
+        const bool grad_weights = !memory_.weight_results.empty();
+        void* const* const stored =
+            grad_weights ? &memory_.weight_results[batch.edges.begin] : nullptr;
         const bool direct =
-            !window_.is_spline() && !path.steps.empty() && job_.weight_result_type == type_of<T>;
+            !staged_.is_spline() && !path.slices.empty() && job_.weight_result_type == type_of<T>;
         const EdgeRows<T> target =
             direct ? EdgeRows<T>{reinterpret_cast<T* const*>(stored), path.weight_start}
-                   : window_.rows_of(padded_.data(), path, count, padded_rows_);
+                   : staged_.rows_of(memory_.grad_weights.data(), path, count,
+                                     memory_.grad_weight_addresses);
         bool written = direct && adds_to_rows_;
-        for (std::size_t index = 0; index < pass_.terms.size() && !path.steps.empty(); ++index) {
+        for (std::size_t index = 0; index < pass_.terms.size() && !path.slices.empty(); ++index) {
             const PassTerm& term = pass_.terms[index];
             const T* const own =
                 static_cast<const T*>(term.own.data) + (batch.node * term.own.stride);
-            const EdgeBatch<T> inputs = window_.inputs(index, path, batch, false);
-            for (const Step<T>& step : path.steps) {
+            const EdgeBatch<T> inputs = staged_.inputs(index, path, batch, false);
+            for (const PathSlice<T>& slice : path.slices) {
                 DotResults<T> results{.accumulate = written,
-                                      .attribute_stride = panel.attributes.components * lanes_};
+                                      .attribute_stride = block.attributes.components * lanes_};
                 if (term.attributes.data != nullptr) {
                     results.weights = target;
-                    if (!window_.is_spline()) {
+                    if (!staged_.is_spline()) {
                         results.lookahead =
-                            window_.lookahead(stored, path, job_.weight_result_type);
+                            staged_.lookahead(stored, path, job_.weight_result_type);
                     }
                     written = true;
                 }
                 if (term.weights.data != nullptr) {
-                    results.attributes = attribute_sums_.data() +
-                                         ((step.attribute_start - panel.attributes.start) * lanes_);
+                    results.attributes =
+                        memory_.attribute_sums.data() +
+                        ((slice.attribute_start - block.attributes.start) * lanes_);
                 }
-                pass_.loops.dots(step, inputs, own, results);
+                pass_.loops.dots(slice, inputs, own, results);
             }
         }
-        if (!by_weights || direct) {
+        if (!grad_weights || direct) {
             return;
         }
         if (!written) {
-            std::fill_n(padded_.data(), count * pass_.steps.most_channels(), T{0});
+            std::fill_n(memory_.grad_weights.data(), count * pass_.paths.most_channels(), T{0});
         }
-        if (window_.is_spline()) {
-            pass_.loops.spline_dots(window_.spline_of(path, batch), padded_.data(),
-                                    basis_sums_.data());
+        if (staged_.is_spline()) {
+            pass_.loops.spline_dots(staged_.spline_of(path, batch), memory_.grad_weights.data(),
+                                    memory_.basis_sums.data());
         } else {
             pass_.loops.store_weights(
                 {count, {stored, path.weight_start}, path.channels, job_.weight_result_type},
-                padded_.data(), adds_to_rows_);
+                memory_.grad_weights.data(), adds_to_rows_);
         }
     }
 
     void store_attributes(const FeatureBlock& block, const Batch& batch) {
-        const T* sums = attribute_sums_.data();
-        pass_.loops.sum_lanes(attribute_sums_.data(), batch.edges.size() * block.components);
+        const T* sums = memory_.attribute_sums.data();
+        pass_.loops.sum_lanes(memory_.attribute_sums.data(), batch.edges.size() * block.components);
         for (std::int64_t e = batch.edges.begin; e < batch.edges.end; ++e) {
             T* const row =
-                static_cast<T*>(job_.results[edge]) + (window_.edges()[e] * job_.table.width[edge]);
+                static_cast<T*>(job_.results[edge]) + (memory_.edges[e] * job_.product.width[edge]);
             for (std::int64_t j = 0; j < block.components; ++j) {
                 row[block.start + j] = *sums++;
             }
@@ -117,28 +125,22 @@ private:
     }
 
     void add_to_basis(const Batch& batch) {
-        const T* sums = basis_sums_.data();
-        pass_.loops.sum_lanes(basis_sums_.data(), batch.edges.size() * spline_order);
+        const T* sums = memory_.basis_sums.data();
+        pass_.loops.sum_lanes(memory_.basis_sums.data(), batch.edges.size() * spline_order);
         for (std::int64_t e = batch.edges.begin; e < batch.edges.end; ++e) {
             for (int m = 0; m < spline_order; ++m) {
-                static_cast<T*>(weight_results_[e])[m] += *sums++;
+                static_cast<T*>(memory_.weight_results[e])[m] += *sums++;
             }
         }
     }
 
     const Pass<T>& pass_;
     const ConvolutionJob& job_;
-    Window<T> window_;
+    Workspace<T>& memory_;
+    StagedEdges<T> staged_;
     std::int64_t lanes_;
     /// Whether an earlier edge of the same type has written its derivative by the weights.
     bool adds_to_rows_;
-    /// A vector for each edge of a batch and each component of the edge, or each basis function.
-    Buffer<T> attribute_sums_;
-    Buffer<T> basis_sums_;
-    /// The derivative by one path's weights, where the loops cannot write it in place.
-    Buffer<T> padded_;
-    std::vector<T*> padded_rows_;
-    std::vector<void*> weight_results_;
 };
 
 } // namespace keyreduce::detail::tensor_product

@@ -2,7 +2,7 @@
 
 // The jobs of this folder on the CPU, with the instruction set of `kernels`. No result depends on
 // `threads`. Offsets must be valid. An id that is out of range throws `std::out_of_range`, and a
-// damaged table throws `std::invalid_argument`.
+// damaged product or scratch beyond the memory throws `std::invalid_argument`.
 
 #include "reduce/cpu/kernels.hpp"
 #include "spmm/tensor_product/contraction.hpp"

@@ -10,21 +10,13 @@
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
 #include "spmm/tensor_product/arithmetic.hpp"
+#include "spmm/tensor_product/cpu/apply_coefficients.hpp"
 #include "spmm/tensor_product/cpu/contraction_loop.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 namespace {
 
 using namespace tensor_product;
-
-template <class T> constexpr int lanes_of = register_bytes / sizeof(T);
-template <class T> using Register = Pack<T, lanes_of<T>>;
-
-#if defined(__AVX512F__) || defined(__aarch64__)
-constexpr int register_count = 32;
-#else
-constexpr int register_count = 16;
-#endif
 
 void fetch(const Lookahead& lookahead, std::int64_t edge) {
     for (std::int64_t line = 0; line < lookahead.lines; ++line) {
@@ -36,18 +28,24 @@ void fetch(const Lookahead& lookahead, std::int64_t edge) {
 /// Computes `rows` rows of S, from row `first` on, in registers. A row is a pair of a component m
 /// and a vector of channels, so even a path with few channels keeps the registers full.
 template <int rows, int piece, class T>
-KEYREDUCE_LOOP void sum_rows(const Step<T>& step, const EdgeBatch<T>& batch, std::int64_t first,
-                             std::int64_t first_vector, Lookahead lookahead) {
+KEYREDUCE_LOOP void sum_rows(const PathSlice<T>& slice, const EdgeBatch<T>& batch,
+                             std::int64_t first, Lookahead lookahead) {
     using P = Register<T>;
     constexpr int lanes = lanes_of<T>;
     P sums[rows][piece];
     std::int64_t weight_columns[rows];
+    T* targets[rows];
+    std::int64_t component = first / slice.vectors;
+    std::int64_t vector = first % slice.vectors;
     unrolled<rows>([&](auto m) {
         unrolled<piece>([&](auto j) { sums[m][j] = P::all(0); });
-        weight_columns[m] = batch.weights.column + (first_vector * lanes);
-        first_vector = first_vector + 1 == step.vectors ? 0 : first_vector + 1;
+        weight_columns[m] = batch.weights.column + (vector * lanes);
+        targets[m] = batch.matrix + (((vector * slice.components) + component) * piece * lanes);
+        const bool wraps = vector + 1 == slice.vectors;
+        component += wraps ? 1 : 0;
+        vector = wraps ? 0 : vector + 1;
     });
-    const std::int64_t feature_column = step.feature_start + (first * lanes);
+    const std::int64_t feature_column = slice.feature_start + (first * lanes);
     for (std::int64_t e = 0; e < batch.edges; ++e) {
         const T* const features = batch.features[e] + feature_column;
         const T* const weights = batch.weights.rows[e];
@@ -55,19 +53,18 @@ KEYREDUCE_LOOP void sum_rows(const Step<T>& step, const EdgeBatch<T>& batch, std
         unrolled<rows>([&](auto m) {
             weighted[m] = P::load(features, m * lanes) * P::load(weights, weight_columns[m]);
         });
-        add_outer_product(sums, weighted, batch.attributes[e] + step.attribute_start);
+        add_outer_product(sums, weighted, batch.attributes[e] + slice.attribute_start);
         fetch(lookahead, e);
     }
-    T* const matrix = batch.matrix + (first * piece * lanes);
-    unrolled<rows>([&](auto m) {
-        unrolled<piece>([&](auto j) { sums[m][j].store(matrix, ((m * piece) + j) * lanes); });
-    });
+    unrolled<rows>(
+        [&](auto m) { unrolled<piece>([&](auto j) { sums[m][j].store(targets[m], j * lanes); }); });
 }
 
-template <int piece, class T> void sum_matrix(const Step<T>& step, const EdgeBatch<T>& batch) {
+template <int piece, class T>
+void sum_matrix(const PathSlice<T>& slice, const EdgeBatch<T>& batch) {
     // A row takes `piece` sums and one product, and two more registers hold what is being loaded.
     constexpr int most_rows = few_loops ? 1 : lesser(4, (register_count - 2) / (piece + 1));
-    const std::int64_t total = step.components * step.vectors;
+    const std::int64_t total = slice.components * slice.vectors;
     std::int64_t passes = ceil_div<std::int64_t>(total, most_rows);
     Lookahead rest = batch.lookahead;
     for (std::int64_t first = 0; first < total; --passes) {
@@ -76,7 +73,7 @@ template <int piece, class T> void sum_matrix(const Step<T>& step, const EdgeBat
         const Lookahead share{rest.rows, rest.offset, ceil_div(rest.lines, passes)};
         unrolled<most_rows>([&](auto fewer) {
             if (rows == fewer + 1) {
-                sum_rows<fewer + 1, piece>(step, batch, first, first % step.vectors, share);
+                sum_rows<fewer + 1, piece>(slice, batch, first, share);
             }
         });
         rest = {rest.rows, rest.offset + (share.lines * 64), rest.lines - share.lines};
@@ -84,100 +81,77 @@ template <int piece, class T> void sum_matrix(const Step<T>& step, const EdgeBat
     }
 }
 
-template <class T> KEYREDUCE_LOOP void sum(const Step<T>& step, const EdgeBatch<T>& batch, T* own) {
-    using P = Register<T>;
-    constexpr int lanes = lanes_of<T>;
-    with_piece(step.piece, [&](auto piece) { sum_matrix<piece>(step, batch); });
-    const Step<T> local = step;
-    for (std::int64_t index = 0; index < local.links.size; ++index) {
-        const Link<T> link = local.links[index];
-        const T* from = batch.matrix + (link.matrix * lanes);
-        T* to = own + link.own;
-        for (std::int64_t v = 0; v < local.vectors; ++v, from += local.piece * lanes, to += lanes) {
-            P::load(from).fma(P::all(link.value), P::load(to)).store(to);
-        }
-    }
+template <class T>
+KEYREDUCE_LOOP void sum(const PathSlice<T>& slice, const EdgeBatch<T>& batch, T* own) {
+    with_piece(slice.piece, [&](auto piece) { sum_matrix<piece>(slice, batch); });
+    add_from_matrix(slice, slice.vectors, batch.matrix, own);
 }
 
 /// Computes q for each edge from the matrix B, and from q the derivatives that are asked for. The
 /// arguments are copies, so that the compiler knows that the stores leave them alone.
-template <int piece, bool by_weights, bool by_attributes, class T>
-KEYREDUCE_LOOP void dot_edges(const Step<T> step, const EdgeBatch<T> batch,
+template <int piece, bool grad_weights, bool grad_attributes, class T>
+KEYREDUCE_LOOP void dot_edges(const PathSlice<T> slice, const EdgeBatch<T> batch,
                               const DotResults<T> results) {
     using P = Register<T>;
     constexpr int lanes = lanes_of<T>;
-    const std::int64_t width = step.vectors * lanes;
+    const std::int64_t width = slice.vectors * lanes;
     for (std::int64_t e = 0; e < batch.edges; ++e) {
         fetch(batch.lookahead, e);
         fetch(results.lookahead, e);
         P dy[piece]; // NOLINT(misc-const-correctness): only some instantiations write it
         T* const dy_sums =
-            by_attributes ? results.attributes + (e * results.attribute_stride) : nullptr;
-        if constexpr (by_attributes) {
+            grad_attributes ? results.attributes + (e * results.attribute_stride) : nullptr;
+        if constexpr (grad_attributes) {
             unrolled<piece>([&](auto j) { dy[j] = P::load(dy_sums, j * lanes); });
         }
-        const T* const row = batch.features[e] + step.feature_start;
-        const T* const w = by_attributes ? batch.weights.rows[e] + batch.weights.column : nullptr;
-        const T* const y = by_weights ? batch.attributes[e] + step.attribute_start : nullptr;
-        T* const dw = by_weights ? results.weights.rows[e] + results.weights.column : nullptr;
+        const T* const row = batch.features[e] + slice.feature_start;
+        const T* const w = grad_attributes ? batch.weights.rows[e] + batch.weights.column : nullptr;
+        const T* const y = grad_weights ? batch.attributes[e] + slice.attribute_start : nullptr;
+        T* const dw = grad_weights ? results.weights.rows[e] + results.weights.column : nullptr;
         for (std::int64_t column = 0; column < width; column += lanes) {
             const T* features = row + column;
-            const T* matrix = batch.matrix + (column * piece);
+            const T* matrix = batch.matrix + (column * slice.components * piece);
             P q[piece];
             P first = P::load(features);
             unrolled<piece>([&](auto j) { q[j] = first * P::load(matrix, j * lanes); });
-            for (std::int64_t m = 1; m < step.components; ++m) {
+            for (std::int64_t m = 1; m < slice.components; ++m) {
                 features += width;
-                matrix += width * piece;
+                matrix += lanes * piece;
                 P feature = P::load(features);
                 unrolled<piece>(
                     [&](auto j) { q[j] = feature.fma(P::load(matrix, j * lanes), q[j]); });
             }
-            const auto count = static_cast<int>(step.channels - column);
+            const auto count = static_cast<int>(slice.channels - column);
             const auto load = [&](const T* from) {
                 return count >= lanes ? P::load(from, column) : P::load_first(from + column, count);
             };
-            if constexpr (by_attributes) {
+            if constexpr (grad_attributes) {
                 P weight = load(w);
                 unrolled<piece>([&](auto j) { dy[j] = weight.fma(q[j], dy[j]); });
             }
-            if constexpr (by_weights) {
+            if constexpr (grad_weights) {
                 P total = results.accumulate ? load(dw) : P::all(0);
                 unrolled<piece>([&](auto j) { total = q[j].fma(P::all(y[j]), total); });
                 count >= lanes ? total.store(dw, column) : total.store_first(dw + column, count);
             }
         }
-        if constexpr (by_attributes) {
+        if constexpr (grad_attributes) {
             unrolled<piece>([&](auto j) { dy[j].store(dy_sums, j * lanes); });
         }
     }
 }
 
 template <class T>
-KEYREDUCE_LOOP void dots(const Step<T>& step, const EdgeBatch<T>& batch, const T* own,
+KEYREDUCE_LOOP void dots(const PathSlice<T>& slice, const EdgeBatch<T>& batch, const T* own,
                          const DotResults<T>& results) {
-    using P = Register<T>;
-    constexpr int lanes = lanes_of<T>;
-    const Step<T> local = step;
-    T* const matrix = batch.matrix;
-    for (std::int64_t index = 0; index < local.components * local.vectors * local.piece; ++index) {
-        P::all(0).store(matrix, index * lanes);
-    }
-    for (std::int64_t index = 0; index < local.links.size; ++index) {
-        const Link<T> link = local.links[index];
-        const T* from = own + link.own;
-        T* to = matrix + (link.matrix * lanes);
-        for (std::int64_t v = 0; v < local.vectors; ++v, from += lanes, to += local.piece * lanes) {
-            P::load(from).fma(P::all(link.value), P::load(to)).store(to);
-        }
-    }
-    with_piece(step.piece, [&](auto piece) {
+    fill_matrix(slice, own, batch.matrix);
+    with_piece(slice.piece, [&](auto piece) {
         if (results.attributes == nullptr) {
-            dot_edges<piece, true, false>(step, batch, results);
+            dot_edges<piece, true, false>(slice, batch, results);
         } else if (results.weights.rows == nullptr) {
-            dot_edges<piece, false, true>(step, batch, results);
+            dot_edges<piece, false, true>(slice, batch, results);
         } else {
-            dot_edges<piece, true, true>(step, batch, results);
+            dot_edges<piece, true, true>(slice, batch, results);
         }
     });
 }

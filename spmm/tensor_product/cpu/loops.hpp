@@ -9,8 +9,8 @@
 #include <cstdint>
 
 #include "reduce/types.hpp"
+#include "spmm/tensor_product/coefficients.hpp"
 #include "spmm/tensor_product/contraction.hpp"
-#include "spmm/tensor_product/table.hpp"
 
 namespace keyreduce::detail::tensor_product {
 
@@ -20,17 +20,17 @@ template <class T> struct EdgeRows {
     std::int64_t column = 0;
 };
 
-/// A coefficient of a `Step`, with the places of the two vectors that it connects.
-template <class T> struct Link {
-    /// In elements, from the start of the node's own padded row.
+/// A coefficient of a `PathSlice`, with the places of the two vectors that it connects.
+template <class T> struct Nonzero {
+    /// The first channel lies this many elements from the start of the node's own padded row.
     std::int64_t own;
-    /// In vectors, from the start of the matrix S or B, which is `[m][vector of channels][j]`.
+    /// This is `m * piece + j`. The matrix S or B is `[vector of channels][m][j]`.
     std::int64_t matrix;
     T value;
 };
 
 /// One path, restricted to a piece of its edge block. S and B are defined in arithmetic.hpp.
-template <class T> struct Step {
+template <class T> struct PathSlice {
     /// The path's channels, and how many vectors hold them.
     std::int64_t channels;
     std::int64_t vectors;
@@ -41,7 +41,7 @@ template <class T> struct Step {
     /// The components j of the edge: where they start in its row, and how many they are.
     std::int64_t attribute_start;
     int piece;
-    List<Link<T>> links;
+    List<Nonzero<T>> nonzeros;
 };
 
 /// Memory that a loop fetches into the cache for a later call, while it computes.
@@ -92,9 +92,9 @@ template <class Void> struct StoredWeights {
 template <class T> struct Loops {
     std::int64_t lanes;
     /// Adds the messages of the edges to the node's padded row `own`.
-    void (*sum)(const Step<T>&, const EdgeBatch<T>&, T* own);
+    void (*sum)(const PathSlice<T>&, const EdgeBatch<T>&, T* own);
     /// Takes the derivatives by weights and attributes, for the node's padded row `own`.
-    void (*dots)(const Step<T>&, const EdgeBatch<T>&, const T* own, const DotResults<T>&);
+    void (*dots)(const PathSlice<T>&, const EdgeBatch<T>&, const T* own, const DotResults<T>&);
     /// Replaces the first `count` elements by the sums of the lanes of the first `count` vectors.
     /// There must be room for `count` rounded up to a multiple of the lanes.
     void (*sum_lanes)(T* vectors, std::int64_t count);

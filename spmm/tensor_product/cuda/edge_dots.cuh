@@ -22,19 +22,19 @@ template <class T, bool is_spline> struct EdgeDots {
     cuda::WarpCount layout;
 
     __device__ void run(std::int64_t warp, int lane) const {
-        const Table& table = job.table;
+        const Coefficients& product = job.product;
         const Edges edges = edges_of(warp, lane);
         if (edges.stored_id >= 0 && job.results[edge] != nullptr) {
             KEYREDUCE_UNROLL(1)
-            for (int j = 0; j < table.width[edge]; ++j) {
+            for (int j = 0; j < product.width[edge]; ++j) {
                 attribute_results(edges)[j] = 0;
             }
         }
-        const bool by_weights = job.results[weight] != nullptr;
-        PerEdge by_basis[spline_order] = {};
-        for (const Path* path = table.paths.data; path < table.paths.data + table.paths.size;
+        const bool grad_weights = job.results[weight] != nullptr;
+        PerEdge grad_basis[spline_order] = {};
+        for (const Path* path = product.paths.data; path < product.paths.data + product.paths.size;
              ++path) {
-            const auto channels = static_cast<int>(table.block(*path, source).channels);
+            const auto channels = static_cast<int>(product.block(*path, source).channels);
             // Threads past the last channel repeat it, since the sums over the warp need all
             // threads.
             for (int u = lane; u - lane < channels; u += cuda::warp_threads) {
@@ -44,16 +44,16 @@ template <class T, bool is_spline> struct EdgeDots {
                                   u < channels, dw);
                 }
                 const Column column = static_cast<Column>(path->weight_start) + u;
-                if (by_weights && u < channels && is_spline) {
-                    add_to_basis(by_basis, dw, edges, column);
-                } else if (by_weights && u < channels) {
+                if (grad_weights && u < channels && is_spline) {
+                    add_to_basis(grad_basis, dw, edges, column);
+                } else if (grad_weights && u < channels) {
                     store_weights(dw, edges, column);
                 }
             }
         }
-        if (is_spline && by_weights) {
+        if (is_spline && grad_weights) {
             unrolled<spline_order>([&](int m) {
-                if (const T total = warp_sums(by_basis[m], lane); edges.stored_id >= 0) {
+                if (const T total = warp_sums(grad_basis[m], lane); edges.stored_id >= 0) {
                     static_cast<T*>(job.results[weight])[(edges.stored_id * spline_order) + m] =
                         total;
                 }
@@ -108,12 +108,12 @@ private:
     }
 
     __device__ T* attribute_results(const Edges& edges) const {
-        return static_cast<T*>(job.results[edge]) + (edges.stored_id * job.table.width[edge]);
+        return static_cast<T*>(job.results[edge]) + (edges.stored_id * job.product.width[edge]);
     }
 
     /// A repeated edge stores the same number again.
     __device__ void store_weights(const PerEdge& dw, const Edges& edges, Column column) const {
-        const spmm::Outputs<T> results{job.results[weight], job.table.width[weight],
+        const spmm::Outputs<T> results{job.results[weight], job.product.width[weight],
                                        job.weight_result_type};
         results.with_row(0, column, [&](auto* start) {
             unrolled<batch>(
@@ -121,13 +121,13 @@ private:
         });
     }
 
-    __device__ void add_to_basis(PerEdge (&by_basis)[spline_order], const PerEdge& dw,
+    __device__ void add_to_basis(PerEdge (&grad_basis)[spline_order], const PerEdge& dw,
                                  const Edges& edges, Column column) const {
         const auto rows = ids_at(job.weights.rows, edges.ids);
         unrolled<spline_order>([&](int m) {
             const PerEdge coefficients = PerEdge::from(
                 [&](int e) { return row_of<T>(job.weights.spline, rows[e] + m)[column]; });
-            by_basis[m] = by_basis[m] + (dw * coefficients);
+            grad_basis[m] = grad_basis[m] + (dw * coefficients);
         });
     }
 
@@ -135,11 +135,11 @@ private:
     /// adds nothing to dy.
     __device__ void differentiate(const Term& term, const Path& path, const Edges& edges, int u,
                                   bool active, PerEdge& dw) const {
-        const bool by_attributes = term.differentiated[edge];
-        if (!by_attributes && !term.differentiated[weight]) {
+        const bool grad_attributes = term.differentiated[edge];
+        if (!grad_attributes && !term.differentiated[weight]) {
             return;
         }
-        const Table& table = job.table;
+        const Coefficients& product = job.product;
         const auto rows_of = [&](Slot slot, const cuda::Positions<batch>& rows) {
             return cuda::batch_of<batch>(
                 [&](int e) { return row_of<T>(term.operands[slot], rows[e]); });
@@ -149,19 +149,19 @@ private:
         };
         const auto x = rows_of(source, edges.sources);
         const auto z = rows_of(destination, edges.destinations);
-        const ChannelColumns x_columns(table, table.block(path, source), u);
-        const ChannelColumns z_columns(table, table.block(path, destination), u);
-        const auto attribute_start = static_cast<Column>(table.block(path, edge).start);
+        const ChannelColumns x_columns(product, product.block(path, source), u);
+        const ChannelColumns z_columns(product, product.block(path, destination), u);
+        const auto attribute_start = static_cast<Column>(product.block(path, edge).start);
         PerEdge w = PerEdge::all(0);
-        if (by_attributes) {
+        if (grad_attributes) {
             w = weights_at<T, is_spline>(job.weights, term.operands[weight], edges.ids,
                                          static_cast<Column>(path.weight_start) + u);
         }
-        const Coefficient* const end = table.coefficients.data + path.end;
-        for (const Coefficient* one = table.coefficients.data + path.first; one < end;) {
+        const Coefficient* const end = product.coefficients.data + path.end;
+        for (const Coefficient* one = product.coefficients.data + path.first; one < end;) {
             const auto j = static_cast<int>(one->component[edge]);
             // This load comes early, so that the sum need not wait for it.
-            const bool stores = by_attributes && edges.stored_id >= 0;
+            const bool stores = grad_attributes && edges.stored_id >= 0;
             const T dy = stores ? attribute_results(edges)[attribute_start + j] : 0;
             PerEdge q = PerEdge::all(0);
             KEYREDUCE_UNROLL(1)
@@ -173,7 +173,7 @@ private:
             if (term.differentiated[weight]) {
                 dw = dw + (q * at(rows_of(edge, edges.ids), attribute_start + j));
             }
-            if (by_attributes) {
+            if (grad_attributes) {
                 if (const T total = warp_sums(active ? w * q : PerEdge::all(0), edges.lane);
                     stores) {
                     attribute_results(edges)[attribute_start + j] = dy + total;

@@ -13,8 +13,8 @@ namespace {
 
 using namespace tensor_product;
 
-template <class AnyTable> __global__ void check_table(const AnyTable table) {
-    assert(is_valid(table, thread_index(), thread_count()) && "keyreduce: a table is damaged");
+template <class AnyCoefficients> __global__ void check_coefficients(const AnyCoefficients product) {
+    assert(is_valid(product, thread_index(), thread_count()) && "keyreduce: a table is damaged");
 }
 
 /// One channel of a contraction. The scratch memory of a warp's threads is interleaved.
@@ -104,7 +104,7 @@ void contract(const ContractionJob& job, Stream stream, AllocateScratch allocate
 } // namespace
 
 void run(const ConvolutionJob& job, Stream stream, AllocateScratch allocate) {
-    launch(check_table<Table>, 1, stream, job.table);
+    launch(check_coefficients<Coefficients>, 1, stream, job.product);
     for (const Neighbours& neighbours : {job.by_destination, job.by_source}) {
         assert_ids(neighbours.nodes, neighbours.mapping.rows, stream);
         assert_ids(neighbours.edges, neighbours.mapping.rows, stream);
@@ -116,7 +116,7 @@ void run(const ConvolutionJob& job, Stream stream, AllocateScratch allocate) {
 }
 
 void run(const ContractionJob& job, Stream stream, AllocateScratch allocate) {
-    launch(check_table<PolynomialTable>, 1, stream, job.table);
+    launch(check_coefficients<PolynomialCoefficients>, 1, stream, job.polynomial);
     assert_ids(job.species, job.nodes, stream);
     return job.type == Type::float64 ? contract<double>(job, stream, allocate)
                                      : contract<float>(job, stream, allocate);

@@ -1,7 +1,7 @@
 #pragma once
 
 // The jobs of this folder on a GPU. As for the jobs of reduce/, offsets must be valid, and a bad id
-// or a damaged table raises an assertion.
+// or a damaged product raises an assertion.
 
 #include "reduce/cuda/kernels.hpp"
 #include "spmm/tensor_product/contraction.hpp"

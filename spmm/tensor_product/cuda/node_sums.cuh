@@ -17,7 +17,7 @@ namespace keyreduce::detail::tensor_product {
 template <class T, bool is_spline> struct NodeSums {
     using P = cuda::Pack<T, 1>;
 
-    Table table;
+    Coefficients product;
     Slot own;
     Slot other;
     List<FeatureBlock> own_blocks;
@@ -34,12 +34,12 @@ template <class T, bool is_spline> struct NodeSums {
     cuda::WarpCount layout;
 
     NodeSums(const ConvolutionJob& job, const Term& term, Slot end, bool follows_a_term)
-        : table(job.table), own(end), other(opposite(end)), own_blocks(table.blocks[own]),
-          other_blocks(table.blocks[other]), other_features(term.operands[other]),
+        : product(job.product), own(end), other(opposite(end)), own_blocks(product.blocks[own]),
+          other_blocks(product.blocks[other]), other_features(term.operands[other]),
           edge_attributes(term.operands[edge]), weight_operand(term.operands[weight]),
           weights(job.weights), neighbours(job.neighbours(end)),
-          result{static_cast<T*>(job.results[end]), table.width[end]}, accumulates(follows_a_term),
-          layout{neighbours.mapping.groups * own_blocks.size} {}
+          result{static_cast<T*>(job.results[end]), product.width[end]},
+          accumulates(follows_a_term), layout{neighbours.mapping.groups * own_blocks.size} {}
 
     __device__ void run(std::int64_t warp, int lane) const {
         const std::int64_t node = warp / own_blocks.size;
@@ -49,14 +49,14 @@ template <class T, bool is_spline> struct NodeSums {
         T* const out = result[node];
         KEYREDUCE_UNROLL(1)
         for (int u = lane; u < static_cast<int>(block.channels); u += cuda::warp_threads) {
-            const Channel channel{u, entries, out, ChannelColumns(table, block, u)};
+            const Channel channel{u, entries, out, ChannelColumns(product, block, u)};
             KEYREDUCE_UNROLL(1)
             for (int k = 0; !accumulates && k < static_cast<int>(block.components); ++k) {
                 out[channel.columns[k]] = 0;
             }
             KEYREDUCE_UNROLL(1)
-            for (const Path* path = table.paths.data; path < table.paths.data + table.paths.size;
-                 ++path) {
+            for (const Path* path = product.paths.data;
+                 path < product.paths.data + product.paths.size; ++path) {
                 if (path->block[own] == index) {
                     add_path(*path, channel);
                 }
@@ -92,9 +92,9 @@ private:
 
     __device__ void add_path(const Path& path, const Channel& channel) const {
         const auto components = static_cast<int>(other_blocks[path.block[other]].components);
-        const Coefficient* const end = table.coefficients.data + path.end;
+        const Coefficient* const end = product.coefficients.data + path.end;
         Tile tile{};
-        tile.end = table.coefficients.data + path.first;
+        tile.end = product.coefficients.data + path.first;
         while (tile.end < end) {
             tile.coefficients = tile.end;
             tile.first_j = static_cast<int>(tile.end->component[edge]);
@@ -119,8 +119,8 @@ private:
     /// Computes a tile of S in the carries. Rows and columns past the last repeat it.
     template <int rows>
     __device__ void sum_tile(const Path& path, const Tile& tile, const Channel& channel) const {
-        const ChannelColumns columns(table, other_blocks[path.block[other]], channel.number);
-        const auto attribute_start = static_cast<Column>(table.block(path, edge).start);
+        const ChannelColumns columns(product, other_blocks[path.block[other]], channel.number);
+        const auto attribute_start = static_cast<Column>(product.block(path, edge).start);
         const Column weight_column = static_cast<Column>(path.weight_start) + channel.number;
         unrolled<rows * tile_columns>([&](int i) { carry(i) = 0; });
         KEYREDUCE_UNROLL(1)

@@ -27,7 +27,7 @@ template <class T> __device__ const T* row_of(const Input& matrix, std::int64_t 
     return static_cast<const T*>(matrix.data) + (row * matrix.stride);
 }
 
-/// A valid table has no column beyond `max_width`, so kernels hold columns in 32 bits.
+/// A valid product has no column beyond `max_width`, so kernels hold columns in 32 bits.
 using Column = std::uint32_t;
 
 /// The columns of one channel of a block.
@@ -35,9 +35,9 @@ struct ChannelColumns {
     Column first;
     Column step;
 
-    __device__ ChannelColumns(const Table& table, const FeatureBlock& block, int channel)
-        : first(static_cast<Column>(table.column(block, channel, 0))),
-          step(table.mul_ir ? 1 : static_cast<Column>(block.channels)) {}
+    __device__ ChannelColumns(const Coefficients& product, const FeatureBlock& block, int channel)
+        : first(static_cast<Column>(product.column(block, channel, 0))),
+          step(product.mul_ir ? 1 : static_cast<Column>(block.channels)) {}
 
     __device__ Column operator[](std::int64_t component) const {
         return first + (static_cast<Column>(component) * step);

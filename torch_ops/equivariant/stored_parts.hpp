@@ -1,6 +1,6 @@
 #pragma once
 
-// What the stored forms of this folder share. Their tables are int64 tensors, and a coefficient is
+// What the stored forms of this folder share. Their lists are int64 tensors, and a coefficient is
 // stored as the bits of a float64, because `Module.to(float32)` would round a float buffer for
 // good. Sizes that a trace or a GPU launch needs lie in the shapes of tensors without elements.
 
@@ -11,13 +11,13 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "spmm/tensor_product/table.hpp"
+#include "spmm/tensor_product/coefficients.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/stored_format.hpp"
 
 namespace keyreduce::detail {
 
-/// A row of a table is made of int64, which take 8 bytes each.
+/// A row of a list is made of int64, which take 8 bytes each.
 template <class Row> inline constexpr std::int64_t columns_of = sizeof(Row) / 8;
 
 inline tensor_product::Constant constant_of(double value) {

@@ -1,4 +1,4 @@
-#include "torch_ops/equivariant/tables.hpp"
+#include "torch_ops/equivariant/stored_parts.hpp"
 
 #include <ATen/TensorSubclassLikeUtils.h>
 
@@ -8,6 +8,8 @@ at::Tensor coefficients_on_host(const at::Tensor& coefficients, const Argument& 
     check_values(coefficients, argument);
     TORCH_CHECK_VALUE(!at::isTensorSubclassLike(coefficients), argument,
                       " must hold real numbers, got traced ones. Build the table beforehand");
+    // The float64 copy, and the temporaries of the test for finite numbers, take three doubles.
+    check_memory(coefficients.numel(), argument, coefficients, 3 * sizeof(double));
     at::Tensor values = coefficients.detach().to(at::kCPU, at::kDouble).contiguous();
     TORCH_CHECK_VALUE(values.isfinite().all().item<bool>(), argument,
                       " must be finite, got an infinity or a NaN");

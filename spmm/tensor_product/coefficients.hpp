@@ -1,7 +1,7 @@
 #pragma once
 
-// The table of a tensor product, as the kernels read it. Its rows are made of int64, so that they
-// can lie in integer tensors.
+// The blocks, paths and coefficients of a tensor product, as the kernels read them. Their records
+// are made of int64, so that they can lie in integer tensors.
 
 #include <cstdint>
 #include <cstring>
@@ -70,7 +70,7 @@ struct Coefficient {
     Constant value;
 };
 
-struct Table {
+struct Coefficients {
     List<FeatureBlock> blocks[block_slot_count];
     List<Path> paths;
     List<Coefficient> coefficients;
@@ -96,10 +96,10 @@ KEYREDUCE_INLINE bool is_between(std::int64_t value, std::int64_t least, std::in
 }
 
 /// Returns whether a block ends where the next one starts, so that the blocks tile their row.
-KEYREDUCE_INLINE bool is_valid_block(const Table& table, Slot slot, std::int64_t index) {
-    const List<FeatureBlock>& all = table.blocks[slot];
+KEYREDUCE_INLINE bool is_valid_block(const Coefficients& product, Slot slot, std::int64_t index) {
+    const List<FeatureBlock>& all = product.blocks[slot];
     const auto [start, channels, components] = all[index];
-    const std::int64_t end = index + 1 < all.size ? all[index + 1].start : table.width[slot];
+    const std::int64_t end = index + 1 < all.size ? all[index + 1].start : product.width[slot];
     return is_between(start, 0, index == 0 ? 0 : max_width) &&
            is_between(channels, slot == edge ? 1 : 0, slot == edge ? 1 : max_width) &&
            is_between(components, 0, max_width) && start + (channels * components) == end;
@@ -107,28 +107,29 @@ KEYREDUCE_INLINE bool is_valid_block(const Table& table, Slot slot, std::int64_t
 
 /// Returns whether a path and its coefficients lie within their blocks, and whether its weights and
 /// coefficients end where those of the next path start.
-KEYREDUCE_INLINE bool is_valid_path(const Table& table, std::int64_t index) {
-    const Path& path = table.paths[index];
-    if (!table.blocks[source].holds(path.block[source]) ||
-        !table.blocks[edge].holds(path.block[edge]) ||
-        !table.blocks[destination].holds(path.block[destination])) {
+KEYREDUCE_INLINE bool is_valid_path(const Coefficients& product, std::int64_t index) {
+    const Path& path = product.paths[index];
+    if (!product.blocks[source].holds(path.block[source]) ||
+        !product.blocks[edge].holds(path.block[edge]) ||
+        !product.blocks[destination].holds(path.block[destination])) {
         return false;
     }
-    const bool last = index + 1 == table.paths.size;
-    const std::int64_t channels = table.block(path, source).channels;
+    const bool last = index + 1 == product.paths.size;
+    const std::int64_t channels = product.block(path, source).channels;
     bool valid = is_between(channels, 0, max_width) &&
-                 channels == table.block(path, destination).channels &&
+                 channels == product.block(path, destination).channels &&
                  is_between(path.weight_start, 0, index == 0 ? 0 : max_width) &&
                  path.weight_start + channels ==
-                     (last ? table.width[weight] : table.paths[index + 1].weight_start) &&
-                 is_between(path.end, 0, table.coefficients.size) &&
+                     (last ? product.width[weight] : product.paths[index + 1].weight_start) &&
+                 is_between(path.end, 0, product.coefficients.size) &&
                  is_between(path.first, 0, index == 0 ? 0 : path.end) &&
-                 path.end == (last ? table.coefficients.size : table.paths[index + 1].first);
+                 path.end == (last ? product.coefficients.size : product.paths[index + 1].first);
     std::int64_t previous = 0;
     for (std::int64_t at = path.first; valid && at < path.end; ++at) {
-        const auto& component = table.coefficients[at].component;
+        const auto& component = product.coefficients[at].component;
         const auto fits = [&](Slot slot, std::int64_t least) {
-            return component[slot] >= least && component[slot] < table.block(path, slot).components;
+            return component[slot] >= least &&
+                   component[slot] < product.block(path, slot).components;
         };
         valid = fits(source, 0) && fits(edge, previous) && fits(destination, 0);
         previous = component[edge];
@@ -136,19 +137,20 @@ KEYREDUCE_INLINE bool is_valid_path(const Table& table, std::int64_t index) {
     return valid;
 }
 
-/// Returns whether the kernels may trust `table`. Users can edit its tensors, so every job checks
+/// Returns whether the kernels may trust `product`. Users can edit its tensors, so every job checks
 /// it. To share the work, `step` callers each pass their own `first`, from 0 to `step - 1`.
-KEYREDUCE_INLINE bool is_valid(const Table& table, std::int64_t first = 0, std::int64_t step = 1) {
-    bool valid = table.paths.size > 0 || table.width[weight] == 0;
+KEYREDUCE_INLINE bool is_valid(const Coefficients& product, std::int64_t first = 0,
+                               std::int64_t step = 1) {
+    bool valid = product.paths.size > 0 || product.width[weight] == 0;
     unrolled<block_slot_count>([&](int number) {
         const auto slot = static_cast<Slot>(number);
-        valid = valid && (table.blocks[slot].size > 0 || table.width[slot] == 0);
-        for (std::int64_t index = first; index < table.blocks[slot].size; index += step) {
-            valid = valid && is_valid_block(table, slot, index);
+        valid = valid && (product.blocks[slot].size > 0 || product.width[slot] == 0);
+        for (std::int64_t index = first; index < product.blocks[slot].size; index += step) {
+            valid = valid && is_valid_block(product, slot, index);
         }
     });
-    for (std::int64_t index = first; index < table.paths.size; index += step) {
-        valid = valid && is_valid_path(table, index);
+    for (std::int64_t index = first; index < product.paths.size; index += step) {
+        valid = valid && is_valid_path(product, index);
     }
     return valid;
 }
