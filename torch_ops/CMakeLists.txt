@@ -4,6 +4,7 @@ add_library(keyreduce_ops OBJECT
   common/autograd_node.cpp
   common/checks.cpp
   common/mapping_tensors.cpp
+  common/program_input.cpp
   common/tracing.cpp
   backend/backend.cpp
   backend/build_info.cpp

@@ -90,6 +90,8 @@ private:
         add("_plan_from_offsets", offsets_, edges);
         add("_trace_size", index_[0], "size");
         add("_check_signals", index_);
+        add("_program_input", index_, index_.scalar_type(), index_.sizes().vec(), "input",
+            index_.eq(index_).all(), "", index_.device());
         add("_build_info");
     }
 

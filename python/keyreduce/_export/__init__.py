@@ -5,8 +5,8 @@ both passes into one graph of operators, and that graph is then exported.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,7 +14,10 @@ from torch import Tensor
 from torch.nn import Module
 
 from .._arguments import check_types
-from ._sizes import NAME, Model, check_no_size_is_small, check_sizes_vary, warn_of_bounds
+from ._checked_inputs import Checked, TracedSizes
+from ._sizes import NAME, Model, check_no_size_is_small, check_sizes_vary
+from ._small_sizes import CallLog, right_small_sizes
+from ._state import frozen_and_restored
 
 
 def export_with_gradients(
@@ -27,6 +30,7 @@ def export_with_gradients(
 
     The program returns the model's output, and then the gradient of that output's sum for each
     position in `wrt`. It holds a frozen copy of the parameters, and is ready for AOTInductor.
+    It takes any strides, and refuses the types and sizes at which it would not equal the model.
 
     Args:
         model: A module or function that takes tensors and returns one floating-point tensor.
@@ -39,20 +43,30 @@ def export_with_gradients(
         "export_with_gradients", {"model": model, "example_inputs": example_inputs, "wrt": wrt}
     )
     positions = _checked_positions(wrt, example_inputs)
-    with torch.inference_mode(False), _frozen_parameters(model):
+    with torch.inference_mode(False):
         # Copies hide the strides of the example, and whether two inputs share their memory.
         inputs = tuple(
             one.detach().clone(memory_format=torch.contiguous_format) for one in example_inputs
         )
+        leaves = [one.detach().requires_grad_(at in positions) for at, one in enumerate(inputs)]
         if dynamic_shapes is None:
             check_no_size_is_small(inputs)
-        traced, sizes = _trace(_with_gradients(model, positions), inputs)
+        shapes, calls = _per_input(dynamic_shapes, model, inputs), CallLog()
+        traced = _trace(model, inputs, positions, calls)
+        sizes = TracedSizes(traced)
         if dynamic_shapes is None:
-            check_sizes_vary(model, inputs, sizes)
-        shapes = _per_input(dynamic_shapes, model, inputs)
-        program = _export(_Guarded(traced, sizes), inputs, shapes)
-    if dynamic_shapes is None:
-        warn_of_bounds(program)
+            check_sizes_vary(model, leaves, sizes.shapes)
+        least = sizes.least_of_varying(shapes)
+        right = right_small_sizes(model, leaves, calls, sizes.shapes, least)
+        checked = Checked(traced, sizes, list(least), right)
+        program = _export(checked, inputs, shapes)
+    if dynamic_shapes is None and checked.guards:
+        conditions = " and ".join(map(sizes.in_words, checked.guards))
+        warnings.warn(
+            f"{NAME}: the model branches on a size, so the program accepts only inputs with "
+            f"{conditions}",
+            stacklevel=2,
+        )
     return program
 
 
@@ -71,27 +85,17 @@ def _checked_positions(wrt: int | Sequence[int], inputs: Sequence[Tensor]) -> li
     return positions
 
 
-@contextmanager
-def _frozen_parameters(model: Model) -> Iterator[None]:
-    parameters = model.parameters() if isinstance(model, Module) else []
-    trained = [one for one in parameters if one.requires_grad]
-    try:
-        for parameter in trained:
-            parameter.requires_grad_(False)
-        yield
-    finally:
-        for parameter in trained:
-            parameter.requires_grad_(True)
-
-
-def _with_gradients(model: Model, positions: list[int]) -> Callable[..., tuple[Tensor, ...]]:
+def _with_gradients(
+    model: Model, positions: list[int], calls: CallLog
+) -> Callable[..., tuple[Tensor, ...]]:
     def both_passes(*inputs: Tensor) -> tuple[Tensor, ...]:
         with torch.enable_grad():
             leaves = [
                 one.detach().requires_grad_() if position in positions else one
                 for position, one in enumerate(inputs)
             ]
-            output = model(*leaves)
+            with calls:
+                output = model(*leaves)
             if not isinstance(output, Tensor) or not output.is_floating_point():
                 got = output.dtype if isinstance(output, Tensor) else type(output).__name__
                 raise TypeError(f"{NAME}: model must return one floating-point tensor, got {got}")
@@ -104,16 +108,15 @@ def _with_gradients(model: Model, positions: list[int]) -> Callable[..., tuple[T
     return both_passes
 
 
-def _trace(
-    function: Callable[..., Any], inputs: Sequence[Tensor]
-) -> tuple[Module, list[torch.Size]]:
-    """Return the graph of `function`, and the symbolic shapes that its inputs had."""
+def _trace(model: Model, inputs: Sequence[Tensor], positions: list[int], calls: CallLog) -> Module:
+    """Return the graph of both passes, and list the calls of the forward pass in `calls`."""
     # These imports take a second, which `import keyreduce` should not pay.
     from torch.fx.experimental import _config
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    function = _with_gradients(model, positions, calls)
     # With duck shapes, sizes that are equal in the example would share one symbol.
-    with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+    with frozen_and_restored(model), _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
         traced = make_fx(function, tracing_mode="symbolic", _allow_non_fake_inputs=True)(*inputs)
     # The graph refers to the model's own tensors, which further training would change.
     for name in {node.target for node in traced.graph.find_nodes(op="get_attr")}:
@@ -121,30 +124,7 @@ def _trace(
         if isinstance(constant, Tensor):
             delattr(traced, name)
             traced.register_buffer(name, constant.detach().clone())
-    return traced, [node.meta["val"].shape for node in traced.graph.find_nodes(op="placeholder")]
-
-
-class _Guarded(Module):
-    """A traced graph that tells `torch.export` what the trace assumed about the sizes.
-
-    The graph has lost its Python. Of `x / len(x)` only a constant is left, and of a test such as
-    `x.shape[0] > 5` only one branch, so export could not find those assumptions by itself.
-    """
-
-    def __init__(self, traced: Any, sizes: list[torch.Size]) -> None:
-        super().__init__()
-        self.traced = traced
-        flat = [size for shape in sizes for size in shape]
-        first_input = traced.graph.find_nodes(op="placeholder")[0].meta["val"]
-        self.shape_env = first_input.fake_mode.shape_env
-        self.guards = self.shape_env.produce_guards_expression(flat, ignore_static=False)
-
-    def forward(self, *inputs: Tensor) -> Any:
-        # Export records each comparison of symbolic sizes that is evaluated here.
-        sizes = [size for one in inputs for size in one.shape]
-        if self.guards and not self.shape_env.evaluate_guards_expression(self.guards, sizes):
-            raise RuntimeError(f"{NAME}: the example does not have the sizes that it was traced at")
-        return self.traced(*inputs)
+    return traced
 
 
 def _export(

@@ -1,16 +1,17 @@
-"""Finds the sizes that a trace would freeze although the model lets them vary.
-
-An AOTInductor package does not check its inputs, so a frozen size would give wrong numbers there.
-"""
+"""Finds the sizes that a trace would freeze although the model lets them vary."""
 
 import logging
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, combinations, islice
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from ._state import frozen_and_restored
 
 NAME = "keyreduce.export_with_gradients"
 Model = Callable[..., Tensor]
@@ -52,7 +53,11 @@ def check_sizes_vary(model: Model, inputs: Sequence[Tensor], traced: list[torch.
         is_constant = expression.isdigit()
         parts = chain.from_iterable(combinations(places, n) for n in range(1, len(places)))
         for grown in [*islice(parts, _MOST_TRIALS), *([tuple(places)] if is_constant else [])]:
-            if not _accepts(model, inputs, grown):
+            larger = [
+                [size + ((position, dim) in grown) for dim, size in enumerate(one.shape)]
+                for position, one in enumerate(inputs)
+            ]
+            if not runs_at(model, inputs, larger):
                 continue
             if is_constant:
                 raise ValueError(
@@ -68,44 +73,33 @@ def check_sizes_vary(model: Model, inputs: Sequence[Tensor], traced: list[torch.
             )
 
 
-def _accepts(model: Model, inputs: Sequence[Tensor], grown: Sequence[_Place]) -> bool:
-    """Return whether the model runs, on tensors without data, if the `grown` sizes are larger."""
+def runs_at(
+    model: Model,
+    inputs: Sequence[Tensor],
+    shapes: Sequence[Sequence[int]],
+    mode: AbstractContextManager[Any] | None = None,
+) -> bool:
+    """Return whether the model runs, within `mode`, on inputs of these shapes and without data."""
     from torch._subclasses.fake_tensor import FakeTensorMode
     from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
     # torch would log the traceback of each refusal.
     logger = logging.getLogger("torch._subclasses.fake_tensor")
     was_disabled, logger.disabled = logger.disabled, True
+    fake = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
     try:
-        with FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv()):
-            larger = []
-            for position, one in enumerate(inputs):
-                shape = [size + ((position, dim) in grown) for dim, size in enumerate(one.shape)]
-                larger.append(torch.empty(shape, dtype=one.dtype, device=one.device))
-            model(*larger)
+        with frozen_and_restored(model), fake, torch.enable_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            resized = [
+                torch.empty(
+                    shape, dtype=one.dtype, device=one.device, requires_grad=one.requires_grad
+                )
+                for one, shape in zip(inputs, shapes, strict=True)
+            ]
+            with mode or nullcontext():
+                model(*resized)
     except Exception:  # The model may refuse in any way.
         return False
     finally:
         logger.disabled = was_disabled
     return True
-
-
-def warn_of_bounds(program: "torch.export.ExportedProgram") -> None:
-    """Warn of each input size that may vary only within a range."""
-    inputs = [
-        node.meta["val"]
-        for node in program.graph.find_nodes(op="placeholder")
-        if node.name in program.graph_signature.user_inputs
-    ]
-    ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
-    for position, one in enumerate(inputs):
-        for dim, size in enumerate(one.shape):
-            bounds = ranges.pop(str(size), None)
-            # A lower bound of 2 is torch's default, and does not exclude 0 and 1.
-            if bounds is not None and (bounds.lower > 2 or bounds.upper < 2**31 - 1):
-                warnings.warn(
-                    f"{NAME}: the model branches on {_named([(position, dim)])}, so the program is "
-                    f"right only from {bounds.lower} to {float(bounds.upper):.0f}. An AOTInductor "
-                    "package checks that only under AOTI_RUNTIME_CHECK_INPUTS=1",
-                    stacklevel=3,
-                )

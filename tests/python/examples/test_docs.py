@@ -19,10 +19,11 @@ def test_python_blocks_run(page, tmp_path):
     code = "\n".join(BLOCK.findall(page.read_text()))
     assert "assert " in code
     (tmp_path / "page.py").write_text(code)
-    had_script = hasattr(torch.jit, "script")
+    names = set(vars(torch.jit))
     try:
         runpy.run_path(str(tmp_path / "page.py"))
     finally:
-        # A page puts that function back for PyG. The other tests must run on torch as it is.
-        if not had_script:
-            vars(torch.jit).pop("script", None)
+        # A page may enable TorchScript. The other tests must run on torch as it is.
+        for name, value in list(vars(torch.jit).items()):
+            if name not in names and callable(value):
+                delattr(torch.jit, name)

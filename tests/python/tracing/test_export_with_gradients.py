@@ -1,6 +1,9 @@
 """`export_with_gradients` gives autograd's results at every size, or says why it cannot."""
 
+import copy
+import functools
 import io
+import re
 import sys
 
 import keyreduce
@@ -47,10 +50,8 @@ def by_autograd(model, inputs, wrt):
 
 def test_a_saved_program_works_at_other_sizes():
     # In this example, the numbers of atoms, of edges and of coordinates are equal by chance.
-    model, file = Potential(), io.BytesIO()
-    torch.export.save(export_with_gradients(model, structure(3, 3), [0, 1]), file)
-    file.seek(0)
-    program = torch.export.load(file).module()
+    model = Potential()
+    program = saved_and_loaded(export_with_gradients(model, structure(3, 3), [0, 1]))
     for sizes in SIZES:
         inputs = structure(*sizes)
         assert_all_close(program(*inputs), by_autograd(model, inputs, [0, 1]))
@@ -133,14 +134,129 @@ def test_a_size_that_is_declared_dynamic_is_not_frozen_in_silence(model, size):
         export_with_gradients(model, [torch.ones(size)], [0], [{0: Dim.DYNAMIC}])
 
 
-def test_a_branch_on_a_size_limits_the_program():
-    with pytest.warns(UserWarning, match="right only from 6 to inf"):
-        program = export_with_gradients(
-            lambda x: 2 * x if x.shape[0] > 5 else x, [torch.ones(8)], 0
+def saved_and_loaded(program):
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    file.seek(0)
+    return torch.export.load(file).module()
+
+
+# Each case is a model, and the numbers of rows that its program must refuse.
+BRANCHES = {
+    "max": (lambda x: x.square().sum() / max(x.shape[0] - 1, 1), {0, 1}),
+    "sym_max": (lambda x: (x.sum() + 1) / torch.sym_max(x.shape[0], 1), {0}),
+    "if": (lambda x: 2 * x if x.shape[0] == 1 else x.sin(), {1}),
+    "empty": (lambda x: x.sin().mean(0) if x.numel() else x.sum(0), {0}),
+    "slice": (lambda x: x[:2].sin(), {0, 1}),
+    "first row": (lambda x: x[0].sin(), {0}),
+    "squeeze": (lambda x: x.squeeze(0).sum(0), {1}),
+    "range": (lambda x: 2 * x if x.shape[0] > 5 else x, {0, 1, 2, 3, 5}),
+    "ratio": (lambda x: 2 * x if x.shape[0] / 2 > 2.2 else x, {0, 1, 2, 3}),
+    "odd": (lambda x: 2 * x if x.shape[0] % 2 else x, {1, 3, 5}),
+    "unequal": (lambda x: 2 * x if x.shape[0] != 64 else x, {64}),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_a_program_is_right_or_refuses(name):
+    model, refused = BRANCHES[name]
+    program = export_with_gradients(model, [torch.ones(6, 3)], 0, [{0: Dim.AUTO}])
+    program = saved_and_loaded(program)
+    for rows in (0, 1, 2, 3, 5, 6, 64):
+        x = torch.randn(rows, 3)
+        if rows in refused:
+            with pytest.raises((AssertionError, RuntimeError, ValueError), match=r"shape|size"):
+                program(x)
+        else:
+            assert_all_close(program(x), by_autograd(model, [x], [0]))
+
+
+def test_sizes_that_are_wrong_only_together():
+    def model(x, y):
+        return x.sum() + y.sum() / max(x.shape[0] + y.shape[0] - 2, 1)
+
+    program = export_with_gradients(model, [torch.ones(4), torch.ones(6)], 1).module()
+    assert program(torch.ones(1), torch.ones(3))[0] == 2.5
+    with pytest.raises(ValueError, match="not 0 or 1 together"):
+        program(torch.ones(1), torch.ones(1))
+
+
+def test_a_branch_on_a_size_draws_a_warning():
+    with pytest.warns(UserWarning, match=r"only inputs with inputs\[0\].shape\[0\] != 64"):
+        export_with_gradients(BRANCHES["unequal"][0], [torch.ones(8)], 0)
+
+
+@pytest.mark.slow
+def test_a_package_checks_its_own_inputs(tmp_path):
+    def model(x, weights):
+        rows = x.shape[0]
+        return (
+            (x @ torch.arange(3.0) * weights).square() / max(rows - 1, 1) * (1 if rows != 64 else 2)
         )
-    assert program.module()(torch.ones(6))[1].tolist() == [2] * 6
-    with pytest.raises((AssertionError, RuntimeError), match=r">=? [56]"):
-        program.module()(torch.ones(4))
+
+    with pytest.warns(UserWarning, match="!= 64"):
+        program = export_with_gradients(model, [torch.ones(6, 3), torch.ones(6)], 0)
+    path = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "a.pt2"))
+    package = torch._inductor.aoti_load_package(path)
+    runner = build("package", tmp_path / "build") / "run_package"
+
+    def from_cpp(inputs, **options):
+        torch.save(inputs, tmp_path / "in.pt")
+        return run(runner, path, tmp_path / "in.pt", tmp_path / "out.pt", **options)
+
+    x, weights = torch.randn(5, 3), torch.randn(5)
+    for inputs in [x.t().contiguous().t(), weights], [x, torch.ones(()).expand(5)]:
+        from_cpp(inputs)
+        for outputs in package(*inputs), torch.load(tmp_path / "out.pt"):
+            assert_all_close(outputs, by_autograd(model, inputs, [0]))
+    for inputs, message in [
+        ([x.double(), weights], "input 0 must have the type Float, as the example had, got Double"),
+        ([x, weights[:4]], "input 1 must have the shape [5], got [4]"),
+        ([x[:, :2], weights], "input 0 must have the shape [5, 3], got [5, 2]"),
+        ([x[:, :, None], weights], "got [5, 3, 1]"),
+        ([x[:1], weights[:1]], "inputs[0].shape[0] != 1"),
+        ([torch.ones(64, 3), torch.ones(64)], "inputs[0].shape[0] != 64"),
+    ]:
+        with pytest.raises(RuntimeError, match=re.escape(message)):
+            package(*inputs)
+        assert message in from_cpp(inputs, succeeds=False)
+
+
+class Restless(torch.nn.Module):
+    """Changes its own state in each way that a forward pass can."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(3)
+        self.scale = torch.nn.Parameter(torch.ones(3))
+        self.register_buffer("average", torch.zeros(3))
+        self.steps, self.calls, self.history = torch.zeros(2), 0, []
+
+    def forward(self, x):
+        self.steps.add_(1)
+        self.scale.data.mul_(1.5)
+        self.average = 0.5 * (self.average + x.detach().mean(0))
+        self.calls += 1
+        self.history.append(x)
+        self.latest = x
+        return self.norm(x) * self.scale
+
+
+@pytest.mark.parametrize("form", ["module", "method", "closure", "partial"])
+def test_a_model_that_changes_itself_is_put_back(form):
+    model = Restless()
+    before, names = copy.deepcopy(model.state_dict()), set(vars(model))
+    given = {
+        "module": model,
+        "method": model.forward,
+        "closure": lambda x: model(x).sin(),
+        "partial": functools.partial(Restless.forward, model),
+    }[form]
+    export_with_gradients(given, [torch.randn(6, 3)], 0)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert (model.steps.tolist(), model.calls, model.history) == ([0, 0], 0, [])
+    assert set(vars(model)) == names
+    assert all(parameter.requires_grad for parameter in model.parameters())
 
 
 X = torch.ones(4)
