@@ -10,6 +10,7 @@ from torch_geometric import Index
 from torch_geometric.nn import aggr as original
 from torch_geometric.nn.resolver import aggregation_resolver
 
+from .._guard import is_plain, is_unmodified
 from .._plan import Plan
 from .._reductions import by_index, by_offsets
 
@@ -24,17 +25,25 @@ def thresholded(std: Tensor) -> Tensor:
 
 def _ordinary(ids: Tensor) -> Tensor:
     """Strip the class `Index`, which the rows of an `EdgeIndex` have."""
-    plain: Tensor = ids.as_tensor() if isinstance(ids, Index) else ids
-    return plain
+    if not torch.jit.is_scripting():
+        if isinstance(ids, Index):
+            ids = ids.as_tensor()
+    return ids
+
+
+def _groups(index: Tensor, dim_size: int | None) -> int:
+    """Return the number of groups. PyG fills it in, except under TorchScript."""
+    if dim_size is not None:
+        return dim_size
+    return int(index.max()) + 1 if index.numel() > 0 else 0
 
 
 def _plan_of(index: Tensor | None, ptr: Tensor | None, dim_size: int | None) -> Plan:
-    """Group the rows. Calling an aggregation fills in `dim_size`, and `index` if both are None."""
+    """Group the rows by `index`, or else by `ptr`."""
     if index is None:
         assert ptr is not None
         return Plan.from_offsets(_ordinary(ptr))
-    assert dim_size is not None
-    return Plan.from_index(_ordinary(index), dim_size)
+    return Plan.from_index(_ordinary(index), _groups(index, dim_size))
 
 
 def reduce_as_pyg(
@@ -44,14 +53,13 @@ def reduce_as_pyg(
     op = {"add": "sum", "mul": "prod"}.get(name, name)
     empty = 1 if op == "prod" else 0
     if op in ("mean", "var", "std") and not x.is_floating_point():
-        x = x.to(torch.get_default_dtype())
+        x = x * 1.0  # The result has the default floating-point type.
     rows = x.movedim(dim, 0)
     if index is None:
         assert ptr is not None
         out = by_offsets(rows, _ordinary(ptr), op, empty)
     else:
-        assert dim_size is not None
-        out = by_index(rows, _ordinary(index), dim_size, op, empty)
+        out = by_index(rows, _ordinary(index), _groups(index, dim_size), op, empty)
     # PyG's layers call `view` on the result, so it must be contiguous.
     return out.to(x.dtype).movedim(0, dim).contiguous()
 
@@ -106,11 +114,11 @@ class VarAggregation(_Reducing, original.VarAggregation):
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
-        if self.semi_grad:
-            # The semi-gradient is defined by PyG's formula, mean(x²) - mean(x)².
-            variance: Tensor = super().forward(x, index, ptr, dim_size, dim)
-            return variance
-        return self.reduce(x, index, ptr, dim_size, dim, "var")
+        if not self.semi_grad:
+            return self.reduce(x, index, ptr, dim_size, dim, "var")
+        # The semi-gradient is that of mean(x²) - mean(x)², with the first term held constant.
+        mean = self.reduce(x, index, ptr, dim_size, dim, "mean")
+        return self.reduce(x.detach().square(), index, ptr, dim_size, dim, "mean") - mean * mean
 
 
 class StdAggregation(original.StdAggregation):
@@ -135,7 +143,9 @@ class SoftmaxAggregation(_Reducing, original.SoftmaxAggregation):
         if self.channels != 1:
             self.assert_two_dimensional_input(x, dim)
         plan, rows = _plan_of(index, ptr, dim_size), x.movedim(dim, 0)
-        scores = rows if not isinstance(self.t, Tensor) and self.t == 1 else rows * self.t
+        t, scores = self.t, rows
+        if isinstance(t, Tensor) or t != 1:
+            scores = rows * t
         weights = plan.softmax(scores.detach() if self.semi_grad else scores)
         return plan.reduce(rows * weights)[0].movedim(0, dim).contiguous()
 
@@ -158,11 +168,18 @@ _REPLACEMENTS = {
 def op_of(aggregation: Any) -> str | None:
     """Return the op that an aggregation of PyG's or ours computes, or None if no single op does.
 
-    A subclass could compute anything, so only the classes themselves count.
+    A subclass or a hook could compute anything, so only the unmodified classes themselves count.
     """
-    if getattr(getattr(aggregation, "var_aggr", aggregation), "semi_grad", False):
+    op = _OPS.get(_REPLACEMENTS.get(type(aggregation), type(aggregation)))
+    if op is None or not is_unmodified(aggregation) or getattr(aggregation, "semi_grad", False):
         return None
-    return _OPS.get(_REPLACEMENTS.get(type(aggregation), type(aggregation)))
+    return None if op == "std" and op_of(aggregation.var_aggr) != "var" else op
+
+
+def has_plain_fusion(multi: Any) -> bool:
+    """Return whether the module through which PyG computes several ops at once is unmodified."""
+    fused = multi.fused_aggr
+    return fused is None or is_plain(fused, "torch_geometric.FusedAggregation")
 
 
 def _resolved(aggregation: Any, arguments: dict[str, Any] | None) -> Any:
@@ -200,6 +217,20 @@ class MultiAggregation(original.MultiAggregation):
         dim_size: int | None = None,
         dim: int = -2,
     ) -> Tensor:
+        if torch.jit.is_scripting():
+            combined: Tensor = self.combine(
+                [one(x, index, ptr, dim_size, dim) for one in self.aggrs]
+            )
+            return combined
+        return self._together(x, index, ptr, dim_size, dim)
+
+    @torch.jit.unused
+    def _together(
+        self, x: Tensor, index: Tensor | None, ptr: Tensor | None, dim_size: int | None, dim: int
+    ) -> Tensor:
+        if not (has_plain_fusion(self) and all(map(is_unmodified, self.aggrs.modules()))):
+            unfused: Tensor = super().forward(x, index, ptr, dim_size, dim)
+            return unfused
         ops = [op_of(one) if x.is_floating_point() else None for one in self.aggrs]
         shared = list(dict.fromkeys(op for op in ops if op is not None))
         results = {}

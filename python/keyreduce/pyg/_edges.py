@@ -127,11 +127,10 @@ class Edges:
 
 def _rows_of(layer: MessagePassing, edge_index: Any) -> tuple[Tensor, Tensor]:
     """Return the two rows of `edge_index`. `SparseGraph` checks their types and values."""
-    if not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
-        got = edge_index.layout if isinstance(edge_index, Tensor) else type(edge_index).__name__
+    if not isinstance(edge_index, Tensor):
         raise TypeError(
-            f"{name_of(layer)}: edge_index must be a tensor [2, edges] or a SparseGraph, got "
-            f"{got}. SparseGraph.from_torch_sparse converts a sparse adj_t"
+            f"{name_of(layer)}: edge_index must be a tensor [2, edges], a sparse matrix or a "
+            f"SparseGraph, got {type(edge_index).__name__}"
         )
     if edge_index.dim() != 2 or edge_index.shape[0] != 2:
         raise ValueError(

@@ -11,61 +11,24 @@ from .._graph import SparseGraph
 from .._message_passing import edge_softmax, gsddmm, gspmm
 from ._aggregations import reduce_as_pyg
 from ._edges import Edges
-from ._layer import (
-    check_definition,
-    check_rows,
-    check_state,
-    graph_op,
-    name_of,
-    unsupported,
-    weight_of,
-)
+from ._layer import SameNameAsPyG, check_rows, for_pyg, graph_op, is_plain_linear, may_fuse, name_of
+
+# The reductions with which a fused call can make the attributes of the self-loops.
+_FILLS = ("add", "sum", "mean", "min", "max", "mul")
 
 
-class GATConv(original.GATConv):
+class GATConv(SameNameAsPyG, original.GATConv):
     """PyG's `GATConv`, which here stores only a few numbers per edge and head.
 
-    `aggr` may be sum, mean, min or max.
+    That holds if `aggr` is sum, mean, min or max.
     """
-
-    def __init__(
-        self,
-        in_channels: int | tuple[int, int],
-        out_channels: int,
-        heads: int = 1,
-        concat: bool = True,
-        negative_slope: float = 0.2,
-        dropout: float = 0.0,
-        add_self_loops: bool = True,
-        edge_dim: int | None = None,
-        fill_value: float | Tensor | str = "mean",
-        bias: bool = True,
-        residual: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            heads,
-            concat,
-            negative_slope,
-            dropout,
-            add_self_loops,
-            edge_dim,
-            fill_value,
-            bias,
-            residual,
-            **kwargs,
-        )
-        check_definition(self, original.GATConv)
-        graph_op(self)
 
     def forward(
         self,
         x: Tensor | tuple[Tensor, Tensor | None],
         edge_index: Tensor | SparseGraph,
         edge_attr: Tensor | None = None,
-        size: tuple[int, int] | None = None,
+        size: tuple[int | None, int | None] | None = None,
         return_attention_weights: bool | None = None,
     ) -> Tensor | tuple[Tensor, tuple[Tensor, Tensor]]:
         """Attend to the neighbours. For a bipartite graph, `x` is `(sources, destinations)`.
@@ -73,14 +36,22 @@ class GATConv(original.GATConv):
         With `return_attention_weights`, the result is `(out, (edge_index, weights))`. That
         `edge_index` includes the self-loops, and is a tensor even if a `SparseGraph` was given.
         """
-        check_state(self)
-        backwards = self.flow == "target_to_source"
-        if backwards and not isinstance(x, Tensor):
-            # Which of the two tensors then sends differs between PyG's two ways to propagate.
-            raise unsupported(self, "a pair of features with flow='target_to_source'")
+        backwards, op = self.flow == "target_to_source", graph_op(self)
+        # With a pair of features that flow backwards, PyG's two ways to propagate differ in which
+        # tensor sends. The result is then left to PyG.
+        if (
+            op is None
+            or (backwards and not isinstance(x, Tensor))
+            or not self._may_fuse(edge_index)
+        ):
+            if size is None and isinstance(edge_index, SparseGraph):
+                size = edge_index.num_src_nodes, edge_index.num_dst_nodes
+            arguments = x, for_pyg(edge_index), edge_attr, size, return_attention_weights
+            unfused: Tensor | tuple[Tensor, tuple[Tensor, Tensor]] = super().forward(*arguments)
+            return unfused
         x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
         residual = None if self.res is None or x_dst is None else self.res(x_dst)
-        senders, receivers = self._transformed(x_src, x_dst)
+        senders, receivers = self._transformed(x_src, x_dst, isinstance(x, Tensor))
         edges = Edges(self, edge_index, self._size(senders, receivers, edge_index, size))
         graph = edges.with_loops().graph if self.add_self_loops else edges.graph()
 
@@ -94,7 +65,7 @@ class GATConv(original.GATConv):
         attention = edge_softmax(graph, functional.leaky_relu(scores, self.negative_slope))
         attention = functional.dropout(attention, self.dropout, self.training)
 
-        out = gspmm(graph, "mul", graph_op(self), senders.to(attention.dtype), attention[..., None])
+        out = gspmm(graph, "mul", op, senders.to(attention.dtype), attention[..., None])
         out = out.flatten(1) if self.concat else out.mean(1)
         for term in (residual, self.bias):
             out = out if term is None else out + term
@@ -103,7 +74,16 @@ class GATConv(original.GATConv):
         ends = graph.coo()
         return out, (torch.stack(ends[::-1] if backwards else ends).long(), attention)
 
-    def _transformed(self, x_src: Tensor, x_dst: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _may_fuse(self, edge_index: Any) -> bool:
+        if self.lin_edge is not None:
+            has_fill = not isinstance(self.fill_value, str) or self.fill_value in _FILLS
+            if not (has_fill and is_plain_linear(self.lin_edge) and self.lin_edge.bias is None):
+                return False
+        return may_fuse(self, original.GATConv, edge_index)
+
+    def _transformed(
+        self, x_src: Tensor, x_dst: Tensor | None, one_set: bool
+    ) -> tuple[Tensor, Tensor | None]:
         """Apply the linear maps to both sides, giving `[nodes, heads, out_channels]`."""
 
         def apply(linear: Any, x: Tensor) -> Tensor:
@@ -118,7 +98,7 @@ class GATConv(original.GATConv):
         sources = apply(self.lin if shared else self.lin_src, x_src)
         if x_dst is None:
             return sources, None
-        if shared and x_dst is x_src:
+        if shared and one_set:
             return sources, sources
         return sources, apply(self.lin if shared else self.lin_dst, x_dst)
 
@@ -127,19 +107,19 @@ class GATConv(original.GATConv):
         senders: Tensor,
         receivers: Tensor | None,
         edge_index: Tensor | SparseGraph,
-        size: tuple[int, int] | None,
+        size: tuple[int | None, int | None] | None,
     ) -> tuple[int, int]:
         """Return the numbers of nodes that send and that receive."""
         if receivers is not None:
             count = receivers.shape[0]
-        elif size is not None:
+        elif size is not None and size[1] is not None:
             count = size[1]
         elif isinstance(edge_index, SparseGraph):
             count = edge_index.num_dst_nodes
         else:
             count = getattr(edge_index, "num_cols", None) or senders.shape[0]
         found = senders.shape[0], count
-        if size is not None and tuple(size) != found:
+        if size is not None and any(a not in (None, b) for a, b in zip(size, found, strict=True)):
             raise ValueError(
                 f"{name_of(self)}: size says that {size[0]} nodes send to {size[1]}, but x has "
                 f"{found[0]} and {found[1]} rows"
@@ -154,8 +134,7 @@ class GATConv(original.GATConv):
             rows = edges.with_loops().rows_kept(rows)
             rows = torch.cat([rows, self._loop_attributes(edges, rows)])
         # att · (W e) = (att W) e, and the right side needs no row of all channels per edge.
-        weight = weight_of(self, self.lin_edge, rows.shape[1])
-        per_head = weight.unflatten(0, (self.heads, self.out_channels))
+        per_head = self.lin_edge.weight.unflatten(0, (self.heads, self.out_channels))
         return functional.linear(rows, (per_head * self.att_edge[0, :, :, None]).sum(1))
 
     def _loop_attributes(self, edges: Edges, rows: Tensor) -> Tensor:

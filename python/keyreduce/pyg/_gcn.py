@@ -9,50 +9,40 @@ from torch import Tensor
 from .._graph import SparseGraph
 from .._message_passing import gsddmm, gspmm
 from ._edges import Edges
-from ._layer import check_definition, check_rows, check_state, graph_op, name_of, plus
+from ._layer import SameNameAsPyG, check_rows, for_pyg, graph_op, may_fuse, name_of, plus
 
 
-class GCNConv(original.GCNConv):
-    """PyG's `GCNConv`, without a message per edge. `aggr` may be sum, mean, min or max."""
+class GCNConv(SameNameAsPyG, original.GCNConv):
+    """PyG's `GCNConv`, which here stores no message per edge if `aggr` is sum, mean, min or max."""
 
-    # With `cached=True`, the normalised graph and its weights. PyG's `reset_parameters` clears it.
-    _cached_edge_index: tuple[SparseGraph, Tensor] | None
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        improved: bool = False,
-        cached: bool = False,
-        add_self_loops: bool | None = None,
-        normalize: bool = True,
-        bias: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            in_channels, out_channels, improved, cached, add_self_loops, normalize, bias, **kwargs
-        )
-        check_definition(self, original.GCNConv)
-        graph_op(self)
+    # With `cached=True`, the normalised edges and their weights. PyG's `forward` keeps the edges as
+    # a tensor, and the fused one as a graph that points the way that messages flow.
+    _cached_edge_index: tuple[Any, Tensor] | None
 
     def forward(
         self, x: Tensor, edge_index: Tensor | SparseGraph, edge_weight: Tensor | None = None
     ) -> Tensor:
         """Convolve `x [..., nodes, in_channels]`. `edge_weight` has one number per edge."""
-        check_state(self)
+        cached, op = self._cached_edge_index, graph_op(self)
+        if op is None or not may_fuse(self, original.GCNConv, cached[0] if cached else edge_index):
+            if cached and isinstance(cached[0], SparseGraph):
+                graph = cached[0].reverse() if self.flow == "target_to_source" else cached[0]
+                self._cached_edge_index = for_pyg(graph), cached[1]
+            unfused: Tensor = super().forward(x, for_pyg(edge_index), edge_weight)
+            return unfused
         if not isinstance(x, Tensor):
             raise ValueError(
                 f"{name_of(self)}: x must be one tensor, since the layer takes no bipartite "
                 f"graphs, got {type(x).__name__}"
             )
-        graph, weight = self._cached_edge_index or self._weighted(x, edge_index, edge_weight)
+        graph, weight = self._weighted(x, edge_index, edge_weight)
         nodes_first = self.node_dim in (0, -x.dim())
         rows = self.lin(x) if nodes_first else self.lin(x).movedim(self.node_dim, 0)
         if weight is None:
-            out = gspmm(graph, "copy_lhs", graph_op(self), rows)
+            out = gspmm(graph, "copy_lhs", op, rows)
         else:
             dtype = torch.promote_types(rows.dtype, weight.dtype)
-            out = gspmm(graph, "mul", graph_op(self), rows.to(dtype), weight.to(dtype))
+            out = gspmm(graph, "mul", op, rows.to(dtype), weight.to(dtype))
         return plus(out if nodes_first else out.movedim(0, self.node_dim).contiguous(), self.bias)
 
     def _weighted(
@@ -60,6 +50,12 @@ class GCNConv(original.GCNConv):
     ) -> tuple[SparseGraph, Tensor | None]:
         """Return the graph that the messages take, and the weights of its edges."""
         nodes = x.shape[self.node_dim]
+        if self._cached_edge_index is not None:
+            kept, weight = self._cached_edge_index
+            if not isinstance(kept, SparseGraph):
+                kept = Edges(self, kept, (nodes, nodes), reused=True).graph()
+                self._cached_edge_index = kept, weight
+            return kept, weight
         edges = Edges(self, edge_index, (nodes, nodes), reused=self.cached and self.normalize)
         if weight is not None:
             check_rows(self, "edge_weight", weight, edges.count)

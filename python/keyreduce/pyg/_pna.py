@@ -24,11 +24,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._graph import SparseGraph
+from .._guard import is_plain
 from .._message_passing import gspmm
 from .._plan import Plan
-from ._aggregations import LEAST_STD, op_of, thresholded
+from ._aggregations import LEAST_STD, has_plain_fusion, op_of, thresholded
 from ._edges import Edges
-from ._layer import check_definition, check_rows, check_state, name_of, unsupported, weight_of
+from ._layer import SameNameAsPyG, check_rows, for_pyg, is_plain_linear, may_fuse, name_of
 
 # Up to this mean degree, it is faster to store the messages for one `reduce_many` than to call
 # `gspmm` for each op. They then take less memory than the usual four aggregates do.
@@ -61,62 +62,23 @@ class _Sorted(NamedTuple):
     edges: SparseGraph | tuple[Plan, Plan]
 
 
-class PNAConv(original.PNAConv):
-    """PyG's `PNAConv`, whose aggregators may be sum, mean, min, max, var and std.
+class PNAConv(SameNameAsPyG, original.PNAConv):
+    """PyG's `PNAConv`, which is fused if its aggregators are sum, mean, min, max, var or std.
 
     With `pre_layers=1` and no edge attributes, its memory does not grow with the edges times the
     channels.
     """
 
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        aggregators: list[str],
-        scalers: list[str],
-        deg: Tensor,
-        edge_dim: int | None = None,
-        towers: int = 1,
-        pre_layers: int = 1,
-        post_layers: int = 1,
-        divide_input: bool = False,
-        act: str | Callable[..., Any] | None = "relu",
-        act_kwargs: dict[str, Any] | None = None,
-        train_norm: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            aggregators,
-            scalers,
-            deg,
-            edge_dim,
-            towers,
-            pre_layers,
-            post_layers,
-            divide_input,
-            act,
-            act_kwargs,
-            train_norm,
-            **kwargs,
-        )
-        check_definition(self, original.PNAConv)
-        if not isinstance(aggregators, (list, tuple)):
-            raise TypeError(f"{name_of(self)}: aggregators must be a list, got {aggregators!r}")
-        self._ops()
-        for scaler in scalers:
-            if scaler not in _SCALERS:
-                raise ValueError(
-                    f"{name_of(self)}: scalers must be a list of {', '.join(_SCALERS)}, got "
-                    f"{scalers!r}"
-                )
-
     def forward(
         self, x: Tensor, edge_index: Tensor | SparseGraph, edge_attr: Tensor | None = None
     ) -> Tensor:
         """Convolve `x [nodes, in_channels]`. Give `edge_attr` if the layer has an `edge_dim`."""
-        check_state(self)
+        ops = self._ops()
+        if not (
+            ops and self._has_plain_networks() and may_fuse(self, original.PNAConv, edge_index)
+        ):
+            unfused: Tensor = super().forward(x, for_pyg(edge_index), edge_attr)
+            return unfused
         if x.dim() != 2 or x.shape[1] != self.in_channels:
             raise ValueError(
                 f"{name_of(self)}: x must have the shape [nodes, {self.in_channels}], got "
@@ -131,10 +93,10 @@ class PNAConv(original.PNAConv):
         if edge_attr is not None:
             check_rows(self, "edge_attr", edge_attr, edges.count)
         is_sparse = edges.count <= _FEW_EDGES_PER_NODE * x.shape[0]
-        stores = edge_attr is not None or len(self.pre_nns[0]) > 1 or is_sparse
+        stores = edge_attr is not None or any(len(pre) > 1 for pre in self.pre_nns) or is_sparse
         graph = edges.derived(("by degree", stores), lambda: _sorted(edges, stores))
 
-        ops, scales, x = self._ops(), self._scales(graph.distinct), graph.nodes.broadcast(x)
+        scales, x = self._scales(graph.distinct), graph.nodes.broadcast(x)
         inputs = x.split(self.F_in, 1) if self.divide_input else [x] * self.towers
         outs = []
         for pre, post, own in zip(self.pre_nns, self.post_nns, inputs, strict=True):
@@ -142,22 +104,36 @@ class PNAConv(original.PNAConv):
             rows = torch.cat([*aggregates, own, own.new_ones(own.shape[0], 1)], 1)
             matrices = self._matrices(post[0], ops, scales, shift)
             runs = zip(rows.split(graph.counts), matrices.unbind(), strict=True)
-            outs.append(_after_first(post, torch.cat([run.mm(matrix) for run, matrix in runs])))
-        return graph.nodes.reduce(self.lin(outs[0] if len(outs) == 1 else torch.cat(outs, 1)))[0]
+            # The remaining modules are called, so they must get the nodes in the caller's order.
+            first = graph.nodes.reduce(torch.cat([run.mm(matrix) for run, matrix in runs]))[0]
+            outs.append(_after_first(post, first))
+        out: Tensor = self.lin(outs[0] if len(outs) == 1 else torch.cat(outs, 1))
+        return out
 
     def _ops(self) -> list[str]:
-        """Return the op of each aggregator."""
-        ops = []
-        for aggregator in self.aggr_module.aggr.aggrs:
-            op = op_of(aggregator)
-            if op is None:
-                raise unsupported(
-                    self,
-                    f"the aggregator {aggregator}, but only sum, mean, min, max, var and std "
-                    "without semi_grad",
-                )
-            ops.append(op)
-        return ops
+        """Return the op of each aggregator, or nothing if the aggregation cannot be fused."""
+        scaled = self.aggr_module
+        if not is_plain(scaled, *_either("DegreeScalerAggregation")):
+            return []
+        multi = scaled.aggr
+        if not is_plain(multi, *_either("MultiAggregation")) or multi.mode != "cat":
+            return []
+        if not has_plain_fusion(multi) or not all(name in _SCALERS for name in scaled.scaler):
+            return []
+        ops = [op for op in map(op_of, multi.aggrs) if op is not None]
+        return ops if len(ops) == len(multi.aggrs) else []
+
+    def _has_plain_networks(self) -> bool:
+        """Return whether each network is a plain list of modules that starts with a linear map."""
+        skipped = [] if self.edge_dim is None else [(self.edge_encoder, self.F_in)]
+        for networks, width in (self.pre_nns, self.F_in), (self.post_nns, self.F_out):
+            if not all(is_plain(one, "torch.Sequential") and len(one) > 0 for one in networks):
+                return False
+            skipped += [(one[0], width) for one in networks]
+        return all(
+            is_plain_linear(linear) and linear.bias is not None and len(linear.bias) == width
+            for linear, width in skipped
+        )
 
     def _scales(self, degrees: Tensor) -> Tensor:
         """Return `[degrees, scalers]`. A node without edges gets 0, so that it gets no shift."""
@@ -171,8 +147,7 @@ class PNAConv(original.PNAConv):
         self, pre: Any, graph: _Sorted, ops: list[str], x: Tensor, edge_attr: Tensor | None
     ) -> tuple[list[Tensor], Tensor | None]:
         """Return one tower's aggregates, and `[A, b]` if its mean, min and max lack the shift."""
-        width = (2 if edge_attr is None else 3) * self.F_in
-        of_dst, of_src, *of_edge = weight_of(self, pre[0], width).split(self.F_in, 1)
+        of_dst, of_src, *of_edge = pre[0].weight.split(self.F_in, 1)
         bias = pre[0].bias
         sent = functional.linear(x, of_src)
         if isinstance(graph.edges, SparseGraph):
@@ -181,7 +156,7 @@ class PNAConv(original.PNAConv):
             by_source, by_destination = graph.edges
             messages = by_source.broadcast(sent)
             if edge_attr is not None:
-                encoder = weight_of(self, self.edge_encoder, edge_attr.shape[-1])
+                encoder = self.edge_encoder.weight
                 bias = bias.addmv(of_edge[0], self.edge_encoder.bias)
                 if encoder.shape[1] <= self.F_in:
                     rows, matrix = edge_attr, of_edge[0] @ encoder
@@ -204,8 +179,7 @@ class PNAConv(original.PNAConv):
     ) -> Tensor:
         """Return for each degree the matrix that does `linear`'s work on `[aggregates, x, 1]`."""
         scalers, width = scales.shape[1], len(ops) * self.F_in
-        weight = weight_of(self, linear, self.F_in + scalers * width).t()
-        own, scaled = weight.split([self.F_in, scalers * width])
+        own, scaled = linear.weight.t().split([self.F_in, scalers * width])
         scaled = scaled.unflatten(0, (scalers, width))
         if shift is None:
             of_x = scaled.new_zeros(scalers, self.F_in + 1, self.F_out)
@@ -216,6 +190,10 @@ class PNAConv(original.PNAConv):
         unscaled = torch.cat([own.new_zeros(width, self.F_out), own, linear.bias[None]])
         mixed = unscaled.flatten().addmm(scales, torch.cat([scaled, of_x], 1).flatten(1))
         return mixed.view(-1, *unscaled.shape)
+
+
+def _either(name: str) -> tuple[str, str]:
+    return f"torch_geometric.{name}", f"keyreduce.{name}"
 
 
 def _sorted(edges: Edges, stores_messages: bool) -> _Sorted:

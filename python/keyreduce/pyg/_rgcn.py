@@ -16,7 +16,7 @@ from .._graph import SparseGraph
 from .._message_passing import gspmm
 from .._plan import Plan
 from ._edges import Edges
-from ._layer import check_definition, check_rows, check_state, graph_op, name_of, plus
+from ._layer import SameNameAsPyG, check_rows, for_pyg, graph_op, may_fuse, name_of, plus
 
 
 class _Pairs(NamedTuple):
@@ -35,36 +35,8 @@ class _Pairs(NamedTuple):
     outwards: Plan
 
 
-class RGCNConv(original.RGCNConv):
-    """PyG's `RGCNConv`, with one pass over the edges. `aggr` may be sum, mean, min or max."""
-
-    def __init__(
-        self,
-        in_channels: int | tuple[int, int],
-        out_channels: int,
-        num_relations: int,
-        num_bases: int | None = None,
-        num_blocks: int | None = None,
-        aggr: str = "mean",
-        root_weight: bool = True,
-        is_sorted: bool = False,
-        bias: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(
-            in_channels,
-            out_channels,
-            num_relations,
-            num_bases,
-            num_blocks,
-            aggr,
-            root_weight,
-            is_sorted,
-            bias,
-            **kwargs,
-        )
-        check_definition(self, original.RGCNConv)
-        graph_op(self)
+class RGCNConv(SameNameAsPyG, original.RGCNConv):
+    """PyG's `RGCNConv`, with one pass over the edges if `aggr` is sum, mean, min or max."""
 
     def forward(
         self,
@@ -77,7 +49,13 @@ class RGCNConv(original.RGCNConv):
         For a bipartite graph, `x` is `(sources, destinations)`. Give `edge_type` unless
         `edge_index` is a `SparseGraph` that has types.
         """
-        check_state(self)
+        op = graph_op(self)
+        if op is None or not may_fuse(self, original.RGCNConv, edge_index):
+            if edge_type is None and isinstance(edge_index, SparseGraph):
+                edge_type = edge_index.edge_type
+            types = None if edge_type is None else edge_type.long()
+            unfused: Tensor = super().forward(x, for_pyg(edge_index), types)
+            return unfused
         x_src, x_dst = x if isinstance(x, tuple) else (x, x)
         for side in (x_src, x_dst):
             if side is not None and side.dim() != (2 if side.is_floating_point() else 1):
@@ -95,13 +73,13 @@ class RGCNConv(original.RGCNConv):
         if self.num_bases is not None:
             weight = (self.comp @ weight.flatten(1)).unflatten(1, weight.shape[1:])
         if has_features:
-            rows = gspmm(pairs.inwards, "copy_lhs", graph_op(self), x_src)
+            rows = gspmm(pairs.inwards, "copy_lhs", op, x_src)
             matrices = weight.unbind()
             runs = zip(pairs.counts, rows.split(list(pairs.counts.values())), strict=True)
             rows = torch.cat([_product(run, matrices[relation]) for relation, run in runs])
         else:
             embeddings = weight if x_src is None else weight[:, x_src]
-            rows = gspmm(pairs.inwards, "copy_lhs", graph_op(self), embeddings.flatten(0, 1))
+            rows = gspmm(pairs.inwards, "copy_lhs", op, embeddings.flatten(0, 1))
         out = pairs.outwards.reduce(rows)[0]
 
         if self.root is not None:

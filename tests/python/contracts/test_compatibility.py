@@ -160,6 +160,9 @@ def test_pickles_of_pyg_modules(folder):
     for name, (module, inputs, expected) in unpickled(folder).items():
         assert type(module) is getattr(keyreduce.pyg, name)
         torch.testing.assert_close(module(*inputs), expected)
+        if name.endswith("Conv"):  # A hook sends the layer down PyG's own path.
+            module.register_message_forward_hook(lambda *_: None)
+            torch.testing.assert_close(module(*inputs), expected)
 
 
 class UnpicklerOnto(pickle.Unpickler):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support.pyg import assert_same, geometric, ours, small_batch, theirs, trained, twins
+from support.tracing import script
 
 pytestmark = pytest.mark.no_kernels
 WIDTH = 4
@@ -73,6 +74,29 @@ def test_in_a_layer(name):
     edge_index, nodes = small_batch()
     pair = twins(lambda package: Layer(aggr=BUILDERS[name](package)))
     assert_same(*pair, [trained(nodes, WIDTH), edge_index])
+
+
+@each
+def test_scripted(name):
+    mine, original = twins(BUILDERS[name])
+    scripted = script(mine)
+    for dim_size in (6, None):
+        assert_same(scripted, original, [trained(9, WIDTH), INDEX, None, dim_size])
+
+
+@pytest.mark.parametrize("name", ["Std", "multi", "mixed", "scaled"])
+@pytest.mark.parametrize("shape", [(9, WIDTH), (9, 2, WIDTH)])
+def test_a_hook_on_each_part(name, shape):
+    def doubled(module, inputs, output):
+        return [2 * one for one in output] if isinstance(output, list) else 2 * output
+
+    for part, _ in BUILDERS[name](theirs).named_modules():
+        if name == "mixed" and part.startswith(("aggrs.2", "fused_aggr")):
+            continue  # PyG itself skips an instance of its own class, and calls one of any other.
+        pair = twins(BUILDERS[name])
+        for module in pair:
+            module.get_submodule(part).register_forward_hook(doubled)
+        assert_same(*pair, [trained(*shape), INDEX, None, 6, 0])
 
 
 @pytest.mark.parametrize("name", ["Max", "multi"])

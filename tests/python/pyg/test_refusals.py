@@ -1,4 +1,4 @@
-"""What a fused layer cannot do, and bad input, is an error. PyG itself is optional."""
+"""Bad input to a fused layer is an error. PyG itself is optional."""
 
 import inspect
 
@@ -43,64 +43,6 @@ def test_the_arguments_are_those_of_pyg(name):
         assert parameters(getattr(mine, method)) == parameters(getattr(original, method))
 
 
-@pytest.mark.parametrize("name", ["GCNConv", "GATConv", "RGCNConv"])
-@pytest.mark.parametrize("aggr", ["median", "std", ["sum", "max"], None])
-def test_an_aggregation_without_a_kernel(name, aggr):
-    with pytest.raises(NotImplementedError, match=f"{name} does not support aggr="):
-        layer(name, aggr=aggr)
-
-
-def test_options_that_pna_lacks():
-    class Doubled(theirs.SumAggregation):
-        def forward(self, *arguments, **keywords):
-            return 2 * super().forward(*arguments, **keywords)
-
-    for aggregator in ("median", theirs.StdAggregation(semi_grad=True), Doubled()):
-        with pytest.raises(NotImplementedError, match="does not support the aggregator"):
-            layer("PNAConv", aggregators=["mean", aggregator])
-    with pytest.raises(ValueError, match=r"scalers must be .*'square'"):
-        layer("PNAConv", scalers=["square"])
-    with pytest.raises(TypeError, match="aggregators must be a list"):
-        layer("PNAConv", aggregators="mean")
-    module = layer("PNAConv")
-    module.pre_nns[0][0].register_forward_hook(lambda *_: None)
-    with pytest.raises(NotImplementedError, match="forward hooks"):
-        call(module)
-
-
-@each_layer
-def test_whatever_acts_on_single_messages(name):
-    with pytest.raises(NotImplementedError, match="decomposed_layers=2"):
-        layer(name, decomposed_layers=2)
-
-    class Negated(getattr(ours, name)):
-        def update(self, inputs):
-            return -inputs
-
-    with pytest.raises(NotImplementedError, match="overriding the method update"):
-        Negated(2, 2, **REQUIRED[name])
-
-    module = layer(name)
-    own = set(dir(theirs.MessagePassing)) - set(dir(torch.nn.Module))
-    registers = [one for one in own if one.startswith("register_")]
-    assert len(registers) >= 10
-    for register in registers:
-        handle = getattr(module, register)(lambda *_: None)
-        with pytest.raises(NotImplementedError, match=f"hooks from {register}\\."):
-            call(module)
-        handle.remove()
-    module.explain = True
-    with pytest.raises(NotImplementedError, match="explain"):
-        call(module)
-
-
-@each_layer
-def test_a_trace(name):
-    module = layer(name).requires_grad_(False)
-    with pytest.raises(NotImplementedError, match=r"torch\.jit\.trace"):
-        torch.jit._trace.trace(lambda edge_index: call(module, edge_index), EDGES)
-
-
 @each_layer
 def test_bad_edges(name):
     module = layer(name)
@@ -111,8 +53,8 @@ def test_bad_edges(name):
         call(module, torch.zeros(3, 2, dtype=torch.long))
     with pytest.raises(TypeError, match="int"):
         call(module, EDGES.float())
-    with pytest.raises(TypeError, match="from_torch_sparse"):
-        call(module, torch.eye(3).to_sparse())
+    with pytest.raises(TypeError, match=r"edge_index must be a tensor .*got list"):
+        call(module, EDGES.tolist())
     with pytest.raises(ValueError, match="sends from 4 nodes to 4, but the features need"):
         call(module, SparseGraph.from_edge_index(EDGES, 4))
 
@@ -153,8 +95,6 @@ def test_bad_features():
     for name, rest in [("GATConv", []), ("RGCNConv", [TYPES]), ("PNAConv", [])]:
         with pytest.raises(ValueError, match=r"x must .*\[3, 1, 2\]"):
             layer(name)(X[:, None], EDGES, *rest)
-    with pytest.raises(NotImplementedError, match="a pair of features"):
-        layer("GATConv", flow="target_to_source")((X, X), EDGES)
     with pytest.raises(ValueError, match="size says"):
         layer("GATConv")(X, EDGES, size=(3, 4))
     with pytest.raises(ValueError, match="num_blocks"):

@@ -4,6 +4,7 @@ import importlib
 
 import pytest
 import torch
+from keyreduce import SparseGraph
 
 from support.tracing import script
 
@@ -73,3 +74,38 @@ def small_batch():
     ]
     batch = geometric.data.Batch.from_data_list(graphs)
     return batch.edge_index, batch.num_nodes
+
+
+IN, OUT, RELATIONS, ATTRIBUTES = 6, 12, 5, 4
+BACKWARDS = {"flow": "target_to_source"}
+OPS = ["mean", "min", "max", "std"]
+SCALERS = ["identity", "amplification", "attenuation"]
+PNA = {"aggregators": OPS, "scalers": SCALERS, "deg": torch.tensor([1, 4, 3, 2])}
+REQUIRED = {"RGCNConv": {"num_relations": RELATIONS}, "PNAConv": PNA}
+
+
+def layers(name, options=None, channels=IN, dtype=torch.float64):
+    options = {**REQUIRED.get(name, {}), **(options or {})}
+    options.pop("weighted", None)
+    return twins(lambda package: getattr(package, name)(channels, OUT, **options), dtype)
+
+
+def arguments(name, edge_index, nodes, options=None, dtype=torch.float64):
+    options, edges = options or {}, edge_index.shape[1]
+    given = [trained(nodes, IN, dtype=dtype), edge_index]
+    if name == "RGCNConv":
+        # The last relation has no edges.
+        given.append(torch.randint(RELATIONS - 1, (edges,)))
+    elif options.get("weighted"):
+        given.append((0.5 + torch.rand(edges, dtype=dtype)).requires_grad_())
+    elif "edge_dim" in options:
+        given.append(trained(edges, ATTRIBUTES, dtype=dtype))
+    return given
+
+
+def on_a_graph(name, given):
+    """Give the same arguments, with a `SparseGraph` for the `edge_index` and its types."""
+    x, edge_index, *rest = given
+    if name == "RGCNConv":
+        return [x, SparseGraph.from_edge_index(edge_index, len(x), rest[0])]
+    return [x, SparseGraph.from_edge_index(edge_index, len(x)), *rest]
