@@ -11,7 +11,7 @@ from descriptors import Basis
 from labels import Sample, emt_labels, file_labels, label_keys, lennard_jones_labels
 from model import Baseline, LinearModel
 from plot import Parity, rms, save_parity_plot
-from structures import InputError, bundled_structures, read_structures
+from structures import InputError, add_file_options, bundled_structures, read_structures
 
 HOLD_OUT_ONE_IN = 5
 # Gradients are dense, and the number of features grows with the square of the number of elements.
@@ -23,6 +23,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("file", nargs="?", type=Path, help="any file that ASE reads (default: ASE's structures)")
+    add_file_options(parser)
     add("--energy-key", metavar="NAME", help="the field that holds the energy")
     add("--forces-key", metavar="NAME", help="the field that holds the forces")
     add("--stress-key", metavar="NAME", help="the field that holds the stress or virial, or none")
@@ -43,6 +44,8 @@ def check_options(options: argparse.Namespace) -> None:
         raise InputError(f"--ridge must be from 1e-14 to 1, got {options.ridge}")
     if options.seed < 0:
         raise InputError(f"--seed must not be negative, got {options.seed}")
+    if options.file is None and (options.format or options.elements):
+        raise InputError("--format and --elements need a file, whose name comes before them")
     names_a_field = options.energy_key or options.forces_key or options.stress_key
     if names_a_field and (options.emt or options.lennard_jones or options.file is None):
         raise InputError(
@@ -100,7 +103,8 @@ def run(options: argparse.Namespace) -> list[Parity]:
     if options.file is None:
         source, structures = "ASE's molecules and crystals", bundled_structures(options.seed)
     else:
-        source, structures = options.file.name, read_structures(options.file)
+        source = options.file.name
+        structures = read_structures(options.file, options.format, options.elements)
         if not (options.emt or options.lennard_jones):
             keys = label_keys(structures, options.energy_key, options.forces_key)
     if options.lennard_jones:

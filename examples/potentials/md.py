@@ -20,7 +20,7 @@ from tqdm import trange
 from water import water
 
 sys.path.append(str(Path(__file__).parents[1] / "linear_potential"))
-from structures import InputError, read_structures
+from structures import InputError, add_file_options, read_structures
 
 # The stock model needs about 10 MB per atom of a liquid or a solid.
 MOST_STOCK_ATOMS = 500
@@ -38,6 +38,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("file", nargs="?", type=Path, help="starts from its first structure (default: water)")
+    add_file_options(parser)
     add("--molecules", type=int, default=64, help="of water (default: %(default)s)")
     add("--steps", type=int, default=200, help="of the faster models (default: %(default)s)")
     add("--stock-steps", type=int, default=15, help="0 leaves it out (default: %(default)s)")
@@ -49,6 +50,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     for name, bound in least.items():
         if not bound <= (value := getattr(options, name)) < math.inf:
             raise InputError(f"--{name.replace('_', '-')} must be at least {bound}, got {value}")
+    if options.file is None and (options.format or options.elements):
+        raise InputError("--format and --elements need a file, whose name comes before them")
     if options.plot.suffix[1:].lower() not in Figure().canvas.get_supported_filetypes():
         raise InputError(f"--plot must name an image, such as energy.png, got {options.plot}")
     return options
@@ -94,7 +97,10 @@ def save_plot(runs: dict[str, Run], timestep: float, path: Path) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Run each model from the same start, and print the comparison."""
-    start = read_structures(options.file)[0] if options.file else water(options.molecules)
+    if options.file:
+        start = read_structures(options.file, options.format, options.elements)[0]
+    else:
+        start = water(options.molecules)
     if options.stock_steps and len(start) > MOST_STOCK_ATOMS:
         raise InputError(
             f"the stock model would need many gigabytes for {len(start)} atoms. "

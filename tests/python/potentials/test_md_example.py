@@ -10,14 +10,19 @@ pytestmark = pytest.mark.no_kernels
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("from_a_file", [False, True])
-def test_three_columns_and_a_plot(from_a_file, tmp_path, capsys):
-    crystal().write(file := tmp_path / "crystal.cif")
-    start = [file] if from_a_file else ["--molecules", 2]
+@pytest.mark.parametrize("source", ["water", "CIF", "LAMMPS"])
+def test_three_columns_and_a_plot(source, tmp_path, capsys):
+    crystal().write(tmp_path / "crystal.cif")
+    crystal().write(tmp_path / "data.crystal", "lammps-data", specorder=["Si", "C"])
+    start = {
+        "water": ["--molecules", 2],
+        "CIF": [tmp_path / "crystal.cif"],
+        "LAMMPS": [tmp_path / "data.crystal", "--elements", "Si", "C"],
+    }[source]
     options = "--steps", 4, "--stock-steps", 2, "--plot", tmp_path / "energy.png"
     assert md.main(list(map(str, [*start, *options]))) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert ("CSi" if from_a_file else "H4O2") in lines[0]
+    assert ("H4O2" if source == "water" else "CSi") in lines[0]
     row = next(line for line in lines if "force difference" in line)
     stock, exact, tables = map(float, row.split()[-3:])
     assert stock == 0 < exact < 1e-4
@@ -34,10 +39,14 @@ def test_three_columns_and_a_plot(from_a_file, tmp_path, capsys):
         (["--molecules", "400"], "pass --stock-steps 0"),
         (["missing.xyz"], "no such file"),
         (["radon.xyz"], "not trained on Rn"),
+        (["radon.lmp"], "--elements O H"),
+        (["radon.lmp", "--format", "lammps-data", "--elements", "Rn"], "not trained on Rn"),
+        (["--elements", "O", "H", "radon.lmp"], "need a file, whose name comes before them"),
     ],
 )
 def test_bad_input(options, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Atoms("Rn").write("radon.xyz")
+    Atoms("Rn", cell=[9, 9, 9]).write("radon.lmp", "lammps-data")
     assert md.main(options) == 1
     assert message in capsys.readouterr().err
