@@ -1,8 +1,8 @@
 add_library(keyreduce_spmm STATIC
   cpu/dispatch.cpp
   cpu/passes.cpp
-  hag.cpp
-  pair_search.cpp
+  hag/hag.cpp
+  hag/pair_search.cpp
   schedule.cpp
   tensor_product/cpu/contraction.cpp
   tensor_product/cpu/convolution.cpp

@@ -3,9 +3,9 @@
 #include <optional>
 #include <variant>
 
-#include "reduce/cpu/long_groups.hpp"
 #include "reduce/cpu/parallel.hpp"
-#include "reduce/cpu/scatter_loops.hpp"
+#include "reduce/cpu/scatter/scatter_loops.hpp"
+#include "reduce/cpu/segment/long_groups.hpp"
 
 namespace keyreduce::detail::cpu {
 namespace {

@@ -12,7 +12,7 @@
 #include <cstdint>
 
 #include "reduce/cpu/kernels.hpp"
-#include "reduce/cpu/scatter.hpp"
+#include "reduce/cpu/scatter/scatter.hpp"
 #include "reduce/folds/jobs.hpp"
 #include "reduce/jobs.hpp"
 

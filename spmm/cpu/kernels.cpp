@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "reduce/cpu/engine.hpp"
+#include "reduce/cpu/segment/engine.hpp"
 #include "spmm/operations.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {

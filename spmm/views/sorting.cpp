@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "reduce/cpu/counting_sort.hpp"
+#include "reduce/cpu/grouping/counting_sort.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/parallel.hpp"
 

@@ -2,7 +2,7 @@
 #include <limits>
 #include <map>
 
-#include "reduce/cpu/grouping.hpp"
+#include "reduce/cpu/grouping/grouping.hpp"
 #include "tests/catch.hpp"
 #include "tests/engine/support.hpp"
 

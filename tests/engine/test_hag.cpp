@@ -1,7 +1,7 @@
 #include <map>
 
-#include "spmm/hag.hpp"
-#include "spmm/pair_search.hpp"
+#include "spmm/hag/hag.hpp"
+#include "spmm/hag/pair_search.hpp"
 #include "tests/catch.hpp"
 #include "tests/engine/support.hpp"
 

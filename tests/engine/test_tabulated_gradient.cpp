@@ -2,7 +2,7 @@
 #include <cmath>
 #include <vector>
 
-#include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/folds/folds.hpp"
 #include "tests/catch.hpp"
 #include "tests/engine/support.hpp"
 

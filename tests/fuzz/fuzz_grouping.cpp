@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "reduce/cpu/grouping.hpp"
+#include "reduce/cpu/grouping/grouping.hpp"
 #include "tests/fuzz/bytes.hpp"
 
 namespace keyreduce::fuzz {

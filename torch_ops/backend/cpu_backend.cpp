@@ -5,8 +5,8 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 
-#include "reduce/cpu/folds.hpp"
-#include "reduce/cpu/grouping.hpp"
+#include "reduce/cpu/folds/folds.hpp"
+#include "reduce/cpu/grouping/grouping.hpp"
 #include "reduce/cpu/kernels.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/routes.hpp"

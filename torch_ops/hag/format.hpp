@@ -1,6 +1,6 @@
 #pragma once
 
-// A HAG (spmm/hag.hpp) as a list of tensors. Version 1 has these positions:
+// A HAG (spmm/hag/hag.hpp) as a list of tensors. Version 1 has these positions:
 //
 //   0          the marker of common/stored_format.hpp
 //   1 to 4     empty tensors `[n, 0]`, where n is the `additions`, `original_additions`,
@@ -17,7 +17,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include "spmm/hag.hpp"
+#include "spmm/hag/hag.hpp"
 #include "torch_ops/graph/graph.hpp"
 
 namespace keyreduce::detail {

@@ -10,7 +10,7 @@
 
 #include <ATen/Parallel.h>
 
-#include "reduce/cpu/winners.hpp"
+#include "reduce/cpu/scatter/winners.hpp"
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/autograd_node.hpp"
@@ -22,8 +22,8 @@
 namespace keyreduce::detail {
 namespace {
 
-/// Returns whether the loops of reduce/cpu/winners.hpp can read `data`, whose shape must be that of
-/// `positions` in all dimensions but `dim`.
+/// Returns whether the loops of reduce/cpu/scatter/winners.hpp can read `data`, whose shape must be
+/// that of `positions` in all dimensions but `dim`.
 bool has_winner_loops(const at::Tensor& data, const at::Tensor& positions, std::int64_t dim) {
     const auto is_dense = [](const at::Tensor& tensor) {
         return tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested();

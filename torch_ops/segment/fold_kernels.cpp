@@ -4,7 +4,7 @@
 
 #include <ATen/Parallel.h>
 
-#include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/folds/folds.hpp"
 #include "reduce/cpu/routes.hpp"
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/eager.hpp"

@@ -73,7 +73,7 @@ at::Tensor fold_reduce(const Named& input, const MappingTensors& mapping, std::s
 at::Tensor fold_weights(const Named& input, const MappingTensors& mapping, std::string_view op);
 
 // An eager var, std, min or max of many unsorted rows on the CPU saves a table for its backward
-// pass, as `TabulatedGradientJob` in reduce/cpu/folds.hpp describes.
+// pass, as `TabulatedGradientJob` in reduce/cpu/folds/folds.hpp describes.
 
 /// Returns whether such a table pays for this call.
 bool keeps_table(const at::Tensor& values, const MappingTensors& mapping, std::string_view op);

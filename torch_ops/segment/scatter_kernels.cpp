@@ -1,6 +1,6 @@
 // The kernels of `_scatter` and `_gather`. On the CPU they hand the tensors to
-// reduce/cpu/scatter.hpp as `[batches, rows, width]`, where the batches are the dimensions before
-// `dim`.
+// reduce/cpu/scatter/scatter.hpp as `[batches, rows, width]`, where the batches are the dimensions
+// before `dim`.
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 // The gradient of a product by `_scatter`, for the calls that need not sort the index.
 
-#include "reduce/cpu/scatter_product.hpp"
+#include "reduce/cpu/scatter/scatter_product.hpp"
 
 #include <stdexcept>
 #include <string>

@@ -2,7 +2,7 @@
 
 // The gradient of a scatter's product, which sorts no more than the scatter itself does.
 
-#include "reduce/cpu/scatter.hpp"
+#include "reduce/cpu/scatter/scatter.hpp"
 
 namespace keyreduce::detail::cpu {
 

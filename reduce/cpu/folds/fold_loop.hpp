@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "reduce/cpu/exponential.hpp"
-#include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/folds/folds.hpp"
 #include "reduce/cpu/routes.hpp"
 #include "reduce/cpu/tiles.hpp"
 #include "reduce/cpu/validation.hpp"

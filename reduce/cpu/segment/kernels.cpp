@@ -5,9 +5,9 @@
 #include <type_traits>
 #include <variant>
 
-#include "reduce/cpu/engine.hpp"
-#include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/folds/folds.hpp"
 #include "reduce/cpu/routes.hpp"
+#include "reduce/cpu/segment/engine.hpp"
 #include "reduce/operations.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {

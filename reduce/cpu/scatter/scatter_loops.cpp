@@ -1,6 +1,6 @@
 // This file is compiled once per instruction set, and the macro KEYREDUCE_ISA names that set.
 
-#include "reduce/cpu/scatter_loops.hpp"
+#include "reduce/cpu/scatter/scatter_loops.hpp"
 
 #include <cstring>
 #include <type_traits>
@@ -11,7 +11,7 @@
 
 #include "reduce/cpu/isa.hpp"
 #include "reduce/cpu/memory.hpp"
-#include "reduce/cpu/scatter_rules.hpp"
+#include "reduce/cpu/scatter/scatter_rules.hpp"
 #include "reduce/cpu/validation.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {

@@ -1,8 +1,8 @@
 // This file is compiled once per instruction set, and the macro KEYREDUCE_ISA names that set.
 
 #include "reduce/combiners.hpp"
-#include "reduce/cpu/long_groups.hpp"
 #include "reduce/cpu/pack.hpp"
+#include "reduce/cpu/segment/long_groups.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 namespace {

@@ -1,4 +1,4 @@
-#include "reduce/cpu/long_groups.hpp"
+#include "reduce/cpu/segment/long_groups.hpp"
 
 #include <cmath>
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "reduce/cpu/scatter.hpp"
+#include "reduce/cpu/scatter/scatter.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "reduce/cpu/memory.hpp"
-#include "reduce/cpu/numbering.hpp"
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/routes.hpp"
-#include "reduce/cpu/scatter_loops.hpp"
+#include "reduce/cpu/scatter/numbering.hpp"
+#include "reduce/cpu/scatter/scatter_loops.hpp"
 
 namespace keyreduce::detail::cpu {
 namespace {

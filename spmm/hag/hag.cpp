@@ -1,9 +1,9 @@
-#include "spmm/hag.hpp"
+#include "spmm/hag/hag.hpp"
 
 #include <algorithm>
 #include <numeric>
 
-#include "spmm/pair_search.hpp"
+#include "spmm/hag/pair_search.hpp"
 
 namespace keyreduce::detail::spmm {
 namespace {

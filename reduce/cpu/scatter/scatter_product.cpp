@@ -2,7 +2,7 @@
 // zeros of each group, and takes the product p of its other rows. The weight of a row x is 0 if
 // another row is 0. Otherwise it is p / x, or p itself if x is 0.
 
-#include "reduce/cpu/scatter_product.hpp"
+#include "reduce/cpu/scatter/scatter_product.hpp"
 
 #include <algorithm>
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/routes.hpp"
-#include "reduce/cpu/scatter_loops.hpp"
+#include "reduce/cpu/scatter/scatter_loops.hpp"
 
 namespace keyreduce::detail::cpu {
 namespace {

@@ -6,9 +6,9 @@
 
 #include <cstdint>
 
-#include "reduce/cpu/map_loop.hpp"
-#include "reduce/cpu/reduce_loop.hpp"
 #include "reduce/cpu/schedule.hpp"
+#include "reduce/cpu/segment/map_loop.hpp"
+#include "reduce/cpu/segment/reduce_loop.hpp"
 #include "reduce/cpu/tiles.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {

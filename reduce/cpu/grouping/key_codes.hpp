@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "reduce/cpu/key_table.hpp"
+#include "reduce/cpu/grouping/key_table.hpp"
 #include "reduce/cpu/parallel.hpp"
 
 namespace keyreduce::detail::cpu {

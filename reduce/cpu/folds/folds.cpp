@@ -1,4 +1,4 @@
-#include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/folds/folds.hpp"
 
 #include <algorithm>
 #include <atomic>

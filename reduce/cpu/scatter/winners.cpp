@@ -1,4 +1,4 @@
-#include "reduce/cpu/winners.hpp"
+#include "reduce/cpu/scatter/winners.hpp"
 
 #include <cstddef>
 #include <cstring>

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "reduce/cpu/scatter.hpp"
+#include "reduce/cpu/scatter/scatter.hpp"
 
 namespace keyreduce::detail::cpu {
 

@@ -1,4 +1,4 @@
-#include "reduce/cpu/grouping.hpp"
+#include "reduce/cpu/grouping/grouping.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -8,11 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "reduce/cpu/counting_sort.hpp"
-#include "reduce/cpu/key_codes.hpp"
+#include "reduce/cpu/grouping/counting_sort.hpp"
+#include "reduce/cpu/grouping/key_codes.hpp"
+#include "reduce/cpu/grouping/runs.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/parallel.hpp"
-#include "reduce/cpu/runs.hpp"
 
 namespace keyreduce::detail::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "reduce/cpu/key_table.hpp"
+#include "reduce/cpu/grouping/key_table.hpp"
 #include "reduce/function_ref.hpp"
 #include "reduce/mapping.hpp"
 

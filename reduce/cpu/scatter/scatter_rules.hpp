@@ -15,7 +15,7 @@
 
 #include "reduce/combiners.hpp"
 #include "reduce/cpu/pack.hpp"
-#include "reduce/cpu/scatter_loops.hpp"
+#include "reduce/cpu/scatter/scatter_loops.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 

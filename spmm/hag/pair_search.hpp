@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "spmm/hag.hpp"
+#include "spmm/hag/hag.hpp"
 
 namespace keyreduce::detail::spmm {
 

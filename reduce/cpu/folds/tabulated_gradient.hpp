@@ -5,8 +5,8 @@
 
 #include <cstdint>
 
-#include "reduce/cpu/fold_loop.hpp"
-#include "reduce/cpu/folds.hpp"
+#include "reduce/cpu/folds/fold_loop.hpp"
+#include "reduce/cpu/folds/folds.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 

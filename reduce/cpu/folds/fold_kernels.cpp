@@ -1,9 +1,9 @@
 // This file is compiled once per instruction set, and the macro KEYREDUCE_ISA names that set.
 
-#include "reduce/cpu/fold_loop.hpp"
-#include "reduce/cpu/folds.hpp"
-#include "reduce/cpu/narrow_softmax.hpp"
-#include "reduce/cpu/tabulated_gradient.hpp"
+#include "reduce/cpu/folds/fold_loop.hpp"
+#include "reduce/cpu/folds/folds.hpp"
+#include "reduce/cpu/folds/narrow_softmax.hpp"
+#include "reduce/cpu/folds/tabulated_gradient.hpp"
 #include "reduce/folds/operations.hpp"
 #include "reduce/folds/single_statistics.hpp"
 

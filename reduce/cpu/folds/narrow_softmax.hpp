@@ -13,7 +13,7 @@
 #include <memory>
 
 #include "reduce/cpu/exponential.hpp"
-#include "reduce/cpu/narrow_block.hpp"
+#include "reduce/cpu/folds/narrow_block.hpp"
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/folds/softmax.hpp"
 

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "reduce/cpu/scatter.hpp"
+#include "reduce/cpu/scatter/scatter.hpp"
 #include "reduce/function_ref.hpp"
 
 namespace keyreduce::detail::cpu {

@@ -1,4 +1,4 @@
-#include "spmm/pair_search.hpp"
+#include "spmm/hag/pair_search.hpp"
 
 #include <algorithm>
 #include <cstddef>
