@@ -1,6 +1,12 @@
 # keyreduce_add_per_isa(<target> <source>...) compiles files of CPU kernels once per instruction
 # set, and adds the objects to a static library. Call it once per library. reduce/cpu/dispatch.cpp
 # picks an instruction set at run time.
+#
+# These loops are much of the build, since each loader is compiled for every size of tile. The time
+# follows their number, and turning off GCC's passes hardly lowers it. reduce/cpu/isa.hpp therefore
+# leaves some out. Two further savings would cost too much with AVX2: sharing the store at the end of
+# a group between the loops halves the speed of some sums, and fewer tiles for integers make their
+# sums up to 2.5 times as slow.
 
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" KEYREDUCE_X86_KERNELS)

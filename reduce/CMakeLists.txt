@@ -2,19 +2,19 @@ add_library(keyreduce_engine STATIC
   cpu/dispatch.cpp
   cpu/folds/folds.cpp
   cpu/grouping/grouping.cpp
+  cpu/grouping/order.cpp
   cpu/segment/long_groups.cpp
   cpu/memory.cpp
   cpu/memory_limits.cpp
   cpu/parallel.cpp
   cpu/routes.cpp
   cpu/scatter/scatter.cpp
-  cpu/scatter/scatter_product.cpp
   cpu/schedule.cpp
   cpu/validation.cpp
   cpu/scatter/winners.cpp)
 target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduce::openmp)
-keyreduce_add_per_isa(keyreduce_engine cpu/folds/fold_kernels.cpp cpu/segment/kernels.cpp
-  cpu/segment/long_groups_loop.cpp cpu/scatter/scatter_loops.cpp)
+keyreduce_add_per_isa(keyreduce_engine cpu/folds/fold_kernels.cpp cpu/grouping/order_loop.cpp
+  cpu/segment/kernels.cpp cpu/segment/long_groups_loop.cpp cpu/scatter/scatter_loops.cpp)
 # In one batch, those files parse the intrinsics and instantiate the vector types only once.
 foreach(isa IN LISTS keyreduce_isas)
   set_target_properties(keyreduce_engine_${isa} PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})

@@ -19,6 +19,7 @@ struct Input {
 enum class Op : std::uint8_t { sum, mean, var, std, min, max };
 
 constexpr bool is_extreme(Op op) { return op == Op::min || op == Op::max; }
+constexpr bool is_variance(Op op) { return op == Op::var || op == Op::std; }
 
 /// A number, given both for floating-point results and for integer results.
 struct Number {
@@ -26,9 +27,9 @@ struct Number {
     std::int64_t integer = 0;
 };
 
-/// Reduces the rows of each group with `op`, into `out[group]`. The result has the type of the
-/// values. Integers support only min, max and sum, and their sum is an int64 that wraps around on
-/// overflow.
+/// Reduces the rows of each group to their sum, mean, min or max, in `out[group]`. The result has
+/// the type of the values. Integers have no mean, and their sum is an int64 that wraps around on
+/// overflow. Var and std are a `StatisticsJob` (folds/jobs.hpp).
 struct ReduceJob {
     Mapping mapping;
     std::int64_t width = 0;
@@ -38,25 +39,9 @@ struct ReduceJob {
     void* out = nullptr;
     /// The value that fills the output row of a group without rows.
     Number empty;
-    /// Var and std need `groups * width` elements of scratch memory.
-    double* scratch = nullptr;
     /// Whether float32 values are added in float64, with `out` in float64 too. Only sum and mean
     /// support this.
     bool in_float64 = false;
-};
-
-/// Computes the *row weights*: `out[row]` is the derivative of its group's var, std, min or max by
-/// `values[row]`. The output is float64 for float64 values, and float32 for the other
-/// floating-point types.
-struct WeightsJob {
-    Mapping mapping;
-    std::int64_t width = 0;
-    Type type = Type::float32;
-    Op op = Op::var;
-    Input values;
-    void* out = nullptr;
-    /// The job needs `2 * groups * width` elements of scratch memory.
-    double* scratch = nullptr;
 };
 
 /// Copies `out[row] = reduced[group of row]`, bit for bit. That is the gradient of a sum.
@@ -69,6 +54,6 @@ struct BroadcastJob {
     void* out = nullptr;
 };
 
-using Job = std::variant<ReduceJob, WeightsJob, BroadcastJob>;
+using Job = std::variant<ReduceJob, BroadcastJob>;
 
 } // namespace keyreduce::detail

@@ -7,8 +7,8 @@
 //   branches        Whether `load` branches at run time. If so, the CPU loads a whole tile per
 //                   call, so that it takes each branch once per tile.
 //   least_width     The narrowest head that it is used for. The CPU compiles no narrower tiles.
-//   slots           The number of rows that it looks up itself for each entry, or 0 if it has no
-//   ids. aligned(lanes)  Returns whether all its rows are aligned for accesses of that many lanes.
+//   slots           The number of rows that it looks up itself for each entry, or 0 without ids.
+//   aligned(lanes)  Returns whether all its rows are aligned for accesses of that many lanes.
 //   at(row, group)  Returns a *cursor*, which identifies that row in the next two calls.
 //   load<Pack>(cursor, head, at)
 //                   Returns the lanes at some columns of one head.

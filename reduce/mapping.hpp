@@ -14,6 +14,23 @@ struct Range {
     KEYREDUCE_INLINE std::int64_t size() const { return end - begin; }
 };
 
+/// An array of int32 or int64, or null. A graph keeps its ids in int32 where they fit.
+struct IdArray {
+    const void* data = nullptr;
+    bool is_int32 = false;
+
+    /// Calls `body` with a typed pointer to the ids.
+    template <class Body> KEYREDUCE_INLINE auto with_pointer(Body body) const {
+        return is_int32 ? body(static_cast<const std::int32_t*>(data))
+                        : body(static_cast<const std::int64_t*>(data));
+    }
+
+    KEYREDUCE_INLINE std::int64_t operator[](std::int64_t i) const {
+        return is_int32 ? static_cast<const std::int32_t*>(data)[i]
+                        : static_cast<const std::int64_t*>(data)[i];
+    }
+};
+
 /// Says which rows form which group, in CSR form. It does not own its arrays.
 ///
 /// Group `g` consists of the *entries* from `offsets[g]` up to `offsets[g + 1]`, and entry `e`

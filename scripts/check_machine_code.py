@@ -41,7 +41,7 @@ RULES = [
     Rule("Map<4, Load<", 64, 4, wide_loads=True, wide_stores=True, only_wide_stores=True),
     # Its narrower forms, except the one for rows with an odd number of bytes.
     Rule("Map<1, Load<unsigned (short|int|long)", 64, 4),
-    Rule(f"Map{_WIDE}(AnyMessage|Deviation)", 96, 1, wide_loads=True, wide_stores=True),
+    Rule(f"Map{_WIDE}AnyMessage", 96, 1, wide_loads=True, wide_stores=True),
     # Keyed sums and extremes.
     Rule("Reduction<4, (Sum, Load<float, float|Max, LoadReversed<float)", 80),
     Rule(f"Reduction{_WIDE}(Sum|Max), Load", 96, 4, wide_loads=True, wide_stores=True),

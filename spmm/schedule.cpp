@@ -55,7 +55,7 @@ double cost_of(const TraversalSizes& sizes, Schedule schedule, std::int64_t budg
     const double footprint = real(sizes.rows) * lines * line_bytes / real(schedule.partitions);
     const double misses = footprint > real(budget) ? 1 - (real(budget) / footprint) : 0;
     const double per_miss = footprint > 4 * real(budget) ? per_distant_line : per_missed_line;
-    const bool carries = columns > cpu::short_row_columns && !sizes.dot;
+    const bool carries = columns > cpu::tuning::short_row_columns && !sizes.dot;
 
     const double edge = (sizes.dot ? per_dot : per_edge) + arithmetic_lines +
                         (std::max(lines, 1.0) * misses * per_miss) +
@@ -84,7 +84,7 @@ std::int64_t cache_budget() {
 }
 
 std::int64_t best_partitions(TraversalSizes sizes, std::int64_t budget) {
-    sizes = {sizes.edges, sizes.groups, sizes.rows, cpu::register_tile_bytes / 4};
+    sizes = {sizes.edges, sizes.groups, sizes.rows, cpu::tuning::register_tile_bytes / 4};
     const double single_pass = cost_of(sizes, {}, budget);
     // Partitions must save at least a tenth, or they would not repay the work of building them and
     // the memory for keeping them.
@@ -115,7 +115,7 @@ Schedule best_schedule(const TraversalSizes& sizes, std::int64_t available, Sche
         const double reordered = schedule.partitions > 1 ? static_cast<double>(sizes.edges) : 0;
         return cost_of(sizes, schedule, budget) + (reordered * per_reordered_edge);
     };
-    const std::int64_t widest = cpu::register_tile_bytes / arithmetic_bytes(sizes);
+    const std::int64_t widest = cpu::tuning::register_tile_bytes / arithmetic_bytes(sizes);
     for (const std::int64_t tile : std::array<std::int64_t, 3>{0, widest, widest / 2}) {
         for (const std::int64_t partitions : std::array<std::int64_t, 2>{1, available}) {
             const Schedule other = completed(tile, partitions);

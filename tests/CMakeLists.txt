@@ -22,7 +22,6 @@ add_library(engine_cases OBJECT
   engine/test_memory_limits.cpp
   engine/test_scatter.cpp
   engine/test_schedule.cpp
-  engine/test_tabulated_gradient.cpp
   engine/test_tensor_product.cpp
   engine/test_threads.cpp
   engine/test_validation.cpp)

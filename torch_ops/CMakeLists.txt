@@ -10,7 +10,9 @@ add_library(keyreduce_ops OBJECT
   backend/build_info.cpp
   backend/cpu_backend.cpp
   backend/eager.cpp
+  backend/host.cpp
   backend/kernel_inputs.cpp
+  backend/memory_checks.cpp
   backend/stream_order.cpp
   segment/derivatives.cpp
   segment/fold_kernels.cpp
@@ -20,7 +22,6 @@ add_library(keyreduce_ops OBJECT
   segment/reduction_table.cpp
   segment/scatter.cpp
   segment/scatter_kernels.cpp
-  segment/scatter_product.cpp
   segment/segment_kernels.cpp
   segment/softmax.cpp
   graph/graph.cpp
@@ -43,6 +44,8 @@ add_library(keyreduce_ops OBJECT
   keyed/plan_format.cpp
   keyed/reductions.cpp
   keyed/scatter_operators.cpp
+  keyed/stored_schemas.cpp
+  keyed/tracing.cpp
   keyed/winners.cpp
   message_passing/edge_softmax.cpp
   message_passing/features.cpp

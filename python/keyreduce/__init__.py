@@ -6,7 +6,16 @@ Importing the package loads the compiled library and registers `torch.ops.reduce
 from importlib import import_module as _import_module
 from types import ModuleType as _Module
 
-from . import _fake_kernels, _library, _vmap_rules, distributed, equivariant, hag, scatter
+from . import (
+    _arguments,
+    _fake_kernels,
+    _library,
+    _vmap_rules,
+    distributed,
+    equivariant,
+    hag,
+    scatter,
+)
 from ._accelerate import accelerate, restore
 from ._block import Block, Gradient
 from ._buffers import Buffers
@@ -63,7 +72,7 @@ def __getattr__(name: str) -> _Module:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-_library.load()
 _fake_kernels.register()
 _vmap_rules.register()
 _equivariant_transforms.register()
+_arguments.read_annotations(_import_module(__name__))

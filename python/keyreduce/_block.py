@@ -64,16 +64,16 @@ class Gradient:
         names: One name per key column, or `None`.
     """
 
-    def __init__(self, values: Tensor, keys: Tensor, names: list[str] | None = None) -> None:
+    def __init__(self, values: Tensor, keys: Tensor, names: str | list[str] | None = None) -> None:
         if not torch.jit.is_scripting():
-            check_types("Gradient", {"values": values, "keys": keys})
-            if names is not None:
-                check_types("Gradient", {"names": names})
-                names = as_names(names)
-        table: Tensor = torch.ops.reduce._gradient(values, keys, names)
+            check_types("Gradient", {"values": values, "keys": keys, "names": names})
+        listed: list[str] | None = None
+        if names is not None:
+            listed = as_names(names)
+        table: Tensor = torch.ops.reduce._gradient(values, keys, listed)
         self.values = values
         self.keys = table
-        self.names = names
+        self.names = listed
 
     def to(
         self,
@@ -112,7 +112,7 @@ class Block:
         self,
         values: Tensor,
         keys: Tensor,
-        names: list[str],
+        names: str | list[str],
         gradients: dict[str, Gradient] | None = None,
     ) -> None:
         if not torch.jit.is_scripting():

@@ -1,29 +1,13 @@
 """The module that keeps a stored plan, graph or HAG inside a model."""
 
-import sys
-from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
+from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.parallel import DistributedDataParallel
 
 from ._arguments import check_types
-
-# The Python modules from which DistributedDataParallel lists the buffers that it broadcasts.
-_BROADCASTERS = ("torch.nn.parallel.distributed", "torch.distributed.utils")
-_LISTING_METHODS = ("named_modules", "_named_members", "named_buffers")
-
-
-def _is_listed_for_broadcast() -> bool:
-    """Tell whether the caller of `named_modules`, through any parents, is about to broadcast."""
-    if torch.compiler.is_compiling() or not (dist.is_available() and dist.is_initialized()):
-        return False
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name in _LISTING_METHODS:
-        frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__") in _BROADCASTERS
 
 
 class Buffers(torch.nn.Module):
@@ -31,7 +15,7 @@ class Buffers(torch.nn.Module):
 
     Calling it returns the list. `load_state_dict` takes over the shapes that were saved, because
     those of a plan or graph depend on its data. DistributedDataParallel does not broadcast these
-    buffers, so each rank keeps its own, unless the module came from a TorchScript file.
+    buffers, so each rank keeps its own.
     """
 
     def __init__(self, tensors: list[Tensor]) -> None:
@@ -50,17 +34,6 @@ class Buffers(torch.nn.Module):
             tensors.append(tensor)
         return tensors
 
-    @torch.jit.unused  # Scripting copies such a method to the scripted module.
-    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, torch.nn.Module]]:
-        """List this module as usual, but not to DistributedDataParallel.
-
-        DistributedDataParallel would overwrite each rank's tensors with those of rank 0, whose
-        shapes may even differ. It can be told to ignore buffers, but only through the root module,
-        which a submodule cannot reach.
-        """
-        if not _is_listed_for_broadcast():
-            yield from torch.nn.Module.named_modules(self, *args, **kwargs)
-
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
     ) -> None:
@@ -78,3 +51,31 @@ class Buffers(torch.nn.Module):
             for name, tensor in list(self.named_buffers()):
                 self.register_buffer(name, tensor.clone())
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def _holds_stored_object(module: torch.nn.Module) -> bool:
+    """Return whether `module` is a `Buffers`, or was one before it was saved or exported.
+
+    Such a module has lost its class. Its first buffer is still the marker with which every stored
+    object starts, of the shape `[0, kind, version]`.
+    """
+    first = dict(module.named_buffers(recurse=False)).get("0")
+    is_marker = first is not None and first.dim() == 3 and first.shape[0] == 0
+    return is_marker or isinstance(module, Buffers)
+
+
+def _keep_out_of_broadcasts(parent: torch.nn.Module, name: str, model: Any) -> None:
+    """Tell a DistributedDataParallel that is wrapping `model` to ignore its stored objects.
+
+    It would overwrite each rank's tensors with those of rank 0, whose shapes may even differ. It
+    reads the names to ignore from the root module, which a submodule cannot reach, and a loaded
+    model runs none of our Python. torch therefore calls this hook for every new submodule.
+    """
+    if isinstance(parent, DistributedDataParallel) and name == "module" and model is not None:
+        for prefix, module in model.named_modules(remove_duplicate=False):
+            if _holds_stored_object(module):
+                buffers = module.named_buffers(prefix, recurse=False, remove_duplicate=False)
+                parent.parameters_to_ignore.update(path for path, _ in buffers)
+
+
+register_module_module_registration_hook(_keep_out_of_broadcasts)

@@ -5,24 +5,15 @@ with one bit for each, as in `ViewSet` of torch_ops/graph/graph.hpp. An operator
 arguments, so the cache is kept here, and asks the operator `_graph_keep` for what it lacks.
 """
 
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._arguments import (
-    Device,
-    DType,
-    are_unobserved,
-    check_optional_types,
-    check_types,
-    is_usual_count,
-    traced_size,
-)
-from ._library import OPERATORS, dispatch
-from ._stored import attributes_to_store, moved, sent_in_one_piece, to_cpu, to_cuda
+from ._arguments import Device, DType, check_types
+from ._stored import moved, sent_in_one_piece, to_cpu, to_cuda
 from ._torch_sparse import edges_of_matrix, matrix_of_edges
+from ._tracing import has_fixed_sizes, traced_size
 
 
 def towards(axis: str) -> int:
@@ -68,16 +59,16 @@ class Schedule(NamedTuple):
 class SparseGraph:
     """A directed graph, which may be bipartite and have a type per edge.
 
-    Ids are int32 or int64, and are checked when the graph is built. Other formats, such as CSR and
-    CSC, are built when they are first needed, and are cached. This is a TorchScript class, so a
-    scripted `forward` can build a graph. To keep one in a module, use
+    Ids are int32 or int64, and are checked and copied when the graph is built. Other formats, such
+    as CSR and CSC, are built when they are first needed, and are cached. This is a TorchScript
+    class, so a scripted `forward` can build a graph. To keep one in a module, use
     `Buffers(graph.prepare().tensors())`.
 
     Args:
         size: The number of sources and of destinations.
-        src_ids, dst_ids: The two ends of each edge, for COO. They are copied.
-        csrc_ids: The offsets of CSR, to go with `dst_ids`. The graph shares their memory.
-        cdst_ids: The offsets of CSC, to go with `src_ids`. The graph shares their memory.
+        src_ids, dst_ids: The two ends of each edge, for COO.
+        csrc_ids: The offsets of CSR, to go with `dst_ids`.
+        cdst_ids: The offsets of CSC, to go with `src_ids`.
         edge_type: The relation of each edge, for `rspmm`.
         num_types: The number of relations. By default it is one more than the greatest type.
     """
@@ -98,10 +89,10 @@ class SparseGraph:
         # `_checked` says that an operator has just returned those tensors.
         if _stored is None:
             if not torch.jit.is_scripting():
-                check_types("SparseGraph", {"size": size})
-                check_optional_types(
+                check_types(
                     "SparseGraph",
                     {
+                        "size": size,
                         "src_ids": src_ids,
                         "dst_ids": dst_ids,
                         "csrc_ids": csrc_ids,
@@ -132,16 +123,15 @@ class SparseGraph:
     ) -> "SparseGraph":
         """Build a graph from `[2, edges]` ids, whose row 0 holds the sources."""
         if not torch.jit.is_scripting():
-            if (
-                are_unobserved(edge_index, edge_type)
-                and edge_index is not None
-                and is_usual_count(num_nodes)
-                and (num_types is None or is_usual_count(num_types))
-            ):
-                return _of_edge_index(edge_index, num_nodes, edge_type, num_types)
-            name = "SparseGraph.from_edge_index"
-            check_types(name, {"edge_index": edge_index, "num_nodes": num_nodes})
-            check_optional_types(name, {"edge_type": edge_type, "num_types": num_types})
+            check_types(
+                "SparseGraph.from_edge_index",
+                {
+                    "edge_index": edge_index,
+                    "num_nodes": num_nodes,
+                    "edge_type": edge_type,
+                    "num_types": num_types,
+                },
+            )
             num_nodes = traced_size("num_nodes", num_nodes)
             num_types = traced_size("num_types", num_types)
         tensors = torch.ops.reduce._graph_of_edge_index(edge_index, num_nodes, edge_type, num_types)
@@ -188,11 +178,10 @@ class SparseGraph:
         # Loading makes this CUDA stream wait for views that another stream is building.
         ready: list[Tensor] = torch.ops.reduce._graph_load(self._tensors)
         tensors = moved("SparseGraph.to", ready, device, non_blocking)
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, False)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, True)
 
     cpu = to_cpu
     cuda = to_cuda
-    __getstate__ = attributes_to_store
 
     def prepare(self, backward: bool = True) -> "SparseGraph":
         """Build every format that a forward pass can need, and return the graph itself.
@@ -216,8 +205,7 @@ class SparseGraph:
                 gradient of their input, or "sddmm" for a dot.
         """
         if not torch.jit.is_scripting():
-            check_types("SparseGraph.schedule", {"width": width, "sweep": sweep})
-            check_optional_types("SparseGraph.schedule", {"dtype": dtype})
+            check_types("SparseGraph.schedule", {"width": width, "dtype": dtype, "sweep": sweep})
         tile, partitions = torch.ops.reduce._graph_schedule(
             self._tensors, width, torch.float32 if dtype is None else dtype, sweep
         )
@@ -231,9 +219,7 @@ class SparseGraph:
         The cost model chooses whichever is `None`. Sums change only in their rounding.
         """
         if not torch.jit.is_scripting():
-            check_optional_types(
-                "SparseGraph.with_schedule", {"tile": tile, "partitions": partitions}
-            )
+            check_types("SparseGraph.with_schedule", {"tile": tile, "partitions": partitions})
         tensors = torch.ops.reduce._graph_with_schedule(self._tensors, tile, partitions)
         return SparseGraph((0, 0), None, None, None, None, None, None, tensors, True)
 
@@ -325,10 +311,8 @@ class SparseGraph:
         for that one call.
         """
         if not torch.jit.is_scripting():
-            if torch.compiler.is_compiling() or torch.jit.is_tracing():
-                return self._tensors
-            # Under `make_fx`, asking for the bytes of a row would freeze its width.
-            if gathered is not None and gathered._has_symbolic_sizes_strides:
+            # A trace can cache nothing, and asking for the bytes of a row would freeze its width.
+            if not has_fixed_sizes(self._tensors[0] if gathered is None else gathered):
                 return self._tensors
         needed = wanted if gathered is None else wanted | partitioned(wanted)
         if needed & self._present != needed:
@@ -345,49 +329,3 @@ class SparseGraph:
             f"SparseGraph(size=({self.num_src_nodes}, {self.num_dst_nodes}), "
             f"num_edges={self.num_edges}{types}, device={self._tensors[0].device})"
         )
-
-
-def handle_of(graph: SparseGraph, wanted: int, gathered: Tensor | None) -> list[Tensor]:
-    """Do what `graph._with` does, but return a list of one tensor that stands for all the others.
-
-    An eager call passes this handle (torch_ops/graph/access.hpp), because torch converts a list one
-    tensor at a time. The caller must have found `is_usual(graph)`, and no mode or trace.
-    """
-    needed = wanted if gathered is None else wanted | partitioned(wanted)
-    tensors = graph._tensors
-    # The attribute holds a handle with the list that it stands for. TorchScript does not know it.
-    described, handle = getattr(graph, "_handle", (None, tensors))
-    if described is not tensors:
-        handle = tensors
-    elif needed & graph._present == needed:
-        return handle
-    changes = dispatch(OPERATORS["_graph_handle"], handle, wanted, _row_bytes(gathered))
-    return _update(graph, list(tensors), changes)
-
-
-def _update(graph: Any, tensors: list[Tensor], changes: Any) -> list[Tensor]:
-    """Give `graph` the `tensors`, with an operator's `changes`, and return its new handle."""
-    parts, positions, ready = changes
-    handle = [parts.pop()]
-    for position, part in zip(_bits_of(positions), parts):  # noqa: B905, strict takes time
-        tensors[position] = part
-    graph._tensors, graph._present, graph._handle = tensors, ready, (tensors, handle)
-    return handle
-
-
-@cache
-def _bits_of(number: int) -> list[int]:
-    return [bit for bit in range(number.bit_length()) if number >> bit & 1]
-
-
-def _of_edge_index(*arguments: Any) -> SparseGraph:
-    """Do what `SparseGraph.from_edge_index` does, in an eager call with ordinary arguments."""
-    changes: Any = dispatch(OPERATORS["_graph_handle_of_edge_index"], *arguments)
-    graph, marker, length = object.__new__(SparseGraph), changes[0][0], 29
-    _update(graph, [marker] * length, changes)
-    return graph
-
-
-def is_usual(graph: object) -> bool:
-    """Return whether `graph` is a `SparseGraph` whose tensors are not of a subclass."""
-    return type(graph) is SparseGraph and type(graph._tensors[0]) is Tensor

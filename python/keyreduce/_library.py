@@ -1,8 +1,6 @@
-"""Finds and loads the compiled library."""
+"""Finds the compiled library. Importing this module loads it."""
 
 import json
-from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -52,24 +50,7 @@ _BUILT_AGAINST, LIBRARY_PATH = _choose_library(BUILD["libraries"])
 CMAKE_PREFIX_PATH = str(_FOLDER.parent)
 
 
-@cache
-def eager_operator(name: str) -> Callable[..., torch.Tensor]:
-    """Return the function behind `torch.ops.reduce.<name>`, which `torch.compile` cannot trace.
-
-    Finding it anew for each call would take as long as reducing a thousand numbers.
-    """
-    function: Callable[..., torch.Tensor] = getattr(torch.ops.reduce, name).default._op
-    return function
-
-
-# `dispatch(OPERATORS[name], *arguments)` hands a call straight to torch's dispatcher. It does not
-# look for `__torch_function__`, so its caller must rule out subclasses and torch function modes.
-# Dispatch modes, tracing and the profiler see the call as usual. `load` fills the table.
-dispatch: Callable[..., torch.Tensor] = torch._C._dispatch_call_boxed
-OPERATORS: dict[str, object] = {}
-
-
-def load() -> None:
+def _load() -> None:
     """Register the operators."""
     try:
         torch.ops.load_library(LIBRARY_PATH)
@@ -78,18 +59,9 @@ def load() -> None:
             f"keyreduce was built against torch {_BUILT_AGAINST} and does not load under torch "
             f"{torch.__version__} ({error.__cause__ or error}). Rebuild it with: {_REBUILD}"
         ) from error
-    on_graphs = "edge_softmax", "gsddmm", "gspmm", "rspmm"
-    for_scatter = "_extreme_csr", "_gather", "_gather_csr", "_scatter", "_segment_csr"
-    for name in (
-        "by_index",
-        "by_key",
-        "by_offsets",
-        "_graph_handle",
-        "_graph_handle_of_edge_index",
-        *on_graphs,
-        *for_scatter,
-    ):
-        OPERATORS[name] = torch._C._dispatch_find_schema_or_throw(f"reduce::{name}", "")
     # Long work in the library calls this operator now and then. Python handles pending signals
     # whenever it enters a function, so an empty kernel is enough for Ctrl-C to stop that work.
     torch.library.impl("reduce::_check_signals", "CPU", lambda _: None)
+
+
+_load()

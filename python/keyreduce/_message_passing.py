@@ -2,18 +2,15 @@
 
 Messages flow from source to destination. Per-edge tensors are in the order in which the caller
 listed the edges. The dimensions after the first broadcast against each other, from the right.
-
-Each function starts with a short cut for the usual eager call. The general route below it
-takes longer than the kernel does on a graph of a few thousand edges.
 """
 
 import torch
 from torch import Tensor
 from torch.jit import is_scripting
 
-from ._arguments import are_unobserved, check_class, check_optional_types, check_types
-from ._graph import SparseGraph, for_dots, handle_of, is_usual, towards
-from ._library import OPERATORS, dispatch
+from ._arguments import check_types
+from ._graph import SparseGraph, for_dots, towards
+from ._tracing import can_dispatch_directly, dispatch
 
 
 def _if_trained(axis: str, tensor: Tensor | None) -> int:
@@ -21,22 +18,6 @@ def _if_trained(axis: str, tensor: Tensor | None) -> int:
     if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
         return towards(axis)
     return 0
-
-
-def _views_for_rspmm(relation: Tensor, input: Tensor, edge_weight: Tensor | None) -> int:
-    backward = _if_trained("u", input) | _if_trained("t", relation) | _if_trained("e", edge_weight)
-    return towards("v") | backward
-
-
-def _views_for_gspmm(node_data: Tensor | None, edge_data: Tensor | None) -> int:
-    return towards("v") | _if_trained("u", node_data) | _if_trained("e", edge_data)
-
-
-def _views_for_gsddmm(
-    message: str, lhs: Tensor | None, rhs: Tensor | None, lhs_target: str, rhs_target: str
-) -> int:
-    forward = for_dots() if message == "dot" else towards("e")
-    return forward | _if_trained(lhs_target, lhs) | _if_trained(rhs_target, rhs)
 
 
 def rspmm(
@@ -59,19 +40,22 @@ def rspmm(
         op: "sum", "mean", "min" or "max". A destination without edges gets 0.
     """
     if not is_scripting():
-        if (
-            are_unobserved(relation, input, edge_weight)
-            and is_usual(graph)
-            and type(message) is type(op) is str
-            and relation is not None
-            and input is not None
-        ):
-            handle = handle_of(graph, _views_for_rspmm(relation, input, edge_weight), input)
-            return dispatch(OPERATORS["rspmm"], handle, relation, input, edge_weight, message, op)
-        check_class("rspmm", "graph", graph, SparseGraph)
-        check_types("rspmm", {"relation": relation, "input": input, "message": message, "op": op})
-        check_optional_types("rspmm", {"edge_weight": edge_weight})
-    tensors = graph._with(_views_for_rspmm(relation, input, edge_weight), input)
+        check_types(
+            "rspmm",
+            {
+                "graph": graph,
+                "relation": relation,
+                "input": input,
+                "edge_weight": edge_weight,
+                "message": message,
+                "op": op,
+            },
+        )
+    backward = _if_trained("u", input) | _if_trained("t", relation) | _if_trained("e", edge_weight)
+    tensors = graph._with(towards("v") | backward, input)
+    if not is_scripting():
+        if can_dispatch_directly(tensors[0], relation, input, edge_weight):
+            return dispatch("rspmm", tensors, relation, input, edge_weight, message, op)
     result: Tensor = torch.ops.reduce.rspmm(tensors, relation, input, edge_weight, message, op)
     return result
 
@@ -127,17 +111,21 @@ def gspmm(
         edge_data: `[edges, ...]`.
     """
     if not is_scripting():
-        if (
-            are_unobserved(node_data, edge_data)
-            and is_usual(graph)
-            and type(message) is type(op) is str
-        ):
-            handle = handle_of(graph, _views_for_gspmm(node_data, edge_data), node_data)
-            return dispatch(OPERATORS["gspmm"], handle, message, op, node_data, edge_data)
-        check_class("gspmm", "graph", graph, SparseGraph)
-        check_types("gspmm", {"message": message, "op": op})
-        check_optional_types("gspmm", {"node_data": node_data, "edge_data": edge_data})
-    tensors = graph._with(_views_for_gspmm(node_data, edge_data), node_data)
+        check_types(
+            "gspmm",
+            {
+                "graph": graph,
+                "message": message,
+                "op": op,
+                "node_data": node_data,
+                "edge_data": edge_data,
+            },
+        )
+    backward = _if_trained("u", node_data) | _if_trained("e", edge_data)
+    tensors = graph._with(towards("v") | backward, node_data)
+    if not is_scripting():
+        if can_dispatch_directly(tensors[0], node_data, edge_data):
+            return dispatch("gspmm", tensors, message, op, node_data, edge_data)
     result: Tensor = torch.ops.reduce.gspmm(tensors, message, op, node_data, edge_data)
     return result
 
@@ -160,23 +148,23 @@ def gsddmm(
             destinations ("v") or edges ("e").
     """
     if not is_scripting():
-        if (
-            are_unobserved(lhs, rhs)
-            and is_usual(graph)
-            and type(message) is type(lhs_target) is type(rhs_target) is str
-        ):
-            views = _views_for_gsddmm(message, lhs, rhs, lhs_target, rhs_target)
-            handle = handle_of(graph, views, rhs if lhs_target == "e" else lhs)
-            return dispatch(OPERATORS["gsddmm"], handle, message, lhs, rhs, lhs_target, rhs_target)
-        check_class("gsddmm", "graph", graph, SparseGraph)
         check_types(
-            "gsddmm", {"message": message, "lhs_target": lhs_target, "rhs_target": rhs_target}
+            "gsddmm",
+            {
+                "graph": graph,
+                "message": message,
+                "lhs": lhs,
+                "rhs": rhs,
+                "lhs_target": lhs_target,
+                "rhs_target": rhs_target,
+            },
         )
-        check_optional_types("gsddmm", {"lhs": lhs, "rhs": rhs})
-    tensors = graph._with(
-        _views_for_gsddmm(message, lhs, rhs, lhs_target, rhs_target),
-        rhs if lhs_target == "e" else lhs,
-    )
+    forward = for_dots() if message == "dot" else towards("e")
+    backward = _if_trained(lhs_target, lhs) | _if_trained(rhs_target, rhs)
+    tensors = graph._with(forward | backward, rhs if lhs_target == "e" else lhs)
+    if not is_scripting():
+        if can_dispatch_directly(tensors[0], lhs, rhs):
+            return dispatch("gsddmm", tensors, message, lhs, rhs, lhs_target, rhs_target)
     result: Tensor = torch.ops.reduce.gsddmm(tensors, message, lhs, rhs, lhs_target, rhs_target)
     return result
 
@@ -187,11 +175,10 @@ def edge_softmax(graph: SparseGraph, scores: Tensor) -> Tensor:
     Where all those scores are minus infinity, the result is 0.
     """
     if not is_scripting():
-        if are_unobserved(scores, None) and is_usual(graph) and scores is not None:
-            handle = handle_of(graph, towards("v") | towards("e"), None)
-            return dispatch(OPERATORS["edge_softmax"], handle, scores)
-        check_class("edge_softmax", "graph", graph, SparseGraph)
-        check_types("edge_softmax", {"scores": scores})
+        check_types("edge_softmax", {"graph": graph, "scores": scores})
     tensors = graph._with(towards("v") | towards("e"), None)
+    if not is_scripting():
+        if can_dispatch_directly(tensors[0], scores):
+            return dispatch("edge_softmax", tensors, scores)
     result: Tensor = torch.ops.reduce.edge_softmax(tensors, scores)
     return result

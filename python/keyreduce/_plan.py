@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from ._arguments import Device, DType, as_scalar, check_optional_types, check_types, traced_size
+from ._arguments import Device, DType, as_scalar, check_types
 from ._reductions import as_columns
 from ._stored import moved, sent_in_one_piece, to_cpu, to_cuda
+from ._tracing import traced_size
 
 
 @sent_in_one_piece
@@ -22,14 +23,18 @@ class Plan:
         columns: int | list[int],
         gradient_keys: list[Tensor] | None = None,
         _stored: list[Tensor] | None = None,
+        _checked: bool = False,
     ) -> None:
-        # TorchScript can create an object only through __init__, so loading needs this argument.
+        # TorchScript can create an object only through __init__, so loading needs `_stored`.
+        # `_checked` says that an operator has just returned those tensors.
         if _stored is None:
             if not torch.jit.is_scripting():
                 check_types(
                     "Plan", {"keys": keys, "columns": columns, "gradient_keys": gradient_keys}
                 )
             tensors: list[Tensor] = torch.ops.reduce._plan(keys, as_columns(columns), gradient_keys)
+        elif _checked:
+            tensors = _stored
         else:
             tensors = torch.ops.reduce._plan_load(_stored)
         self._tensors = tensors
@@ -44,7 +49,8 @@ class Plan:
         if not torch.jit.is_scripting():
             check_types("Plan.from_index", {"index": index, "num_groups": num_groups})
             num_groups = traced_size("num_groups", num_groups)
-        return Plan(torch.empty(0), 0, None, torch.ops.reduce._plan_from_index(index, num_groups))
+        tensors = torch.ops.reduce._plan_from_index(index, num_groups)
+        return Plan(torch.empty(0), 0, None, tensors, True)
 
     @staticmethod
     def from_offsets(offsets: Tensor, num_rows: int | None = None) -> "Plan":
@@ -54,10 +60,10 @@ class Plan:
         have to read it from the data unless it is given.
         """
         if not torch.jit.is_scripting():
-            check_types("Plan.from_offsets", {"offsets": offsets})
-            check_optional_types("Plan.from_offsets", {"num_rows": num_rows})
+            check_types("Plan.from_offsets", {"offsets": offsets, "num_rows": num_rows})
             num_rows = traced_size("num_rows", num_rows)
-        return Plan(torch.empty(0), 0, None, torch.ops.reduce._plan_from_offsets(offsets, num_rows))
+        tensors = torch.ops.reduce._plan_from_offsets(offsets, num_rows)
+        return Plan(torch.empty(0), 0, None, tensors, True)
 
     @staticmethod
     def from_tensors(tensors: list[Tensor]) -> "Plan":
@@ -72,8 +78,8 @@ class Plan:
 
     def to(self, device: Device, non_blocking: bool = False) -> "Plan":
         """Return the same plan on `device`. `non_blocking` is as for a tensor."""
-        # TorchScript cannot compile a class that calls its own static methods.
-        return Plan(torch.empty(0), 0, None, moved("Plan.to", self._tensors, device, non_blocking))
+        tensors = moved("Plan.to", self._tensors, device, non_blocking)
+        return Plan(torch.empty(0), 0, None, tensors, True)
 
     cpu = to_cpu
     cuda = to_cuda

@@ -1,15 +1,11 @@
 """The one-call reductions. Each also compiles under TorchScript."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch._C import _is_torch_function_mode_enabled
-from torch.compiler import is_dynamo_compiling
 from torch.jit import is_scripting
 
-from ._arguments import DType, as_scalar, check_types, traced_size
-from ._library import OPERATORS, dispatch
+from ._arguments import as_scalar, check_types
+from ._tracing import can_dispatch_directly, dispatch, traced_size
 
 
 def as_columns(columns: int | list[int]) -> list[int]:
@@ -28,7 +24,7 @@ def by_key(
     op: str = "sum",
     gradients: list[Tensor] | None = None,
     gradient_keys: list[Tensor] | None = None,
-    dtype: DType | None = None,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Tensor, Tensor, list[Tensor], list[Tensor]]:
     """Reduce the rows of `values` that agree in `columns` of `keys`, and their gradient blocks.
 
@@ -49,17 +45,6 @@ def by_key(
         gradient keys is a row index into the reduced values.
     """
     if not is_scripting():
-        if (
-            _is_usual_block(values, keys, gradients, gradient_keys)
-            and type(columns) is int
-            and 0 <= columns < 2**63
-            and type(op) is str
-            and dtype is None
-        ):
-            usual: Any = dispatch(
-                OPERATORS["by_key"], values, keys, [columns], op, gradients, gradient_keys
-            )
-            return usual  # type: ignore[no-any-return]
         check_types(
             "by_key",
             {
@@ -72,24 +57,10 @@ def by_key(
                 "dtype": dtype,
             },
         )
-    if dtype is None:
-        result: tuple[Tensor, Tensor, list[Tensor], list[Tensor]] = torch.ops.reduce.by_key(
-            values, keys, as_columns(columns), op, gradients, gradient_keys
-        )
-    else:
-        result = torch.ops.reduce.by_key(
-            values, keys, as_columns(columns), op, gradients, gradient_keys, dtype=dtype
-        )
+    result: tuple[Tensor, Tensor, list[Tensor], list[Tensor]] = torch.ops.reduce.by_key(
+        values, keys, as_columns(columns), op, gradients, gradient_keys, dtype=dtype
+    )
     return result
-
-
-def _is_usual_block(values: Any, keys: Any, gradients: Any, gradient_keys: Any) -> bool:
-    """Return whether an eager call has only ordinary tensors, and so may go to `dispatch`."""
-    if is_dynamo_compiling() or _is_torch_function_mode_enabled():
-        return False
-    if type(gradients) is type(gradient_keys) is list:
-        return {*map(type, (values, keys, *gradients, *gradient_keys))} == {Tensor}
-    return type(values) is type(keys) is Tensor and gradients is None and gradient_keys is None
 
 
 def by_index(
@@ -98,30 +69,13 @@ def by_index(
     num_groups: int,
     op: str = "sum",
     empty: int | float = 0,
-    dtype: DType | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Reduce row `r` of `values` into row `index[r]` of a result with `num_groups` rows.
 
     A group without rows gets `empty`. `dtype` is as for `by_key`.
     """
     if not is_scripting():
-        # The usual call skips `check_types` and `torch.ops`, either of which takes longer than a
-        # small reduction. Even a helper for this test would add a twentieth to the time.
-        if (
-            type(values) is Tensor
-            and type(index) is Tensor
-            and type(num_groups) is int
-            and type(op) is str
-            and type(empty) is int
-            and dtype is None
-            and not is_dynamo_compiling()
-            and empty == 0
-            and 0 <= num_groups < 10**9
-            and not _is_torch_function_mode_enabled()
-        ):
-            if op == "sum":  # torch converts a string more slowly than it fills in a default.
-                return dispatch(OPERATORS["by_index"], values, index, num_groups)
-            return dispatch(OPERATORS["by_index"], values, index, num_groups, op)
         check_types(
             "by_index",
             {
@@ -134,11 +88,12 @@ def by_index(
             },
         )
         empty = as_scalar(empty)
+        if can_dispatch_directly(values, index):
+            return dispatch("by_index", values, index, num_groups, op, empty=empty, dtype=dtype)
         num_groups = traced_size("num_groups", num_groups)
-    if dtype is None:
-        result: Tensor = torch.ops.reduce.by_index(values, index, num_groups, op, empty=empty)
-    else:
-        result = torch.ops.reduce.by_index(values, index, num_groups, op, empty=empty, dtype=dtype)
+    result: Tensor = torch.ops.reduce.by_index(
+        values, index, num_groups, op, empty=empty, dtype=dtype
+    )
     return result
 
 
@@ -147,7 +102,7 @@ def by_offsets(
     offsets: Tensor,
     op: str = "sum",
     empty: int | float = 0,
-    dtype: DType | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
     """Reduce rows `offsets[g]:offsets[g + 1]` of `values` into row `g`.
 
@@ -155,23 +110,12 @@ def by_offsets(
     `empty`. `dtype` is as for `by_key`.
     """
     if not is_scripting():
-        if (
-            type(values) is type(offsets) is Tensor
-            and type(op) is str
-            and type(empty) is int
-            and dtype is None
-            and not is_dynamo_compiling()
-            and empty == 0
-            and not _is_torch_function_mode_enabled()
-        ):
-            return dispatch(OPERATORS["by_offsets"], values, offsets, op)
         check_types(
             "by_offsets",
             {"values": values, "offsets": offsets, "op": op, "empty": empty, "dtype": dtype},
         )
         empty = as_scalar(empty)
-    if dtype is None:
-        result: Tensor = torch.ops.reduce.by_offsets(values, offsets, op, empty=empty)
-    else:
-        result = torch.ops.reduce.by_offsets(values, offsets, op, empty=empty, dtype=dtype)
+        if can_dispatch_directly(values, offsets):
+            return dispatch("by_offsets", values, offsets, op, empty=empty, dtype=dtype)
+    result: Tensor = torch.ops.reduce.by_offsets(values, offsets, op, empty=empty, dtype=dtype)
     return result

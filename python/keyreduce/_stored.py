@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 
-from ._arguments import Device, check_optional_types, check_types
+from ._arguments import Device, check_types
 
 _Class = TypeVar("_Class", bound=type)
 _Self = TypeVar("_Self")
@@ -47,19 +47,15 @@ def to_cuda(self: _Self, device: Device | int | None = None, non_blocking: bool 
     The arguments are as for `Tensor.cuda`. Python only: TorchScript has `to`.
     """
     function = f"{type(self).__name__}.cuda"
-    check_optional_types(function, {"device": device})
-    check_types(function, {"non_blocking": non_blocking})
+    if not isinstance(device, torch.device | str | int | None):
+        got = type(device).__name__
+        raise TypeError(f"keyreduce.{function}: device must be a device, got {got}")
     if isinstance(device, int):
         device = f"cuda:{device}"
     target = torch.device("cuda" if device is None else device)
     if target.type != "cuda":
         raise ValueError(f"keyreduce.{function}: device must be a CUDA device, got {target}")
     return cast("_Self", cast("Any", self).to(target, non_blocking=non_blocking))
-
-
-def attributes_to_store(self: Any) -> dict[str, Any]:
-    """Return what a pickle or a copy holds. A graph's handle is valid only for that one object."""
-    return {name: value for name, value in vars(self).items() if name != "_handle"}
 
 
 def sent_in_one_piece(kind: _Class) -> _Class:
@@ -86,7 +82,7 @@ class _Part(NamedTuple):
 
 def _packed(stored: Any) -> Any:
     """Pickle a stored object for another process, with all its tensors in one array of bytes."""
-    attributes = attributes_to_store(stored)
+    attributes = dict(vars(stored))
     tensors: list[Tensor] = attributes.pop("_tensors")
     if not all(tensor.is_cpu for tensor in tensors):
         return stored.__reduce_ex__(pickle.DEFAULT_PROTOCOL)

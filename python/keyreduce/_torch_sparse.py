@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._arguments import check_optional_types, check_types
+from ._arguments import check_types
 
 _LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 
@@ -43,7 +43,7 @@ def matrix_of_edges(
 ) -> Tensor:
     """Return the coalesced matrix with `values[e]` in row `dst[e]` and column `src[e]`."""
     function = "SparseGraph.to_torch_sparse"
-    check_optional_types(function, {"values": values})
+    check_types(function, {"values": values})
     layout = torch.sparse_coo if layout is None else layout
     _check_layout(function, "layout", layout)
     if values is None:

@@ -12,16 +12,16 @@ namespace keyreduce::detail::cpu {
 namespace {
 
 std::vector<Kernels> detect() {
-    std::vector<Kernels> result{baseline::table};
+    std::vector<Kernels> result{baseline::entry_points};
 #ifdef KEYREDUCE_X86_KERNELS
     // The AVX2 kernels also use F16C, which Clang cannot test for by name. F16C is older than both
     // AVX2 and FMA, so these two imply it.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        result.push_back(avx2::table);
+        result.push_back(avx2::entry_points);
     }
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-        result.push_back(avx512::table);
+        result.push_back(avx512::entry_points);
     }
 #endif
     return result;

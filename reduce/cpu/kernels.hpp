@@ -43,12 +43,13 @@ enum class Isa : std::uint8_t { baseline, avx2, avx512 };
 struct Kernels {
     Isa isa;
     const char* name;
-    /// The result does not depend on `threads`. The mapping's offsets must be valid; an entry of
-    /// its order or inverse that is out of range throws `std::out_of_range`.
+    /// Runs a job with the segment engine, whatever its width: routes.hpp also knows the other
+    /// loops. The result does not depend on `threads`. The mapping's offsets must be valid; an
+    /// entry of its order or inverse that is out of range throws `std::out_of_range`.
     void (*run)(const Job& job, int threads);
 };
 
-KEYREDUCE_DECLARE_PER_ISA(extern const Kernels table)
+KEYREDUCE_DECLARE_PER_ISA(extern const Kernels entry_points)
 
 /// Returns the instruction sets of this build that this processor supports, with the widest last.
 std::span<const Kernels> supported_kernels();

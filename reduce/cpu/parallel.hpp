@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "reduce/cpu/tuning.hpp"
 #include "reduce/function_ref.hpp"
 
 namespace keyreduce::detail::cpu {
@@ -18,8 +19,7 @@ class Chunks {
 public:
     /// Every chunk starts at a multiple of this, so chunks share no word of a bit set.
     static constexpr std::int64_t alignment = 64;
-    /// Below this many items, waking a thread costs more than it saves.
-    static constexpr std::int64_t default_grain = 16384;
+    static constexpr std::int64_t default_grain = tuning::min_task_elements;
 
     Chunks(std::int64_t size, int threads, std::int64_t grain = default_grain);
 

@@ -1,87 +1,141 @@
+// Picks the loop for each job over a mapping. The first line that fits a job decides, and
+// tuning.hpp has the thresholds with their reasons.
+//
+//   Job                          Rows                                     Loop
+//   sum, mean, min, max          narrow, and unsorted                     scatter/, by the inverse
+//   sum, mean, var, std          one contiguous column of float32 or
+//                                float64, sorted, in long groups segment/long_groups_loop.cpp
+//   sum, mean, min, max          any                                      segment/reduce_loop.hpp
+//   broadcast                    narrow                                   scatter/
+//   broadcast                    any                                      segment/map_loop.hpp
+//   var or std alone, or the
+//   gradient of var, std, min
+//   or max alone                 any                                      folds/fold_loop.hpp, with
+//   a fold
+//                                                                         of
+//                                                                         reduce/folds/single_statistics.hpp
+//   softmax and its gradient     narrow float32, two or more per group    folds/narrow_softmax.hpp
+//   any other fold               any                                      folds/fold_loop.hpp
+
 #include "reduce/cpu/routes.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <variant>
 
+#include "reduce/cpu/folds/folds.hpp"
+#include "reduce/cpu/grouping/order.hpp"
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/scatter/scatter_loops.hpp"
 #include "reduce/cpu/segment/long_groups.hpp"
+#include "reduce/cpu/tuning.hpp"
 
 namespace keyreduce::detail::cpu {
 namespace {
 
-/// Returns whether a mapping knows the group of each row, and its rows are narrow. The `inverse`
-/// then serves as an index, and reading the rows in their own order beats following `order`.
-bool scatters(const Mapping& mapping, std::int64_t width) {
-    return mapping.inverse != nullptr && is_narrow(width) && mapping.groups > 0;
-}
-
-std::optional<ScatterOp> scatter_op(Op op) {
-    switch (op) {
-    case Op::sum:
-        return ScatterOp::sum;
-    case Op::mean:
-        return ScatterOp::mean;
-    case Op::min:
-        return ScatterOp::min;
-    case Op::max:
-        return ScatterOp::max;
-    default:
-        return std::nullopt;
+ScatterOp scatter_op(Op op) {
+    if (is_extreme(op)) {
+        return op == Op::min ? ScatterOp::min : ScatterOp::max;
     }
+    return op == Op::mean ? ScatterOp::mean : ScatterOp::sum;
 }
 
-bool run_if_narrow(const ReduceJob& job, const Kernels& kernels, int threads) {
+void route(const ReduceJob& job, const Kernels& kernels, int threads) {
     const Mapping& mapping = job.mapping;
-    if (const auto op = scatter_op(job.op); op && scatters(mapping, job.width)) {
+    if (mapping.inverse != nullptr && tuning::is_narrow(job.width) && mapping.groups > 0) {
         const bool counts = job.op == Op::sum && job.type == Type::int32;
         const Type result = job.in_float64 ? Type::float64 : job.type;
         run(ScatterJob{.sizes = {1, mapping.rows, mapping.groups, job.width},
                        .index = {mapping.inverse},
-                       .op = *op,
+                       .op = scatter_op(job.op),
                        .type = job.type,
                        .values = job.values,
                        .result = counts ? Type::int64 : result,
                        .out = job.out,
                        .empty = job.empty},
             kernels, threads);
-        return true;
-    }
-    if (is_sum_over_a_vector(job) && has_long_groups(mapping.rows, mapping.groups)) {
+    } else if (suits_long_groups(job)) {
         run_long_groups(job, kernels, threads);
-        return true;
+    } else {
+        check_order({mapping.order}, mapping.rows, kernels, threads);
+        kernels.run(job, threads);
     }
-    return false;
 }
 
-bool run_if_narrow(const BroadcastJob& job, const Kernels& kernels, int threads) {
+void route(const BroadcastJob& job, const Kernels& kernels, int threads) {
     const Mapping& mapping = job.mapping;
-    if (!is_narrow(job.width) || job.width == 0) {
-        return false;
-    }
-    if (mapping.inverse == nullptr) {
+    if (!tuning::is_narrow(job.width) || job.width == 0) {
+        kernels.run(job, threads);
+    } else if (mapping.inverse == nullptr) {
         Chunks(mapping.rows, threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
             KEYREDUCE_OF_ISA(kernels, repeat_rows)(job, {begin, end});
         });
-        return true;
+    } else {
+        run(GatherJob{.sizes = {1, mapping.rows, mapping.groups, job.width * job.element_bytes},
+                      .index = {mapping.inverse},
+                      .reduced = {job.reduced.data, job.reduced.stride * job.element_bytes},
+                      .out = job.out},
+            kernels, threads);
     }
-    run(GatherJob{.sizes = {1, mapping.rows, mapping.groups, job.width * job.element_bytes},
-                  .index = {mapping.inverse},
-                  .reduced = {job.reduced.data, job.reduced.stride * job.element_bytes},
-                  .out = job.out},
-        kernels, threads);
-    return true;
+}
+
+/// Returns the op for which `is_wanted` holds, if there is exactly one. `all` is indexed by `Op`.
+template <class T, class Test>
+std::optional<Op> only_op(const T (&all)[statistic_count], Test is_wanted) {
+    if (std::ranges::count_if(all, is_wanted) != 1) {
+        return std::nullopt;
+    }
+    return static_cast<Op>(std::ranges::find_if(all, is_wanted) - all);
+}
+
+/// Returns the same work as a job for one statistic, if `job` asks for only one that has such a
+/// fold.
+std::optional<SingleStatisticJob> as_single_statistic(const FoldJob& job) {
+    if (const auto* const results = std::get_if<StatisticsJob>(&job)) {
+        const auto op = only_op(results->out, [](const void* out) { return out != nullptr; });
+        if (op && is_variance(*op)) {
+            return SingleStatisticJob{.rows = results->rows,
+                                      .op = *op,
+                                      .out = results->out[static_cast<int>(*op)],
+                                      .out_type = results->rows.type,
+                                      .empty = results->empty};
+        }
+    } else if (const auto* const gradient = std::get_if<StatisticsGradientJob>(&job)) {
+        const auto op = only_op(gradient->grads, [](Input grad) { return grad.data != nullptr; });
+        if (op && (is_variance(*op) || is_extreme(*op))) {
+            return SingleStatisticJob{.rows = gradient->rows,
+                                      .op = *op,
+                                      .out = gradient->out,
+                                      .out_type = gradient->out_type,
+                                      .grad = gradient->grads[static_cast<int>(*op)]};
+        }
+    }
+    return std::nullopt;
+}
+
+void route(const SingleStatisticJob& job, const Kernels& kernels, int threads) {
+    const GroupedRows& rows = job.rows;
+    const ReduceJob as_sums{rows.mapping, rows.width, rows.type,  job.op,
+                            rows.values,  job.out,    {job.empty}};
+    if (job.grad.data == nullptr && rows.order.data == nullptr && suits_long_groups(as_sums)) {
+        run_long_groups(as_sums, kernels, threads);
+    } else {
+        KEYREDUCE_OF_ISA(kernels, run_single)(job, threads);
+    }
 }
 
 } // namespace
 
-void run_by_best_route(const Job& job, const Kernels& kernels, int threads) {
-    const auto* const reduce = std::get_if<ReduceJob>(&job);
-    const auto* const broadcast = std::get_if<BroadcastJob>(&job);
-    const bool done = (reduce != nullptr && run_if_narrow(*reduce, kernels, threads)) ||
-                      (broadcast != nullptr && run_if_narrow(*broadcast, kernels, threads));
-    if (!done) {
-        kernels.run(job, threads);
+void run(const Job& job, const Kernels& kernels, int threads) {
+    std::visit([&](const auto& chosen) { route(chosen, kernels, threads); }, job);
+}
+
+void run(const FoldJob& job, const Kernels& kernels, int threads) {
+    if (const auto single = as_single_statistic(job)) {
+        route(*single, kernels, threads);
+    } else {
+        // The choice of the narrow softmax depends on the instruction set, and so is made in there.
+        KEYREDUCE_OF_ISA(kernels, run_folds)(job, threads);
     }
 }
 

@@ -10,15 +10,6 @@
 namespace keyreduce::detail::cpu {
 namespace {
 
-/// This many tasks can balance a large machine, and still bound the memory for the carries.
-constexpr std::int64_t max_tasks = 256;
-/// A task of fewer elements does not repay its scheduling.
-constexpr std::int64_t min_task_elements = 16384;
-/// An input of up to this many elements is likely to be in the cores' own caches.
-constexpr std::int64_t cached_elements = 1 << 17;
-/// The fixed cost of visiting a row, in elements.
-constexpr std::int64_t row_overhead = 4;
-
 /// Cuts `[0, size)` into `count` ranges whose lengths differ by one at most, and returns range
 /// `index`.
 Range share(std::int64_t size, std::int64_t count, std::int64_t index) {
@@ -33,10 +24,10 @@ class Parts {
 public:
     /// Makes as nearly `wanted` parts as the limits on the size of a part allow.
     explicit Parts(Shape shape, std::int64_t wanted = INT64_MAX)
-        : shape_(shape),
-          runs_(std::clamp(wanted, runs_of(shape, max_task_columns), runs_of(shape, fine_columns))),
-          cuts_(std::clamp(ceil_div(wanted, runs_), ceil_div(shape.width, max_task_columns),
-                           ceil_div(shape.width, fine_columns))) {}
+        : shape_(shape), runs_(std::clamp(wanted, runs_of(shape, tuning::max_task_columns),
+                                          runs_of(shape, tuning::fine_columns))),
+          cuts_(std::clamp(ceil_div(wanted, runs_), ceil_div(shape.width, tuning::max_task_columns),
+                           ceil_div(shape.width, tuning::fine_columns))) {}
 
     std::int64_t count() const { return runs_ * cuts_; }
 
@@ -52,7 +43,7 @@ private:
     /// most `columns` columns or a single head.
     static std::int64_t runs_of(Shape shape, std::int64_t columns) {
         return ceil_div(shape.heads,
-                        std::clamp<std::int64_t>(columns / shape.width, 1, max_task_heads));
+                        std::clamp<std::int64_t>(columns / shape.width, 1, tuning::max_task_heads));
     }
 
     Shape shape_;
@@ -63,13 +54,13 @@ private:
 /// Returns the number of ranges into which `rows` rows are cut, given that each range is also cut
 /// into `parts`.
 std::int64_t row_ranges(std::int64_t rows, Shape shape, const Parts& parts) {
-    const std::int64_t min_rows =
-        ceil_div(min_task_elements, ceil_div(shape.size(), parts.count()) + row_overhead);
+    const std::int64_t min_rows = ceil_div(
+        tuning::min_task_elements, ceil_div(shape.size(), parts.count()) + tuning::row_overhead);
     // Beyond a few tasks, each further one costs more than it gains in balance. The count grows in
     // multiples of four, which divide evenly among the usual numbers of threads.
     const std::int64_t most = rows / min_rows;
     return std::clamp<std::int64_t>(std::min(most, 4 * (1 + (most / 32))), 1,
-                                    ceil_div(max_tasks, parts.count()));
+                                    ceil_div(tuning::max_tasks, parts.count()));
 }
 
 std::int64_t map_tasks(std::int64_t rows, Shape shape) {
@@ -141,9 +132,9 @@ void schedule_reduce(const Mapping& mapping, Shape shape, int carry_bytes, int t
     parallel_tasks(std::ssize(work.spans) * parts.count(), threads, [&](std::int64_t task) {
         const Span& span = work.spans[task / parts.count()];
         reduce({span.groups, span.entries, parts[task % parts.count()], carries(span.piece),
-                mapping.rows > cached_elements / width});
+                mapping.rows > tuning::cached_elements / width});
     });
-    const int merging_threads = work.pieces * width < min_task_elements ? 1 : threads;
+    const int merging_threads = work.pieces * width < tuning::min_task_elements ? 1 : threads;
     parallel_tasks(
         std::ssize(work.long_groups) * parts.count(), merging_threads, [&](std::int64_t task) {
             const auto& [group, pieces] = work.long_groups[task / parts.count()];

@@ -6,24 +6,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "reduce/cpu/tuning.hpp"
 #include "reduce/function_ref.hpp"
 #include "reduce/mapping.hpp"
 #include "reduce/rows.hpp"
 
 namespace keyreduce::detail::cpu {
-
-/// The bytes that the accumulators of a vector loop hold, which is four cache lines. A tile is
-/// smaller if that would take more than half of the vector registers.
-inline constexpr std::int64_t register_tile_bytes = 256;
-/// The greatest numbers of columns and heads in one task of a reduction. They are limited because
-/// the task's carries lie on the stack.
-inline constexpr std::int64_t max_task_columns = 8192;
-inline constexpr std::int64_t max_task_heads = 32;
-/// Rows of up to this many columns are short: a block of them fits in the first-level cache.
-inline constexpr std::int64_t short_row_columns = 256;
-/// The width of a part when a row is cut as finely as possible. A head of up to this many columns
-/// is never cut.
-inline constexpr std::int64_t fine_columns = 1024;
 
 /// A part of a row: the same columns of each of some heads.
 struct Part {

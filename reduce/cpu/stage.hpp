@@ -1,21 +1,15 @@
 #pragma once
 
-// The table of row addresses that a staged loader fills ahead of the vector loop. Include this
+// A staged loader writes the addresses of its rows here, ahead of the vector loop. Include this
 // header only in files that are compiled once per instruction set.
 
 #include <cstdint>
 
+#include "reduce/cpu/tuning.hpp"
 #include "reduce/loaders.hpp"
 #include "reduce/mapping.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
-
-/// The greatest distance, in rows, at which a loop prefetches. The exact distance matters little.
-/// On Zen 3, with scattered rows of 64 floats, no distance from 8 to 48 rows and no other cache
-/// level is faster.
-inline constexpr std::int64_t max_rows_ahead = 20;
-/// The number of rows that a core can read as concurrent memory streams.
-inline constexpr std::int64_t streams = 8;
 
 /// A sliding window of staged addresses, over the rows of a compact mapping up to `end`. The rows
 /// must be visited in ascending order.
@@ -32,21 +26,21 @@ public:
         }
     }
 
-    Staged at(std::int64_t row) const { return {table_[0] + (row - staged_.begin), row}; }
+    Staged at(std::int64_t row) const { return {addresses_[0] + (row - staged_.begin), row}; }
 
 private:
-    static constexpr std::int64_t capacity = staged_rows - max_rows_ahead;
-    static_assert(capacity >= max_block_rows + max_rows_ahead);
+    static constexpr std::int64_t capacity = staged_rows - tuning::max_rows_ahead;
+    static_assert(capacity >= max_block_rows + tuning::max_rows_ahead);
 
     KEYREDUCE_LOOP void refill(std::int64_t begin) {
         staged_ = {begin, lesser(begin + capacity, end_)};
-        reached_ = staged_.end == end_ ? end_ : staged_.end - max_rows_ahead;
+        reached_ = staged_.end == end_ ? end_ : staged_.end - tuning::max_rows_ahead;
         const std::int64_t count = staged_.size();
-        loader_.stage(mapping_, staged_, table_);
+        loader_.stage(mapping_, staged_, addresses_);
         // The loop also prefetches past the last row, where any address will do.
         for (int slot = 0; slot < Loader::slots && staged_.end == end_; ++slot) {
-            for (std::int64_t extra = 0; extra < max_rows_ahead; ++extra) {
-                table_[slot][count + extra] = this;
+            for (std::int64_t extra = 0; extra < tuning::max_rows_ahead; ++extra) {
+                addresses_[slot][count + extra] = this;
             }
         }
     }
@@ -56,7 +50,7 @@ private:
     std::int64_t end_;
     Range staged_{0, 0};
     std::int64_t reached_ = 0;
-    StagedSlot table_[greater(Loader::slots, 1)];
+    StagedSlot addresses_[greater(Loader::slots, 1)];
 };
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -14,7 +14,7 @@ namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 /// The greatest number of vectors in a tile.
 inline constexpr int max_packs =
-    few_loops ? 2 : lesser<int>(register_tile_bytes / register_bytes, 8);
+    few_loops ? 2 : lesser<int>(tuning::register_tile_bytes / register_bytes, 8);
 
 /// A step function: 64 zeros and then 64 ones. An unaligned load from it gives a mask of lanes. No
 /// tile spans more than 64 columns, or moves back further than that.

@@ -164,13 +164,7 @@ struct FoldEngine {
             return;
         }
         // The kernels read the order without checks.
-        if (rows.order.is_int32) {
-            assert_indices(static_cast<const std::int32_t*>(rows.order.data), mapping.rows,
-                           mapping.rows, stream);
-        } else {
-            assert_indices(static_cast<const std::int64_t*>(rows.order.data), mapping.rows,
-                           mapping.rows, stream);
-        }
+        assert_order(rows.order, rows.inverse, mapping.rows, stream);
         if (mapping.groups == 0) {
             return;
         }

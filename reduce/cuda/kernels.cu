@@ -29,13 +29,7 @@ __global__ void __launch_bounds__(block_threads, resident_blocks)
 // The kernels read indices without checks, so each job first enqueues assertions on them.
 
 void enqueue(const Engine& engine, const ReduceJob& job) {
-    assert_indices(job.mapping.order, job.mapping.rows, job.mapping.rows, engine.stream);
-    run_one(engine, job);
-}
-
-void enqueue(const Engine& engine, const WeightsJob& job) {
-    assert_indices(job.mapping.order, job.mapping.rows, job.mapping.rows, engine.stream);
-    assert_indices(job.mapping.inverse, job.mapping.rows, job.mapping.groups, engine.stream);
+    assert_order({job.mapping.order}, {job.mapping.inverse}, job.mapping.rows, engine.stream);
     run_one(engine, job);
 }
 

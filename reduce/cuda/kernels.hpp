@@ -28,6 +28,10 @@ void assert_indices(const std::int64_t* indices, std::int64_t count, std::int64_
 void assert_indices(const std::int32_t* indices, std::int64_t count, std::int64_t bound,
                     Stream stream);
 
+/// Raises a device-side assertion unless `order` is null or names each of its `rows` rows once,
+/// sorted by their groups in `inverse` and then by their numbers.
+void assert_order(IdArray order, IdArray inverse, std::int64_t rows, Stream stream);
+
 /// Raises a device-side assertion unless the `groups + 1` offsets ascend from 0 to `rows`.
 void assert_offsets(const std::int64_t* offsets, std::int64_t groups, std::int64_t rows,
                     Stream stream);

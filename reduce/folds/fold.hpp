@@ -38,12 +38,14 @@
 #include <cstdint>
 
 #include "reduce/arithmetic.hpp"
-#include "reduce/deviations.hpp"
+#include "reduce/combiners.hpp"
 #include "reduce/folds/jobs.hpp"
 #include "reduce/rows.hpp"
 
 namespace keyreduce::detail {
 
+using AnyFloats = AnyRows<float, double, Float16, BFloat16>;
+using AnyConstFloats = AnyRows<const float, const double, const Float16, const BFloat16>;
 using AnyConstIntegers = AnyRows<const std::int64_t, const std::int32_t>;
 
 /// Returns a matrix of any of the types that `Matrix` allows.
@@ -110,6 +112,19 @@ template <IsPack P>
 KEYREDUCE_INLINE P where_equal(const P& a, const P& b, const P& then, const P& otherwise) {
     return P::zip([](auto x, auto y, auto t, auto o) { return x == y ? t : o; }, a, b, then,
                   otherwise);
+}
+
+/// Returns the variance of n rows x, from Σ d, Σ d² and 1 / n. With `d = x - centre`, for any
+/// centre,
+///
+///   var = (Σ d² - (Σ d)² / n) / n
+template <IsPack P>
+KEYREDUCE_INLINE P variance_of(const P& deviations, const P& squares, const P& inverse_count) {
+    P offset = deviations * inverse_count;
+    // This form gives infinity, and not NaN, if only the squares have overflowed.
+    P excess =
+        where_equal(squares, P::all(-least_value<double>), offset * P::all(0), offset * deviations);
+    return maximum((squares - excess) * inverse_count, P::all(0));
 }
 
 } // namespace keyreduce::detail

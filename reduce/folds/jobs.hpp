@@ -13,23 +13,6 @@
 
 namespace keyreduce::detail {
 
-/// An array of int32 or int64, or null. A graph keeps its ids in int32 where they fit.
-struct IdArray {
-    const void* data = nullptr;
-    bool is_int32 = false;
-
-    /// Calls `body` with a typed pointer to the ids.
-    template <class Body> KEYREDUCE_INLINE auto with_pointer(Body body) const {
-        return is_int32 ? body(static_cast<const std::int32_t*>(data))
-                        : body(static_cast<const std::int64_t*>(data));
-    }
-
-    KEYREDUCE_INLINE std::int64_t operator[](std::int64_t i) const {
-        return is_int32 ? static_cast<const std::int32_t*>(data)[i]
-                        : static_cast<const std::int64_t*>(data)[i];
-    }
-};
-
 /// A matrix whose rows are divided into groups.
 struct GroupedRows {
     /// The sizes and the offsets. Its `order` and `inverse` are null, since the next two fields
@@ -59,31 +42,22 @@ struct StatisticsGradientJob {
     GroupedRows rows;
     Input grads[statistic_count] = {};
     void* out = nullptr;
+    /// This is the type of the rows, or float32 for rows of 16 bits.
+    Type out_type = rows.type;
 };
 
-/// Computes var, std, min or max for each group, or its row weights. It is not a `FoldJob`, since
-/// only the CPU runs it.
+/// Computes var or std for each group, or the gradient of var, std, min or max for each row. The
+/// CPU runs this in place of either job above, where that asks for only one statistic.
 struct SingleStatisticJob {
     GroupedRows rows;
     Op op = Op::var;
-    /// Whether `out` receives the row weights of `WeightsJob`, instead of a row for each group.
-    bool gives_weights = false;
     void* out = nullptr;
     Type out_type = Type::float32;
-    /// If this is not null, each weight is multiplied by its group's row of this matrix, which has
-    /// the type of the rows. That gives the gradient of the statistic.
+    /// The gradient of the statistic, in the type of the rows. If it is null, `out` receives the
+    /// statistic itself.
     Input grad{};
     /// The result of a group without rows.
     double empty = 0;
-    /// If this is not null, a job for the results also stores a *table* `[2, groups, width]`, from
-    /// which the weight of a row x follows. A min or max must have one.
-    ///
-    ///              type      first half   second half, d   weight, or 0 if d = 0
-    ///   var, std   float64   mean         n / 2; n σ       (x - mean) / d
-    ///   min, max   float32   extremum     number of ties   [x = extremum] / d
-    ///
-    /// The rows must be float32. A mean in float64 would be too coarse for float64 rows.
-    void* table = nullptr;
 };
 
 /// Computes one of three results from `s = Σ exp(x)`, which is summed over each group.

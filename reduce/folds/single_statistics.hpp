@@ -2,7 +2,8 @@
 
 // The folds for one statistic alone. Those of statistics.hpp hold eight accumulators, whichever
 // statistics are asked for. These hold two or three, which is little enough for memory to set their
-// speed.
+// speed. That makes the gradient of wide, sorted rows up to three times as fast. Only the CPU has
+// them.
 
 #include <cstdint>
 
@@ -18,60 +19,31 @@ template <class In, class Lane, class Out> struct SingleFold : FoldOver<In> {
 
     Out out;
     In grad;
-    bool gives_weights;
-    /// The two halves of the table.
-    Rows<Lane> centres;
-    Rows<Lane> divisors;
-    Lane empty;
 
     KEYREDUCE_INLINE explicit SingleFold(const SingleStatisticJob& job)
         : FoldOver<In>(job.rows), out{job.out, job.rows.width, job.out_type},
-          grad(matrix_of<In>(job.grad, job.rows.type)), gives_weights(job.gives_weights),
-          centres{static_cast<Lane*>(job.table), job.rows.width},
-          divisors{job.table != nullptr ? centres[job.rows.mapping.groups] : nullptr,
-                   job.rows.width},
-          empty(static_cast<Lane>(job.empty)) {
-        this->skipped_pass = gives_weights ? -1 : 2;
+          grad(matrix_of<In>(job.grad, job.rows.type)) {
+        this->skipped_pass = gives_gradient() ? -1 : 2;
     }
 
-    /// Stores a group's result, and its rows of the table if there is one.
-    template <class P, class At>
-    KEYREDUCE_INLINE void store(std::int64_t group, const At& at, const P& result, const P& centre,
-                                const P& divisor) const {
-        store_pack(out, group, 0, at, result);
-        if (centres.data != nullptr) {
-            store_pack(centres, group, 0, at, centre);
-            store_pack(divisors, group, 0, at, divisor);
-        }
-    }
-
-    template <class P, class At>
-    KEYREDUCE_INLINE void fill(std::int64_t group, const At& at) const {
-        if (!gives_weights) {
-            store(group, at, P::all(empty), P::all(0), P::all(0));
-        }
-    }
+    KEYREDUCE_INLINE bool gives_gradient() const { return grad.data != nullptr; }
 
     template <class Fetch>
     KEYREDUCE_INLINE void prefetch(bool last, std::int64_t row, Fetch fetch) const {
         this->values.with_row(row, 0, fetch);
-        if (last && gives_weights) {
+        if (last && gives_gradient()) {
             out.with_row(row, 0, fetch);
         }
     }
-
-    template <class P, class At>
-    KEYREDUCE_INLINE P grad_of(std::int64_t group, const At& at) const {
-        return grad.data != nullptr ? load_pack<P>(grad, group, 0, at) : P::all(1);
-    }
 };
 
-/// Computes var or std, or their weights. With `d = x - centre`, for any centre,
+/// Computes var or std, or their gradient:
 ///
-///   var = Σ d² / n - (Σ d / n)²
+///   var   grad (x - mean) / (n / 2)
+///   std   grad (x - mean) / (n σ), or 0 if σ is 0
 ///
 /// The centre starts as the group's first row, and the first pass moves it to the mean. The second
-/// pass takes the two sums, and the third stores the weights.
+/// pass takes the two sums that `variance_of` needs, and the third stores the gradient.
 struct Variance : SingleFold<AnyConstFloats, double, AnyFloats> {
     template <class P> struct State {
         P centre;
@@ -82,13 +54,16 @@ struct Variance : SingleFold<AnyConstFloats, double, AnyFloats> {
     };
 
     bool takes_root;
+    double empty;
 
     KEYREDUCE_INLINE explicit Variance(const SingleStatisticJob& job)
-        : SingleFold(job), takes_root(job.op == Op::std) {}
+        : SingleFold(job), takes_root(job.op == Op::std), empty(job.empty) {}
 
-    template <class P>
-    KEYREDUCE_INLINE static P weight(const P& x, const P& mean, const P& factor) {
-        return (x - mean) * factor;
+    template <class P, class At>
+    KEYREDUCE_INLINE void fill(std::int64_t group, const At& at) const {
+        if (!gives_gradient()) {
+            store_pack(out, group, 0, at, P::all(empty));
+        }
     }
 
     /// Around one of the rows, the subtraction magnifies the sums' relative error of n 2^-53 by at
@@ -113,7 +88,7 @@ struct Variance : SingleFold<AnyConstFloats, double, AnyFloats> {
             state.squares = multiply_add(deviation, deviation, state.squares);
         }
         if constexpr (pass == 2) {
-            store_pack(out, row, 0, at, weight(deviation, state.deviations, state.squares));
+            store_pack(out, row, 0, at, (deviation - state.deviations) * state.squares);
         }
     }
 
@@ -135,26 +110,22 @@ struct Variance : SingleFold<AnyConstFloats, double, AnyFloats> {
             }
             state.deviations = P::all(0);
         } else if constexpr (pass == 1) {
-            P offset = state.deviations * share;
-            // This form gives infinity, and not NaN, if only the squares have overflowed.
-            P excess = where_equal(state.squares, P::all(-least_value<double>), offset * P::all(0),
-                                   offset * state.deviations);
-            P result = maximum((state.squares - excess) * share, P::all(0));
+            P result = variance_of(state.deviations, state.squares, share);
             result = takes_root ? result.sqrt() : result;
-            P divisor = P::all(static_cast<double>(count)) * (takes_root ? result : P::all(0.5));
-            if (gives_weights) {
-                state = {state.centre, offset,
-                         unless_zero(divisor, grad_of<P>(group, at) / divisor)};
+            if (gives_gradient()) {
+                P divisor =
+                    P::all(static_cast<double>(count)) * (takes_root ? result : P::all(0.5));
+                state = {state.centre, state.deviations * share,
+                         unless_zero(divisor, load_pack<P>(grad, group, 0, at) / divisor)};
             } else {
-                store(group, at, result, state.centre + offset, divisor);
+                store_pack(out, group, 0, at, result);
             }
         }
     }
 };
 
-/// Computes a min or max with its table, or its weights. The passes find the extremum, count the
-/// rows that tie for it, and store each one's share. Comparisons are exact, so `Lane` need be no
-/// wider than the rows.
+/// Computes the gradient of a min or max. The passes find the extremum, count the rows that tie for
+/// it, and store each one's share. Comparisons are exact, so `Lane` need be no wider than the rows.
 template <class In, class Lane, class Out> struct Extreme : SingleFold<In, Lane, Out> {
     template <class P> struct State {
         P extremum;
@@ -166,11 +137,6 @@ template <class In, class Lane, class Out> struct Extreme : SingleFold<In, Lane,
 
     KEYREDUCE_INLINE explicit Extreme(const SingleStatisticJob& job)
         : SingleFold<In, Lane, Out>(job), reverse_order(job.op == Op::min) {}
-
-    template <class P>
-    KEYREDUCE_INLINE static P weight(const P& x, const P& extremum, const P& share) {
-        return if_winner(x, extremum, share);
-    }
 
     template <class P, class At>
     KEYREDUCE_INLINE State<P> begin(std::int64_t /*first_row*/, const At& /*at*/) const {
@@ -185,7 +151,7 @@ template <class In, class Lane, class Out> struct Extreme : SingleFold<In, Lane,
         } else if constexpr (pass == 1) {
             state.ties = state.ties + if_winner(x, state.extremum, P::all(1));
         } else {
-            store_pack(this->out, row, 0, at, weight(x, state.extremum, state.ties));
+            store_pack(this->out, row, 0, at, if_winner(x, state.extremum, state.ties));
         }
     }
 
@@ -204,11 +170,7 @@ template <class In, class Lane, class Out> struct Extreme : SingleFold<In, Lane,
         if constexpr (pass == 0) {
             state.extremum = reverse_order(state.extremum);
         } else if constexpr (pass == 1) {
-            if (this->gives_weights) {
-                state.ties = this->template grad_of<P>(group, at) / state.ties;
-            } else {
-                this->store(group, at, state.extremum, state.extremum, state.ties);
-            }
+            state.ties = load_pack<P>(this->grad, group, 0, at) / state.ties;
         }
     }
 };

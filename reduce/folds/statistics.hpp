@@ -9,14 +9,12 @@
 
 namespace keyreduce::detail {
 
-/// The first two passes of both folds. With `d = x - centre`, for any centre,
+/// The first two passes of both folds. They take the sums that `variance_of` needs.
 ///
-///   var = Σ d² / n - (Σ d / n)²
-///
-/// The first pass takes the group's first row as the centre. The subtraction then cancels at most
-/// log2(n) bits, which float64 can spare if the rows have a narrower type. For float64 rows, and
-/// for very many, the second pass sums the deviations again, from the mean. That pass also counts
-/// the rows that tie for the min and the max, which only the gradient needs.
+/// The first pass takes the group's first row as the centre. The subtraction in that formula then
+/// cancels at most log2(n) bits, which float64 can spare if the rows have a narrower type. For
+/// float64 rows, and for very many, the second pass sums the deviations again, from the mean. That
+/// pass also counts the rows that tie for the min and the max, which only the gradient needs.
 struct Moments : FoldOver<AnyConstFloats> {
     using Value = double;
 
@@ -103,8 +101,7 @@ struct Moments : FoldOver<AnyConstFloats> {
     /// Returns the variance after the second pass. `inverse_count` is 1 / n.
     template <class P>
     KEYREDUCE_INLINE static P variance(const State<P>& state, const P& inverse_count) {
-        P offset = state.deviations * inverse_count;
-        return maximum((state.squares * inverse_count) - (offset * offset), P::all(0));
+        return variance_of(state.deviations, state.squares, inverse_count);
     }
 
 private:
@@ -184,7 +181,7 @@ struct StatisticsGradient : Moments {
     KEYREDUCE_INLINE explicit StatisticsGradient(const StatisticsGradientJob& given)
         : Moments(given.rows, has(given, Op::var) || has(given, Op::std),
                   has(given, Op::min) || has(given, Op::max)),
-          job(given), out{given.out, given.rows.width, given.rows.type},
+          job(given), out{given.out, given.rows.width, given.out_type},
           has_variance(has(given, Op::var) || has(given, Op::std)) {}
 
     /// Turns the sums of the second pass into the coefficients of the third, in place.

@@ -16,9 +16,8 @@
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
-/// The accumulators of a tile take at most half of the 16 vector registers of AVX2.
-inline constexpr int max_edge_packs = 8;
-
+/// A row that ends with at most this many columns gets a short last vector, in the loops that read
+/// their ids themselves.
 inline constexpr int short_lanes = 4;
 
 /// The loops of one form, for each size of tile.
@@ -30,10 +29,10 @@ template <class Value> struct EdgeLoops {
     /// The greatest number of vectors in a tile.
     int packs;
     /// `wide[i]` takes `i + 1` whole vectors.
-    Loop wide[max_edge_packs];
+    Loop wide[tuning::max_edge_packs];
     /// `short_ended[i]` takes `i + 1` whole vectors, and up to `short_lanes` columns more. It may
     /// be null.
-    Loop short_ended[max_edge_packs - 1];
+    Loop short_ended[tuning::max_edge_packs - 1];
     /// `narrow[i]` takes `i + 1` columns, which are less than a whole vector. It may be null.
     Loop narrow[full_lanes<Value>];
 
@@ -60,7 +59,7 @@ template <class T, Form form> constexpr EdgeLoops<Arithmetic<T>> compile_loops()
     constexpr bool usual =
         std::is_same_v<T, float> && form.forward_factors == 0 && !form.zero_weight_masks;
     // The rows of a gradient block are wide, and its tiles should span several cache lines.
-    constexpr int packs = usual || form.zero_weight_masks ? max_edge_packs : max_packs;
+    constexpr int packs = usual || form.zero_weight_masks ? tuning::max_edge_packs : max_packs;
     constexpr int narrow = usual && !form.spans_heads ? lanes - 1 : 0;
     constexpr int short_ended = form.id_bytes > 0 && lanes > short_lanes ? packs - 1 : 0;
     return []<int... pack, int... whole, int... column>(std::integer_sequence<int, pack...>,
@@ -76,14 +75,42 @@ template <class T, Form form> constexpr EdgeLoops<Arithmetic<T>> compile_loops()
            std::make_integer_sequence<int, narrow>());
 }
 
+/// Returns the form of a sum or max of the product of `factors` rows.
+constexpr Form sum_form(int factors) { return {.combiner = Form::sum, .factors = factors}; }
+constexpr Form max_form(int factors) { return {.combiner = Form::max, .factors = factors}; }
+
+/// Returns the form that gives each edge the dot of one more row with the product of `factors`
+/// rows.
+constexpr Form dot_form(int factors) { return {.factors = factors, .dots = true}; }
+
+/// Returns `form` with the dots of its product too, from the same reading of the rows. That gives
+/// the gradients of a factor and of the scale together.
+constexpr Form with_dots(Form form) {
+    form.dots = true;
+    return form;
+}
+
+/// Returns `form` for only those columns in which a forward message of `factors` rows attained the
+/// min or max.
+constexpr Form masked_by(int factors, Form form) {
+    form.forward_factors = factors;
+    return form;
+}
+
+/// Returns `form` for tiles that hold several narrow heads, as in attention.
+constexpr Form across_heads(Form form) {
+    form.spans_heads = true;
+    return form;
+}
+
 /// Every type has the sum, the max and the dot of SpMM (one factor) and of relational SpMM (two).
 #define KEYREDUCE_LOOPS_OF_EVERY_TYPE(T)                                                           \
-    compile_loops<T, Form{Form::sum, 1}>(), compile_loops<T, Form{Form::sum, 2}>(),                \
-        compile_loops<T, Form{Form::max, 1}>(), compile_loops<T, Form{Form::max, 2}>(),            \
-        compile_loops<T, Form{.factors = 1, .dots = true}>(),                                      \
-        compile_loops<T, Form{.factors = 2, .dots = true}>()
+    compile_loops<T, sum_form(1)>(), compile_loops<T, sum_form(2)>(),                              \
+        compile_loops<T, max_form(1)>(), compile_loops<T, max_form(2)>(),                          \
+        compile_loops<T, dot_form(1)>(), compile_loops<T, dot_form(2)>()
 
-inline constexpr Form weighted_block{Form::sum, 2, 0, false, /*zero_weight_masks=*/true};
+inline constexpr Form weighted_block{
+    .combiner = Form::sum, .factors = 2, .zero_weight_masks = true};
 
 inline constexpr EdgeLoops<double> double_loops[]{KEYREDUCE_LOOPS_OF_EVERY_TYPE(double),
                                                   compile_loops<double, weighted_block>()};
@@ -91,37 +118,37 @@ inline constexpr EdgeLoops<double> double_loops[]{KEYREDUCE_LOOPS_OF_EVERY_TYPE(
 inline constexpr EdgeLoops<float> float_loops[]{
     compile_loops<float, Form{.combiner = Form::sum, .id_bytes = 4}>(),
     compile_loops<float, Form{.combiner = Form::sum, .id_bytes = 8}>(),
-    KEYREDUCE_LOOPS_OF_EVERY_TYPE(float),
-    // The gradients of a factor and of the scale, from one reading of the rows.
-    compile_loops<float, Form{Form::sum, 1, 0, /*dots=*/true}>(),
-    compile_loops<float, Form{Form::sum, 2, 0, /*dots=*/true}>(),
-    // Attention with narrow heads.
-    compile_loops<float, Form{.combiner = Form::sum, .spans_heads = true}>(),
-    compile_loops<float, Form{.combiner = Form::sum, .dots = true, .spans_heads = true}>(),
-    compile_loops<float, Form{.dots = true, .spans_heads = true}>(),
-    // The backward pass of a min or max, which is always in float32. It first counts the ties, as
-    // the masked sum of the empty product. In a factor's gradient, the incoming gradient then takes
-    // the place of that factor.
-    compile_loops<float, Form{Form::sum, 0, 1}>(), compile_loops<float, Form{Form::sum, 0, 2}>(),
-    compile_loops<float, Form{Form::sum, 1, 1}>(), compile_loops<float, Form{Form::sum, 2, 2}>(),
-    compile_loops<float, Form{Form::sum, 1, 1, /*dots=*/true}>(),
-    compile_loops<float, Form{Form::sum, 2, 2, /*dots=*/true}>(),
+    KEYREDUCE_LOOPS_OF_EVERY_TYPE(float), compile_loops<float, with_dots(sum_form(1))>(),
+    compile_loops<float, with_dots(sum_form(2))>(),
+    compile_loops<float, across_heads(sum_form(1))>(),
+    compile_loops<float, across_heads(with_dots(sum_form(1)))>(),
+    compile_loops<float, across_heads(dot_form(1))>(),
+    // The backward pass of a min or max is always in float32. It first counts the ties, as the
+    // masked sum of the empty product. In a factor's gradient, the incoming gradient then takes the
+    // place of that factor.
+    compile_loops<float, masked_by(1, sum_form(0))>(),
+    compile_loops<float, masked_by(2, sum_form(0))>(),
+    compile_loops<float, masked_by(1, sum_form(1))>(),
+    compile_loops<float, masked_by(2, sum_form(2))>(),
+    compile_loops<float, masked_by(1, with_dots(sum_form(1)))>(),
+    compile_loops<float, masked_by(2, with_dots(sum_form(2)))>(),
     compile_loops<float, weighted_block>(), KEYREDUCE_LOOPS_OF_EVERY_TYPE(Float16),
     KEYREDUCE_LOOPS_OF_EVERY_TYPE(BFloat16)};
 
 #undef KEYREDUCE_LOOPS_OF_EVERY_TYPE
 
-/// Returns whether tiles should span heads. A head of 64 columns repays a loop of its own, and the
-/// heads of a row must together fill a vector.
+/// Returns whether tiles should span heads. The heads of a row must together fill a vector.
 template <class Value> constexpr bool has_narrow_heads(Shape shape) {
     return shape.heads > 1 && shape.width > 1 &&
-           shape.width < lesser(64, max_edge_packs * full_lanes<Value>) &&
+           shape.width <
+               lesser(tuning::wide_head_columns, tuning::max_edge_packs * full_lanes<Value>) &&
            shape.size() >= full_lanes<Value>;
 }
 
 /// Returns how many narrow heads a tile can span. Their scales must fit in one vector.
 template <class Value> constexpr std::int64_t heads_per_tile(std::int64_t width) {
-    return lesser<std::int64_t>(full_lanes<Value>, max_edge_packs * full_lanes<Value> / width);
+    return lesser<std::int64_t>(full_lanes<Value>,
+                                tuning::max_edge_packs * full_lanes<Value> / width);
 }
 
 /// Returns how often a loop can add the neighbouring terms of a head without mixing two heads.
@@ -129,12 +156,11 @@ constexpr int halvings_of(std::int64_t width) {
     return lesser(std::countr_zero(static_cast<std::uint64_t>(width)), max_halvings);
 }
 
-/// Returns whether a job repays waking other threads. An edge costs its vectors and about three
-/// more, and a smaller job is done in some ten microseconds. The tasks are the same either way.
+/// Returns whether a job repays waking other threads.
 template <class Value>
 constexpr bool is_worth_threads(std::int64_t edges, std::int64_t groups, Shape shape) {
     const std::int64_t vectors = ceil_div<std::int64_t>(shape.size(), full_lanes<Value>);
-    return greater(edges, groups) > 49152 / (vectors + 3);
+    return tuning::is_worth_threads(greater(edges, groups), vectors);
 }
 
 /// The loops that compute a job. If both are there, they take turns on each run of staged edges,
@@ -167,7 +193,7 @@ public:
                 (message.formula == spmm::Formula::mul || form_.zero_weight_masks) &&
                 (!job.masked || (job.forward_message.formula == spmm::Formula::mul &&
                                  job.forward_message.count > 0)) &&
-                (job.fused_dot.out == nullptr || job.shape.width <= fine_columns);
+                (job.fused_dot.out == nullptr || job.shape.width <= tuning::fine_columns);
         spmm::each_operand(job, [&](const spmm::Operand& operand, int slot) {
             if (slot != spmm::scale_slot && slot != spmm::forward_slot + spmm::scale_slot) {
                 fits_ = fits_ && !operand.scalar && operand.type == type_;
@@ -194,7 +220,7 @@ private:
         const spmm::RowIds& ids = message.operands[0].ids;
         const bool readable =
             job_.shape.heads == 1 &&
-            job_.shape.width <= std::int64_t{max_edge_packs} * full_lanes<Value> &&
+            job_.shape.width <= std::int64_t{tuning::max_edge_packs} * full_lanes<Value> &&
             ids.first == 0 &&
             (!message.scaled ||
              (message.scale.ids.kind == Kind::entry && message.scale.row_stride == 1));
@@ -207,7 +233,8 @@ private:
         if (form.combiner == Form::none) {
             return {nullptr, whole};
         }
-        // A loop over groups cannot pause, so it may leave no more than a vector of terms per edge.
+        // The fused loop writes the partial dots of a whole run before any is summed. Their buffer
+        // holds one vector per edge.
         const auto [heads, width] = job_.shape;
         const bool has_room = !form.spans_heads || lesser(heads, heads_per_tile<Value>(width)) *
                                                            (width >> halvings_of(width)) <=

@@ -13,6 +13,7 @@
 #include "reduce/cpu/validation.hpp"
 #include "reduce/loaders.hpp"
 #include "spmm/cpu/shuffles.hpp"
+#include "spmm/cpu/tuning.hpp"
 #include "spmm/jobs.hpp"
 
 /// Unrolls a loop over the vectors or operands of a tile. That compiles faster than `unrolled`.
@@ -71,8 +72,6 @@ inline constexpr int extremum_row = 5;
 inline constexpr int row_slots = 6;
 /// The greatest number of operands that a loop prefetches.
 inline constexpr int max_prefetched = 3;
-/// The usual distance, in edges, at which the loops prefetch rows.
-inline constexpr std::int64_t edges_ahead = 32;
 
 /// The greatest number of times that a loop over several heads adds neighbouring terms of their
 /// dots.
@@ -274,7 +273,7 @@ private:
             if (!reads_ids && tile_.prefetched[operand] == nullptr) {
                 return;
             }
-            const T* const row = reads_ids ? row_at(id_of(edge + edges_ahead))
+            const T* const row = reads_ids ? row_at(id_of(edge + tuning::edges_ahead))
                                            : start_of(tile_.prefetched[operand][edge]);
             KEYREDUCE_UNROLL_ALL
             for (int i = 0; i < lines; ++i) {

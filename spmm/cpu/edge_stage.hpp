@@ -16,16 +16,15 @@
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 /// The greatest number of edges in a run. `stage_rows` may write 8 addresses past the last edge.
-inline constexpr std::int64_t max_run_edges = staged_rows - edges_ahead - 8;
+inline constexpr std::int64_t max_run_edges = staged_rows - tuning::edges_ahead - 8;
 
 /// Returns whether one tile of all rows of `operand` is too much for a core's own caches.
 /// Prefetching rows that are there already only takes time.
 inline bool is_worth_prefetching(const spmm::Operand& operand) {
-    constexpr std::int64_t cached_bytes = 1 << 20;
     const std::int64_t tile_bytes =
         lesser<std::int64_t>(operand.row_stride * element_bytes(operand.type), 512);
     return operand.ids.kind != spmm::RowIds::Kind::group &&
-           operand.ids.rows * tile_bytes > cached_bytes;
+           operand.ids.rows * tile_bytes > tuning::cached_tile_bytes;
 }
 
 /// Returns whether the message has wide rows that are read about once each, as those of a gradient
@@ -33,9 +32,9 @@ inline bool is_worth_prefetching(const spmm::Operand& operand) {
 /// while the tiles go over it. A core can follow only a few streams, so such a job has short runs
 /// and prefetches few edges ahead.
 inline bool streams_rows(const spmm::EdgeJob& job) {
-    constexpr std::int64_t cached_elements = 1 << 22;
     const std::int64_t width = job.shape.size();
-    if (width <= short_row_columns || job.mapping.rows <= cached_elements / width) {
+    if (width <= tuning::short_row_columns ||
+        job.mapping.rows <= tuning::shared_cache_elements / width) {
         return false;
     }
     bool result = false;
@@ -88,7 +87,8 @@ template <class Value> class EdgeStage {
 public:
     /// The edges are those of one task, whose entries stop at `end`.
     EdgeStage(const spmm::EdgeJob& job, std::int64_t end)
-        : job_(job), end_(end), distance_(streams_rows(job) ? streams / 2 : edges_ahead) {
+        : job_(job), end_(end),
+          distance_(streams_rows(job) ? tuning::streams / 2 : tuning::edges_ahead) {
         const auto take = [&](int slot, const spmm::Operand& operand) {
             operands_[slot] = &operand;
             bool known = false;
@@ -118,7 +118,7 @@ public:
         static constexpr Value one = 1;
         const spmm::Message& message = job_.message;
         tile.factor = &message.operands[0];
-        tile.prefetch_end = prefetched_count_ > 0 ? end_ - edges_ahead : 0;
+        tile.prefetch_end = prefetched_count_ > 0 ? end_ - tuning::edges_ahead : 0;
         tile.scales = message.scaled ? static_cast<const Value*>(message.scale.data) : &one;
         tile.scale_step = message.scaled ? 1 : 0;
     }

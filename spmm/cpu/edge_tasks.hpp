@@ -112,7 +112,7 @@ public:
 
 private:
     static constexpr int lanes = full_lanes<Value>;
-    static constexpr std::int64_t max_columns = std::int64_t{max_edge_packs} * lanes;
+    static constexpr std::int64_t max_columns = std::int64_t{tuning::max_edge_packs} * lanes;
     static constexpr std::int64_t scratch_size = 32 * max_columns;
     /// The greatest number of blocks of a long group in one run.
     static constexpr std::int64_t max_blocks = 16;
@@ -120,10 +120,10 @@ private:
     /// Returns the edges in a run. Each tile reads another piece of the same rows, so a run of wide
     /// rows is short. The processor then sees a few long streams instead of many scattered reads.
     static std::int64_t run_edges_of(const spmm::EdgeJob& job) {
-        constexpr std::int64_t elements = 32768;
         return streams_rows(job)
-                   ? streams
-                   : greater<std::int64_t>(lesser(elements / job.shape.size(), max_run_edges), 16);
+                   ? tuning::streams
+                   : greater<std::int64_t>(
+                         lesser(tuning::run_elements / job.shape.size(), max_run_edges), 16);
     }
 
     Range columns_of(Part part) const { return columns_of(part, job_.shape.width); }
@@ -252,7 +252,7 @@ private:
     EdgeDots<Value> dots_;
     std::int32_t head_of_column_[max_columns];
     alignas(64) Value scratch_[scratch_size + lanes];
-    double carries_[max_task_columns];
+    double carries_[tuning::max_task_columns];
 };
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

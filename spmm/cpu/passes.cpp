@@ -11,6 +11,7 @@
 #include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/schedule.hpp"
 #include "reduce/cpu/validation.hpp"
+#include "spmm/cpu/tuning.hpp"
 
 namespace keyreduce::detail::cpu {
 namespace {
@@ -21,9 +22,6 @@ using spmm::Operand;
 using spmm::RowIds;
 
 constexpr std::int64_t line_bytes = 64;
-/// The partial dots of a row's tiles are added up in the arithmetic type, without a wider
-/// accumulator. Limiting the number of tiles limits the rounding error.
-constexpr std::int64_t max_dot_tiles = 64;
 
 /// A reusable buffer that starts on a cache line.
 class Scratch {
@@ -135,7 +133,7 @@ public:
         const bool has_dots = dot_ || job_.fused_dot.out != nullptr;
         const std::int64_t tile =
             std::max(job_.schedule.tile == 0 ? shape.size() : job_.schedule.tile,
-                     has_dots ? ceil_div(shape.width, max_dot_tiles) : 1);
+                     has_dots ? ceil_div(shape.width, tuning::max_dot_tiles) : 1);
         const std::vector<Part> tiles = tiles_of(shape, tile);
         tiled_ = tiles.size() > 1;
         if (tiled_) {

@@ -16,14 +16,6 @@ TEST_CASE("by_key sums values and merges gradient rows") {
     CHECK(result.gradient_keys.at(0).equal(longs({0, 6, 1, 5}).view({2, 2})));
 }
 
-TEST_CASE("reduce returns the gradients that it was given") {
-    const auto result =
-        reduce(doubles({1, 2}), longs({3, 3}), 0, {}, {}, doubles({4, 8}), longs({1, 0}));
-    CHECK(result.block.values.equal(doubles({3})));
-    CHECK_FALSE(result.positions_grad.has_value());
-    CHECK(result.cell_grad.value_or(result.block).values.equal(doubles({12})));
-}
-
 TEST_CASE("a group without rows gets the value asked for") {
     const at::Tensor values = doubles({1, 2, 4});
     CHECK(by_index(values, longs({2, 0, 2}), 3, "sum", -1).equal(doubles({2, -1, 5})));

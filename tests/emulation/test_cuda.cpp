@@ -94,6 +94,16 @@ TEST_CASE("an index out of range raises a device-side assertion") {
     CHECK_THROWS_AS(cuda::assert_indices(indices.data(), 1000, 5, nullptr), std::runtime_error);
 }
 
+TEST_CASE("an order that names a row twice raises a device-side assertion") {
+    OwnedMapping mapping(Random(7).many(1000, 0, 4), 5);
+    const auto check = [&] {
+        cuda::assert_order({mapping.order.data()}, {mapping.inverse.data()}, 1000, nullptr);
+    };
+    CHECK_NOTHROW(check());
+    mapping.order[500] = mapping.order[GENERATE(0, 499, 501, 999)];
+    CHECK_THROWS_AS(check(), std::runtime_error);
+}
+
 TEST_CASE("bad offsets raise a device-side assertion") {
     const auto check = [](const Integers& offsets) {
         cuda::assert_offsets(offsets.data(), std::ssize(offsets) - 1, 8, nullptr);

@@ -1,4 +1,4 @@
-#include "reduce/cpu/folds/folds.hpp"
+#include "reduce/cpu/routes.hpp"
 #include "spmm/cpu/kernels.hpp"
 #include "spmm/tensor_product/cpu/kernels.hpp"
 #include "tests/engine/support.hpp"

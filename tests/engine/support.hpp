@@ -74,21 +74,36 @@ private:
     std::mt19937_64 engine_;
 };
 
+inline GroupedRows grouped_rows(const Mapping& mapping, Type type, const void* values,
+                                std::int64_t width) {
+    return {.mapping = {mapping.rows, mapping.groups, mapping.offsets},
+            .order = {mapping.order},
+            .inverse = {mapping.inverse},
+            .width = width,
+            .type = type,
+            .values = {values, width}};
+}
+
 /// Runs a reduction of dense rows.
 template <class Out, class In>
 std::vector<Out> reduced(const TestEngine& engine, const Mapping& mapping, Type type,
                          const std::vector<In>& values, std::int64_t width, int empty = 0,
                          Op op = Op::sum) {
     std::vector<Out> out(mapping.groups * width);
-    std::vector<double> scratch(op == Op::var || op == Op::std ? out.size() : 0);
+    if (is_variance(op)) {
+        StatisticsJob job{.rows = grouped_rows(mapping, type, values.data(), width),
+                          .empty = static_cast<double>(empty)};
+        job.out[static_cast<int>(op)] = out.data();
+        engine.run_folds(job);
+        return out;
+    }
     engine.run(ReduceJob{.mapping = mapping,
                          .width = width,
                          .type = type,
                          .op = op,
                          .values = {values.data(), width},
                          .out = out.data(),
-                         .empty = {static_cast<double>(empty), empty},
-                         .scratch = scratch.data()});
+                         .empty = {static_cast<double>(empty), empty}});
     return out;
 }
 

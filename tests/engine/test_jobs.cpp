@@ -119,14 +119,12 @@ void check_statistic(Op op, const Layout& layout, Random& random) {
         REQUIRE(near(reduced<float>(engine, mapping.view(), Type::float32, values, width, 7, op),
                      results));
         std::vector<float> out(rows * width);
-        std::vector<double> scratch(2 * groups * width);
-        engine.run(WeightsJob{mapping.view(),
-                              width,
-                              Type::float32,
-                              op,
-                              {values.data(), width},
-                              out.data(),
-                              scratch.data()});
+        const std::vector<float> ones(width, 1);
+        StatisticsGradientJob job{
+            .rows = grouped_rows(mapping.view(), Type::float32, values.data(), width),
+            .out = out.data()};
+        job.grads[static_cast<int>(op)] = {ones.data(), 0};
+        engine.run_folds(job);
         REQUIRE(near(out, weights));
     }
 }

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "reduce/cpu/routes.hpp"
+#include "reduce/cpu/scatter/scatter.hpp"
 #include "tests/catch.hpp"
 #include "tests/engine/support.hpp"
 
@@ -12,13 +13,12 @@ namespace {
 using cpu::ScatterOp;
 using cpu::ScatterSizes;
 
-/// These lie on both sides of each threshold of routes.hpp, and end within a stage and a vector.
+/// These lie on both sides of each threshold of tuning.hpp, and end within a stage and a vector.
 ScatterSizes some_scatter_sizes() {
     return GENERATE(ScatterSizes{1, 0, 3, 1}, ScatterSizes{3, 300, 7, 1},
                     ScatterSizes{2, 50, 9, 19}, ScatterSizes{2, 255, 4096, 2},
-                    ScatterSizes{1, 256, 4096, 1}, ScatterSizes{1, 70001, 5, 1},
-                    ScatterSizes{1, 3001, 12000, 3}, ScatterSizes{1, 40003, 40000, 1},
-                    ScatterSizes{1, 33003, 17000, 4});
+                    ScatterSizes{1, 70001, 5, 1}, ScatterSizes{1, 3001, 12000, 3},
+                    ScatterSizes{1, 40003, 40000, 1}, ScatterSizes{1, 33003, 17000, 4});
 }
 
 /// The values are small whole numbers, so every order of additions gives the same result.
@@ -112,13 +112,20 @@ TEST_CASE("long groups of one column get the engine's results on every instructi
     }
     const OwnedMapping mapping(index, groups);
     const auto values = Random(12).many<float>(std::ssize(index), 1, 9);
+    // Two equal columns go to the segment engine, or to a fold.
+    std::vector<float> twice;
+    for (const float value : values) {
+        twice.insert(twice.end(), 2, value);
+    }
     for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
-        const TestEngine engine{"", [&](const Job& job) { kernels.run(job, 2); }};
-        const TestEngine routed{"",
-                                [&](const Job& job) { cpu::run_by_best_route(job, kernels, 2); }};
+        const auto run = [&](const auto& job) { cpu::run(job, kernels, 2); };
+        const TestEngine engine{.name = kernels.name, .run = run, .run_folds = run};
         CAPTURE(kernels.name, op);
-        CHECK((reduced<float>(routed, mapping.view(), Type::float32, values, 1, 7, op) ==
-               reduced<float>(engine, mapping.view(), Type::float32, values, 1, 7, op)));
+        const auto alone = reduced<float>(engine, mapping.view(), Type::float32, values, 1, 7, op);
+        const auto both = reduced<float>(engine, mapping.view(), Type::float32, twice, 2, 7, op);
+        for (std::int64_t group = 0; group < groups; ++group) {
+            CHECK(alone[group] == both[2 * group]);
+        }
     }
 }
 

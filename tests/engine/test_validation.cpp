@@ -1,6 +1,7 @@
 #include <limits>
 #include <stdexcept>
 
+#include "reduce/cpu/grouping/order.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "tests/catch.hpp"
 #include "tests/engine/support.hpp"
@@ -22,6 +23,30 @@ TEST_CASE("a kernel refuses an order or inverse that is out of range") {
         CHECK_THROWS_AS(
             engine.run(BroadcastJob{mapping.view(), width, 4, {groups.data(), width}, rows.data()}),
             std::out_of_range);
+    }
+}
+
+TEST_CASE("an order that names a row twice is refused on every instruction set") {
+    const std::int64_t rows = GENERATE(8, 37, 300001);
+    const OwnedMapping mapping(Random(7).many(rows, 0, 4), 5);
+    const auto check = [&](const Integers& order, const cpu::Kernels& kernels, bool as_int32) {
+        const std::vector<std::int32_t> narrow(order.begin(), order.end());
+        cpu::check_order(as_int32 ? IdArray{narrow.data(), true} : IdArray{order.data()}, rows,
+                         kernels, 2);
+    };
+    Integers repeated = mapping.order;
+    repeated.back() = repeated.front();
+    // The rows 1, 5 and 6 have the same sum as 2, 3 and 7, and so do their squares.
+    Integers balanced = mapping.order;
+    for (const auto& [from, to] : {std::pair(1, 2), std::pair(5, 3), std::pair(6, 7)}) {
+        *std::ranges::find(balanced, from) = to;
+    }
+    for (const cpu::Kernels& kernels : cpu::supported_kernels()) {
+        for (const bool as_int32 : {false, true}) {
+            CHECK_NOTHROW(check(mapping.order, kernels, as_int32));
+            CHECK_THROWS_AS(check(repeated, kernels, as_int32), std::out_of_range);
+            CHECK_THROWS_AS(check(balanced, kernels, as_int32), std::out_of_range);
+        }
     }
 }
 

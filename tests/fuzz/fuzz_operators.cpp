@@ -162,19 +162,9 @@ Tensors trained_among(Tensors tensors) {
     return tensors;
 }
 
-bool holds_an_order(const c10::Argument& argument) {
-    static const std::set<std::string> names{"order", "plan", "graph", "hag"};
-    return names.contains(argument.name());
-}
-
-void run(const Call& call, std::int64_t backward_passes, bool has_valid_order) {
-    const auto check = [&](const Tensors& results) {
-        if (has_valid_order) {
-            require_written(results);
-        }
-    };
+void run(const Call& call, std::int64_t backward_passes) {
     Tensors results = tensors_in(call.results());
-    check(results);
+    require_written(results);
     const Tensors inputs = trained_among(tensors_in(call.arguments));
     for (; backward_passes > 0; --backward_passes) {
         results = trained_among(results);
@@ -184,7 +174,7 @@ void run(const Call& call, std::int64_t backward_passes, bool has_valid_order) {
         std::ranges::transform(results, results.begin(), [](const auto& one) { return one.sum(); });
         const bool again = backward_passes > 1;
         results = torch::autograd::grad(results, inputs, {}, again, again, /*allow_unused=*/true);
-        check(results);
+        require_written(results);
     }
 }
 
@@ -195,7 +185,7 @@ std::vector<std::vector<Call>> checked_calls() {
     for (const std::int64_t width : {1, 3, 16, 35}) {
         by_width.push_back(ValidCalls(width).all());
         for (const Call& call : by_width.back()) {
-            run(call, 0, true);
+            run(call, 0);
             names.insert(c10::toString(call.handle().operator_name()));
         }
     }
@@ -238,18 +228,16 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     convert(call.arguments, types.at(bytes.below(4)), backward_passes > 0);
     const Tensors all = tensors_in(call.arguments);
     const c10::OperatorHandle handle = call.handle();
-    bool has_valid_order = true;
     for (std::int64_t edits = bytes.below(5); edits > 0 && !call.arguments.empty(); --edits) {
         const std::int64_t position = bytes.below(std::ssize(call.arguments));
         const c10::Argument& argument = handle.schema().arguments()[position];
         call.arguments[position] = edited_argument(call.arguments[position], argument, all, bytes);
-        has_valid_order = has_valid_order && !holds_an_order(argument);
     }
     if (is_verbose) {
         describe(call, backward_passes);
     }
     try {
-        run(call, backward_passes, has_valid_order);
+        run(call, backward_passes);
     } catch (const c10::Error& error) {
         require(error.msg().find("INTERNAL ASSERT") == std::string::npos, error.msg().c_str());
     }

@@ -70,9 +70,9 @@ private:
     void add_reductions() {
         const Tensors gradients{rows_.unsqueeze(1)};
         for (const char* op : {"sum", "std", "max", "prod", "logsumexp"}) {
-            add("by_key", rows_, table_, Integers{0}, op, gradients, Tensors{table_});
-            add("by_index", rows_, index_, nodes, op, 0);
-            add("by_offsets", rows_, offsets_, op, 0);
+            add("by_key", rows_, table_, Integers{0}, op, gradients, Tensors{table_}, none_);
+            add("by_index", rows_, index_, nodes, op, 0, none_);
+            add("by_offsets", rows_, offsets_, op, 0, none_);
         }
         add("by_key.dtype", rows_, table_, Integers{1, 0}, "mean", gradients, Tensors{table_},
             at::kDouble);
@@ -93,6 +93,7 @@ private:
         add("_program_input", index_, index_.scalar_type(), index_.sizes().vec(), "input",
             index_.eq(index_).all(), "", index_.device());
         add("_build_info");
+        add("_max_narrow_width");
     }
 
     void add_blocks() {
@@ -161,7 +162,6 @@ private:
         const at::Tensor types = index_.remainder(2);
         add("_graph", nodes, nodes, index_, none_, none_, offsets_, types, 2);
         add("_graph_of_edge_index", table_.t(), nodes, types, 2);
-        add("_graph_handle_of_edge_index", table_.t(), nodes, types, none_);
         add("generalized_rspmm", table_.t(), types, rows_.select(1, 0), x_, x_, "max", "mul");
     }
 
@@ -174,7 +174,6 @@ private:
             add(name, graph, true);
         }
         add("_graph_keep", graph, 3, 64);
-        const Tensors handle{add("_graph_handle", graph, 3, 64)[0].toTensorVector().back()};
         add("_graph_schedule", graph, width_, at::kFloat, "spmm");
         add("_graph_with_schedule", graph, 16, 2);
         add("_graph_select", graph, index_.gt(0));
@@ -184,12 +183,10 @@ private:
         // The gradient of a maximum, of which the last two operands decide where it flows.
         add("_edge_product", graph, Tensors{heads, heads, heads}, Integers{0, 2, 4},
             Integers{1, 0, 1}, "mul", "sum", 0, "mul", at::kFloat, 0.0, true);
-        for (const Tensors& either : {graph, handle}) {
-            add("rspmm", either, x_.slice(0, 0, 2), x_, rows_.select(1, 0), "mul", "max");
-            add("gspmm", either, "mul", "sum", x_, rows_.slice(1, 0, 1));
-            add("gsddmm", either, "dot", x_, x_, "u", "v");
-            add("edge_softmax", either, rows_);
-        }
+        add("rspmm", graph, x_.slice(0, 0, 2), x_, rows_.select(1, 0), "mul", "max");
+        add("gspmm", graph, "mul", "sum", x_, rows_.slice(1, 0, 1));
+        add("gsddmm", graph, "dot", x_, x_, "u", "v");
+        add("edge_softmax", graph, rows_);
         const c10::IValue hag = add("_hag", graph, 3, true)[0];
         add("_hag_load", hag);
         add("_hag_reduce", hag, x_, "sum", false, at::kFloat);

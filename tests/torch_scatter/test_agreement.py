@@ -54,8 +54,8 @@ def is_known_fault(call, answer, part):
     if call.op == "max" and src.dtype == torch.uint8 and part == "positions":
         # It records no position for the least number of the type.
         return answer["values"] == 0
-    if call.op == "mean" and call.name.startswith("segment") and not src.is_floating_point():
-        return theirs <= 0  # Only its scatter_mean rounds down. The others round towards 0.
+    if call.op == "logsumexp" and "out" in call.keywords:
+        return theirs == 0  # It loses the starting value of an empty group.
     return torch.zeros_like(theirs, dtype=torch.bool)
 
 

@@ -8,6 +8,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "reduce/folds/jobs.hpp"
+#include "reduce/function_ref.hpp"
 #include "reduce/jobs.hpp"
 #include "spmm/jobs.hpp"
 #include "spmm/tensor_product/contraction.hpp"
@@ -65,8 +66,24 @@ public:
     virtual void check_offsets(const at::Tensor& offsets, std::int64_t rows,
                                std::string_view label) const = 0;
 
+    /// Requires `order` to name each of its rows once. `inverse` holds the group of each row, and
+    /// `owner` is what the error calls damaged. A job over a mapping makes this check itself.
+    virtual void check_order(IdArray order, IdArray inverse, std::int64_t rows,
+                             const char* owner) const = 0;
+
     /// Returns how many host threads should share `tasks` tasks, each of which is a series of jobs.
-    virtual std::int64_t workers_for(std::int64_t tasks) const = 0;
+    virtual std::int64_t workers_for(std::int64_t /*tasks*/) const { return 1; }
+
+    /// Returns how many of `width` columns such a task should take through all its jobs, so that
+    /// their rows stay in the cache.
+    virtual std::int64_t cached_tile(std::int64_t width, std::int64_t /*element_bytes*/) const {
+        return width;
+    }
+
+    /// Calls `work(worker)` for each of the workers that `workers_for` gave, in parallel.
+    virtual void each_worker(std::int64_t /*workers*/, FunctionRef<void(std::int64_t)> work) const {
+        work(0);
+    }
 
     /// Runs a job, whose mapping must have valid offsets. The back end checks all other indices as
     /// it reads them.

@@ -8,6 +8,7 @@
 #include <torch/library.h>
 
 #include "reduce/cpu/kernels.hpp"
+#include "reduce/cpu/tuning.hpp"
 #include "torch_ops/backend/devices.hpp"
 
 namespace keyreduce {
@@ -42,6 +43,8 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
         return std::tuple(info.version, info.torch_version, info.cuda_architectures,
                           info.cpu_instruction_set, info.threads);
     });
+    library.def("_max_narrow_width() -> int",
+                [] { return std::int64_t{detail::cpu::tuning::max_narrow_width}; });
 }
 
 } // namespace keyreduce

@@ -3,22 +3,23 @@
 
 #include <ATen/Dispatch.h>
 #include <ATen/EmptyTensor.h>
-#include <ATen/Parallel.h>
 
-#include "reduce/cpu/folds/folds.hpp"
 #include "reduce/cpu/grouping/grouping.hpp"
+#include "reduce/cpu/grouping/order.hpp"
 #include "reduce/cpu/kernels.hpp"
 #include "reduce/cpu/memory.hpp"
+#include "reduce/cpu/parallel.hpp"
 #include "reduce/cpu/routes.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "spmm/cpu/kernels.hpp"
 #include "spmm/tensor_product/cpu/kernels.hpp"
 #include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/host.hpp"
 
 namespace keyreduce::detail {
 namespace {
 
-int threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+using host::threads;
 
 at::Tensor allocate_dense(at::IntArrayRef shape, at::ScalarType type) {
     at::Tensor tensor = at::detail::empty_cpu(shape, type);
@@ -145,15 +146,33 @@ public:
         }
     }
 
+    void check_order(IdArray order, IdArray /*inverse*/, std::int64_t rows,
+                     const char* owner) const override {
+        with_torch_errors(owner, [&] { cpu::check_order(order, rows, cpu::kernels(), threads()); });
+    }
+
     std::int64_t workers_for(std::int64_t tasks) const override {
         // If the tasks would leave half the threads idle, one worker that runs each job on all
         // threads is faster.
         return 2 * tasks > threads() ? std::min<std::int64_t>(tasks, threads()) : 1;
     }
 
+    std::int64_t cached_tile(std::int64_t width, std::int64_t element_bytes) const override {
+        // A tile consists of whole cache lines and fits in the registers. The number of tiles is
+        // even where the width allows it, so that threads get equal shares.
+        const std::int64_t line = 64 / element_bytes;
+        const std::int64_t tiles =
+            2 * ceil_div(width * element_bytes, 2 * cpu::tuning::register_tile_bytes);
+        return std::min(width, line * ceil_div(width, line * tiles));
+    }
+
+    void each_worker(std::int64_t workers, FunctionRef<void(std::int64_t)> work) const override {
+        cpu::parallel_tasks(workers, threads(), work);
+    }
+
     void run(const Job& job, at::Device /*device*/) const override {
         with_torch_errors("keyreduce.Plan: the plan",
-                          [&] { cpu::run_by_best_route(job, cpu::kernels(), threads()); });
+                          [&] { cpu::run(job, cpu::kernels(), threads()); });
     }
 
     void run(const FoldJob& job, at::Device /*device*/) const override {

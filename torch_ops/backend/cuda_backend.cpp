@@ -56,7 +56,10 @@ public:
                              current_cuda_stream());
     }
 
-    std::int64_t workers_for(std::int64_t /*tasks*/) const override { return 1; }
+    void check_order(IdArray order, IdArray inverse, std::int64_t rows,
+                     const char* /*owner*/) const override {
+        cuda::assert_order(order, inverse, rows, current_cuda_stream());
+    }
 
     void run(const Job& job, at::Device device) const override { enqueue(job, device); }
 

@@ -1,5 +1,7 @@
 #include "torch_ops/backend/kernel_inputs.hpp"
 
+#include "torch_ops/backend/eager.hpp"
+
 namespace keyreduce::detail {
 
 Type engine_type(at::ScalarType type) {
@@ -60,6 +62,17 @@ spmm::RowIds row_ids(const at::Tensor& dense_ids, std::int64_t rows) {
     using Kind = spmm::RowIds::Kind;
     return {dense_ids.scalar_type() == at::kInt ? Kind::int32 : Kind::int64,
             dense_ids.const_data_ptr(), rows};
+}
+
+IdArray id_array(const at::Tensor& dense_ids) {
+    return {dense_ids.const_data_ptr(), dense_ids.scalar_type() == at::kInt};
+}
+
+void check_loaded_order(const at::Tensor& order, const char* owner) {
+    if (order.dim() == 1 && is_eager_on_host(order) && is_untransformed(order, order)) {
+        const at::Tensor dense = order.contiguous();
+        cpu_backend().check_order(id_array(dense), {}, dense.numel(), owner);
+    }
 }
 
 at::DimVector with_rows(const at::Tensor& tensor, std::int64_t rows) {

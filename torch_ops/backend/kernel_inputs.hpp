@@ -46,6 +46,13 @@ private:
 /// points into `dense_ids`. Kernels check each id as they read it.
 spmm::RowIds row_ids(const at::Tensor& dense_ids, std::int64_t rows);
 
+/// Describes a contiguous vector of int32 or int64 ids. The result points into `dense_ids`.
+IdArray id_array(const at::Tensor& dense_ids);
+
+/// Requires the `order` of a plan or graph that is being loaded to name each row once, if the host
+/// can read it now. Any other order is checked by the kernels that follow it.
+void check_loaded_order(const at::Tensor& order, const char* owner);
+
 /// Returns the shape of `tensor`, with its first dimension replaced by `rows`.
 at::DimVector with_rows(const at::Tensor& tensor, std::int64_t rows);
 

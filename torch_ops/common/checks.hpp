@@ -54,18 +54,6 @@ inline constexpr std::int64_t max_count = std::int64_t{1} << 48;
 /// Requires a number from 0 to `max_count`.
 void check_count(const c10::SymInt& count, const Argument& argument);
 
-/// The bytes per group that sorting ids into groups takes: an offset and a counter.
-inline constexpr double bytes_to_sort = 16;
-
-/// Requires that this process can still allocate `bytes_per_group` for each of `groups`, if `ids`
-/// are real and on the CPU. Otherwise the process could be killed long before an allocation fails.
-void check_memory(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids,
-                  double bytes_per_group = bytes_to_sort);
-
-/// Requires that `ids` could be sorted into `groups` with all of the machine's memory. This suits
-/// an object that exists already, and so may hold that memory itself.
-void check_stored_size(const c10::SymInt& groups, const Argument& argument, const at::Tensor& ids);
-
 /// Requires a dense tensor with at least one dimension. The first dimension counts its rows.
 void check_rows(const at::Tensor& tensor, const Argument& argument);
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// How each folder defines its operators. Saved programs name even the private ones, so no schema
-// may change once it is released.
+// How each folder defines its operators. Saved programs name even the private ones, so a released
+// schema may gain only arguments with defaults. keyed/stored_schemas.cpp keeps those that have no
+// other use left.
 
 #include <algorithm>
 #include <string>

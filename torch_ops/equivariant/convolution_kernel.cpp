@@ -9,6 +9,7 @@
 
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/kernel_inputs.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/dtypes.hpp"
 #include "torch_ops/equivariant/convolution.hpp"
 #include "torch_ops/equivariant/product_format.hpp"

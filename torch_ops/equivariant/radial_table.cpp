@@ -12,6 +12,7 @@
 #include "keyreduce/equivariant.hpp"
 #include "spmm/tensor_product/jobs.hpp"
 #include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/equivariant/stored_parts.hpp"

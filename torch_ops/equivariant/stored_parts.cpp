@@ -1,4 +1,5 @@
 #include "torch_ops/equivariant/stored_parts.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 
 #include <ATen/TensorSubclassLikeUtils.h>
 

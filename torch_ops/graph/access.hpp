@@ -19,12 +19,8 @@ struct GraphAccess {
     static Graph get(const SparseGraph& graph, ViewSet wanted = 0, std::int64_t row_bytes = 0);
 };
 
-/// Returns an empty tensor that owns `graph`. A list of that *handle* alone can stand for the
-/// graph's 29 tensors in the operators of message passing. Python passes it in eager calls, because
-/// torch takes microseconds to convert the whole list. A copy of a handle is only an empty tensor.
-at::Tensor handle_of(Graph graph);
-
-/// Returns the graph that an operator was given, as its tensors or as a list of its handle.
+/// Returns the graph that an operator was given. Unlike `SparseGraph::from_tensors`, this does not
+/// read the graph's edges. Each kernel checks what it uses.
 SparseGraph graph_of_argument(at::TensorList argument);
 
 /// Returns a square graph that shares the memory of `edge_index`, whose row `src_row` holds the

@@ -8,6 +8,8 @@
 
 #include "reduce/portability.hpp"
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/kernel_inputs.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/backend/stream_order.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/stored_format.hpp"
@@ -89,17 +91,19 @@ Graph Graph::from_tensors(at::TensorList tensors) {
     TORCH_CHECK_VALUE(tensors.size() == graph_slots, stored_list, " must be the ", graph_slots,
                       " that SparseGraph.tensors() gave, got ", tensors.size());
     Graph graph(tensors.vec());
-    graph.check();
+    TORCH_CHECK_VALUE(graph.fits_together(), stored_list,
+                      " must be as SparseGraph.tensors() gave them, but their types, shapes or "
+                      "devices do not fit together");
+    for (const Axis axis : id_axes) {
+        check_stored_size(graph.size(axis), {"SparseGraph", "a stored size"}, tensors.front());
+    }
     await_views(tensors);
     return graph;
 }
 
-void Graph::check() const {
-    TORCH_CHECK_VALUE(fits_together(), stored_list,
-                      " must be as SparseGraph.tensors() gave them, but their types, shapes or "
-                      "devices do not fit together");
-    for (const Axis axis : id_axes) {
-        check_stored_size(size(axis), {"SparseGraph", "a stored size"}, tensors().front());
+void Graph::check_orders(const char* owner) const {
+    for (const View view : all_views) {
+        check_loaded_order(order(view), owner);
     }
 }
 
@@ -178,7 +182,7 @@ void Graph::copy_ids() {
         return;
     }
     for (const Axis axis : id_axes) {
-        if (has(axis)) {
+        if (is_present(slot(axis, Slot::ids))) {
             set_ids(axis, ids(axis).clone());
         }
     }

@@ -91,9 +91,9 @@ public:
     /// Checks the version and the metadata of a stored list, and shares its tensors.
     static Graph from_tensors(at::TensorList tensors);
 
-    /// Checks the metadata of the tensors. Their owner can change it at any time, as with
-    /// `resize_`.
-    void check() const;
+    /// Calls `check_loaded_order` for each view. That reads the edges, so only the public
+    /// `from_tensors` does it, and not every operator.
+    void check_orders(const char* owner) const;
 
     /// Returns the graph that has one edge per row of `mapping`, from `src[row]` to the row's
     /// group.
@@ -109,7 +109,7 @@ public:
 
     void set_ids(Axis axis, const at::Tensor& ids) { edit()[slot(axis, Slot::ids)] = ids; }
     /// Replaces the ids, which must have been checked, by copies that an edit by the caller cannot
-    /// reach. The graph must have `view_set(Axis::edge)`.
+    /// reach.
     void copy_ids();
     /// Makes the view of `axis` compact: the edges already stand in its order, and `offsets` says
     /// where each id starts.

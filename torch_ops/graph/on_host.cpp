@@ -1,18 +1,18 @@
 // The methods of `Graph` that build its views on the CPU, with the loops of spmm/views/. They give
 // the same views as the primitives in graph.cpp, with fewer passes over memory and fewer calls into
-// torch. Each gives up at damage, and leaves the error to those primitives.
+// torch. Each gives up at damage, and leaves the error to those primitives, which also serve
+// traces, GPUs, and graphs whose sizes exceed int32.
 
 #include <algorithm>
 #include <optional>
 #include <utility>
 
-#include <ATen/Parallel.h>
 #include <ATen/record_function.h>
 
-#include "reduce/cpu/validation.hpp"
 #include "spmm/views/selection.hpp"
 #include "spmm/views/sorting.hpp"
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/host.hpp"
 #include "torch_ops/backend/kernel_inputs.hpp"
 #include "torch_ops/common/dtypes.hpp"
 #include "torch_ops/graph/graph.hpp"
@@ -21,8 +21,6 @@ namespace keyreduce::detail {
 namespace {
 
 using IdColumns = c10::SmallVector<cpu::IdColumn, 3>;
-
-int host_threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
 
 at::Tensor new_vector(std::int64_t length, at::ScalarType type) {
     return cpu_backend().allocate({length}, type);
@@ -37,7 +35,7 @@ at::Tensor add_column(IdColumns& columns, const spmm::RowIds& from, std::int64_t
 }
 
 bool are_in_range(const spmm::RowIds& ids, std::int64_t count) {
-    return cpu::are_below(ids, count, ids.rows, host_threads());
+    return cpu::are_below(ids, count, ids.rows, host::threads());
 }
 
 } // namespace
@@ -64,12 +62,12 @@ bool Graph::copy_ids_on_host() {
     }
     const std::int64_t edges = size(Axis::edge).expect_int();
     for (const Axis axis : id_axes) {
-        if (has(axis)) {
+        if (is_present(slot(axis, Slot::ids))) {
             // The marker records the type of the caller's nodes, but not that of the edge types.
             const at::ScalarType type = axis == Axis::type ? ids(axis).scalar_type() : at::kInt;
             const at::Tensor copy = new_vector(edges, type);
             cpu::copy_edges({host_ids(ids(axis), axis), copy.mutable_data_ptr()}, edges,
-                            type == at::kInt, host_threads());
+                            type == at::kInt, host::threads());
             set_ids(axis, copy);
         }
     }
@@ -99,7 +97,7 @@ bool Graph::sort_on_host(Axis axis) {
     }
     edit()[slot(axis, Slot::offsets)] = new_vector(keys.rows + 1, at::kLong);
     cpu::sort_edges(keys, edges, columns, offsets(axis).mutable_data_ptr<std::int64_t>(),
-                    host_threads());
+                    host::threads());
     return true;
 }
 
@@ -110,9 +108,8 @@ bool Graph::partition_on_host(Axis axis, std::int64_t count) {
     const std::int64_t edges = size(Axis::edge).expect_int();
     const std::int64_t nodes = size(axis).expect_int();
     const at::Tensor whole = as_type(offsets(axis), at::kLong);
-    const std::span starts(whole.const_data_ptr<std::int64_t>(), nodes + 1);
     const spmm::RowIds others = host_ids(ids_in(axis, other_end(axis)), other_end(axis));
-    if (cpu::find_bad_offset(starts, edges, host_threads()) || !are_in_range(others, edges)) {
+    if (!host::are_valid_offsets(whole, edges) || !are_in_range(others, edges)) {
         return false;
     }
     const View view(axis, true);
@@ -126,8 +123,8 @@ bool Graph::partition_on_host(Axis axis, std::int64_t count) {
         }
     }
     edit()[slot(view, Slot::offsets)] = new_vector((count * nodes) + 1, at::kLong);
-    cpu::partition_edges({edges, nodes, starts.data()}, others, count, columns,
-                         offsets(view).mutable_data_ptr<std::int64_t>(), host_threads());
+    cpu::partition_edges({edges, nodes, whole.const_data_ptr<std::int64_t>()}, others, count,
+                         columns, offsets(view).mutable_data_ptr<std::int64_t>(), host::threads());
     return true;
 }
 
@@ -138,7 +135,8 @@ std::optional<Graph> Graph::select_on_host(const at::Tensor& mask) const {
     const at::Tensor flags = mask.contiguous();
     const std::int64_t edges = flags.numel();
     const cpu::Selection listed = cpu::Selection::of_mask(
-        std::span(static_cast<const std::uint8_t*>(flags.const_data_ptr()), edges), host_threads());
+        std::span(static_cast<const std::uint8_t*>(flags.const_data_ptr()), edges),
+        host::threads());
     Graph result = *this;
     result.edit()[size_slot(Axis::edge)] = cpu_backend().allocate({listed.count(), 0}, at::kLong);
     // Filters those of the tensors at `positions` that are present. For a view, the first of them

@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "reduce/function_ref.hpp"
 #include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/graph/access.hpp"
@@ -17,7 +16,7 @@ namespace {
 using Tensors = std::vector<at::Tensor>;
 using OptionalTensor = std::optional<at::Tensor>;
 
-constexpr auto graph_of = SparseGraph::from_tensors;
+constexpr auto graph_of = graph_of_argument;
 
 /// Returns the graph with the `wanted` views, if they may be cached now, and the set of all views
 /// that Python need not ask for again.
@@ -28,24 +27,6 @@ std::pair<Graph, ViewSet> kept(const SparseGraph& sparse, ViewSet wanted, std::i
     const Graph graph = GraphAccess::get(sparse, wanted, row_bytes);
     const ViewSet dots = has_all(graph, view_set(dot_view(graph))) ? view_for_dots : 0;
     return {graph, graph.cached_views() | ready_partitions(graph) | dots};
-}
-
-/// Returns what Python needs to bring its list up to date with `graph`: the tensors that are new,
-/// followed by a handle; a bit for the position of each new tensor; and `ready`. Converting all 29
-/// tensors would take longer than sorting 500 edges.
-std::tuple<Tensors, std::int64_t, ViewSet> changes(const Graph& graph, ViewSet ready,
-                                                   FunctionRef<bool(std::size_t)> is_new) {
-    Tensors parts;
-    parts.reserve(graph.tensors().size() + 1);
-    std::int64_t positions = 0;
-    for (std::size_t position = 0; position < graph.tensors().size(); ++position) {
-        if (is_new(position)) {
-            parts.push_back(graph.tensors()[position]);
-            positions |= std::int64_t{1} << position;
-        }
-    }
-    parts.push_back(handle_of(graph));
-    return {std::move(parts), positions, ready};
 }
 
 /// Returns the tensors of a graph whose real counterpart may have more views than it has in a
@@ -85,8 +66,9 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                                                              num_types)
                              .tensors();
                      });
-    define_composite(library, "_graph_load(Tensor[] graph) -> Tensor[]",
-                     [](at::TensorList graph) { return graph_of(graph).tensors(); });
+    define_composite(library, "_graph_load(Tensor[] graph) -> Tensor[]", [](at::TensorList graph) {
+        return SparseGraph::from_tensors(graph).tensors();
+    });
     // An operator cannot change its arguments, so Python caches views through this one.
     define_composite(library,
                      "_graph_keep(Tensor[] graph, int wanted, int row_bytes) -> (Tensor[], int)",
@@ -94,30 +76,6 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
                          const auto [graph, ready] = kept(graph_of(tensors), wanted, row_bytes);
                          return std::tuple(graph.tensors(), ready);
                      });
-    // The next two do what `_graph_keep` and `_graph_of_edge_index` do, for an eager call.
-    define_composite(
-        library, "_graph_handle(Tensor[] graph, int wanted, int row_bytes) -> (Tensor[], int, int)",
-        [](at::TensorList argument, ViewSet wanted, std::int64_t row_bytes) {
-            const SparseGraph sparse = graph_of_argument(argument);
-            const Graph before = GraphAccess::get(sparse);
-            const auto [graph, ready] = kept(sparse, wanted, row_bytes);
-            return changes(graph, ready, [&](std::size_t position) {
-                return !graph.tensors()[position].is_same(before.tensors()[position]);
-            });
-        });
-    define_composite(
-        library,
-        "_graph_handle_of_edge_index(Tensor edge_index, int num_nodes, Tensor? edge_type,"
-        " int? num_types) -> (Tensor[], int, int)",
-        [](const at::Tensor& edge_index, std::int64_t num_nodes, const OptionalTensor& edge_type,
-           std::optional<std::int64_t> num_types) {
-            const Graph graph = GraphAccess::get(
-                SparseGraph::from_edge_index(edge_index, num_nodes, edge_type, num_types));
-            // The caller puts the marker wherever nothing else goes.
-            return changes(graph, 0, [&](std::size_t position) {
-                return position == 0 || !graph.tensors()[position].is_same(graph.tensors()[0]);
-            });
-        });
     define_composite(
         library,
         "_graph_schedule(Tensor[] graph, int width, ScalarType dtype, str sweep) -> (int, int)",

@@ -5,11 +5,11 @@
 #include <string>
 
 #include <ATen/ops/arange.h>
-#include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
 
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/backend/stream_order.hpp"
 #include "torch_ops/common/stored_format.hpp"
 #include "torch_ops/graph/access.hpp"
@@ -53,8 +53,8 @@ at::Tensor size_after_check(const Named& ids, const c10::SymInt& size) {
     return empty_of_shape(tensor, {size, 0});
 }
 
-/// Checks the ids, and returns a `Graph` that shares their memory. At most one of `src` and `dst`
-/// may be compressed.
+/// Checks the ids, and returns a `Graph` that shares their memory and has a copy of any offsets. At
+/// most one of `src` and `dst` may be compressed.
 Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymInt> num_types) {
     const Argument types_argument{edge_type.argument.function, "num_types"};
     TORCH_CHECK_VALUE(edge_type.tensor.defined() || !num_types, types_argument,
@@ -98,26 +98,23 @@ Graph assemble(End src, End dst, const Named& edge_type, std::optional<c10::SymI
     }
     check_count(type.size, types_argument);
 
-    at::Tensor sizes[3];
-    for (const auto& [axis, end] : ends) {
-        auto& [tensor, argument] = end->given;
-        if (end->compressed) {
-            // A trace would drop a check whose result nothing uses, so a traced graph holds the
-            // checked copy.
-            const at::Tensor checked = checked_offsets(tensor, edges, argument.label());
-            tensor = is_concrete(tensor) ? tensor : checked;
-        } else {
-            check_memory(end->size, end->size_argument, tensor);
-        }
-        sizes[static_cast<int>(axis)] = end->compressed ? empty_of_shape(tensor, {end->size, 0})
-                                                        : size_after_check(end->given, end->size);
-    }
     // The marker records the type in which ids are handed back. It takes that type from the tensor
     // that holds the number of sources.
     const auto is_narrow = [](const End& end) {
         return end.given.tensor.scalar_type() == at::kInt && fits_int32(end.size);
     };
     const bool narrow = is_narrow(src) && is_narrow(dst) && fits_int32(edges);
+    at::Tensor sizes[3];
+    for (const auto& [axis, end] : ends) {
+        auto& [tensor, argument] = end->given;
+        if (end->compressed) {
+            tensor = checked_offsets(tensor, edges, argument.label());
+        } else {
+            check_memory(end->size, end->size_argument, tensor);
+        }
+        sizes[static_cast<int>(axis)] = end->compressed ? empty_of_shape(tensor, {end->size, 0})
+                                                        : size_after_check(end->given, end->size);
+    }
     const auto& [sources, destinations, types] = sizes;
     Graph graph(as_type(sources, narrow ? at::kInt : at::kLong), destinations, types, edges);
     for (const auto& [axis, end] : ends) {
@@ -156,8 +153,7 @@ Graph graph_of_arguments(const std::pair<c10::SymInt, c10::SymInt>& size,
         "keyreduce.SparseGraph: the edges must be src_ids and dst_ids (COO), cdst_ids "
         "and src_ids (CSC), or csrc_ids and dst_ids (CSR), got ",
         given.empty() ? "none" : c10::Join(" and ", given));
-    Graph graph = assemble(src, dst, edge_type, num_types);
-    return csr || csc ? graph : with_own_ids(std::move(graph));
+    return with_own_ids(assemble(src, dst, edge_type, num_types));
 }
 
 /// Returns the type of the ids that `graph` was built from, which is the type of its marker.
@@ -178,28 +174,10 @@ at::Tensor degrees_of(const SparseGraph& sparse, Axis view) {
     return as_type(GraphAccess::get(sparse, view_set(view)).degrees(view), at::kLong);
 }
 
-/// Frees the graph of a handle. Its address also tells a handle from any other tensor.
-void delete_graph(void* graph) { delete static_cast<Graph*>(graph); }
-
 } // namespace
 
-at::Tensor handle_of(Graph graph) {
-    return at::for_blob(nullptr, {0})
-        .context(new Graph(std::move(graph)), delete_graph)
-        .target_device(at::Device(at::kCPU))
-        .options(at::TensorOptions(at::kCPU).dtype(at::kByte))
-        .make_tensor();
-}
-
 SparseGraph graph_of_argument(at::TensorList argument) {
-    if (argument.size() == 1 && argument[0].has_storage() && is_concrete(argument[0])) {
-        const c10::DataPtr& memory = argument[0].storage().data_ptr();
-        if (const Graph* const graph = memory.cast_context<Graph>(delete_graph)) {
-            graph->check();
-            return GraphAccess::wrap(*graph);
-        }
-    }
-    return SparseGraph::from_tensors(argument);
+    return GraphAccess::wrap(Graph::from_tensors(argument));
 }
 
 Graph graph_of_edge_index(const Named& edge_index, int src_row, const c10::SymInt& nodes,
@@ -279,12 +257,12 @@ SparseGraph SparseGraph::from_edge_index(const at::Tensor& edge_index, const c10
 }
 
 SparseGraph SparseGraph::from_tensors(at::TensorList tensors) {
-    return GraphAccess::wrap(detail::Graph::from_tensors(tensors));
+    detail::Graph graph = detail::Graph::from_tensors(tensors);
+    graph.check_orders("keyreduce.SparseGraph: the graph");
+    return GraphAccess::wrap(std::move(graph));
 }
 
 std::vector<at::Tensor> SparseGraph::tensors() const { return GraphAccess::get(*this).tensors(); }
-
-SparseGraph SparseGraph::to(at::Device device) const { return to(device, false); }
 
 SparseGraph SparseGraph::to(at::Device device, bool non_blocking) const {
     return GraphAccess::wrap(GraphAccess::get(*this).to(device, non_blocking));

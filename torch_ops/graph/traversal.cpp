@@ -8,7 +8,7 @@
 namespace keyreduce::detail {
 
 Traversal::Traversal(Graph graph, Axis view, std::int64_t partitions, const Backend& backend)
-    : graph_(std::move(graph)), view_(view, partitions > 1),
+    : graph_(std::move(graph)), backend_(backend), view_(view, partitions > 1),
       mapping_{graph_.size(Axis::edge).expect_int(), 1} {
     if (!view_.partitioned) {
         graph_.build_views(view_set(view));
@@ -38,10 +38,13 @@ spmm::RowIds Traversal::find_ids(Axis axis) {
     if (axis == view_.axis) {
         return {Kind::group, nullptr, rows};
     }
-    const at::Tensor& vector =
-        as_listed ? graph_.ids(axis)
-                  : (axis == Axis::edge ? graph_.order(view_) : graph_.ids_in(view_, axis));
-    return row_ids(kept_alive(vector), rows);
+    if (axis == Axis::edge) {
+        const at::Tensor order = kept_alive(graph_.order(view_));
+        backend_.check_order(id_array(order), id_array(kept_alive(graph_.ids(view_.axis))), rows,
+                             "keyreduce: the graph, plan or HAG");
+        return row_ids(order, rows);
+    }
+    return row_ids(kept_alive(as_listed ? graph_.ids(axis) : graph_.ids_in(view_, axis)), rows);
 }
 
 at::Tensor Traversal::kept_alive(const at::Tensor& vector) {

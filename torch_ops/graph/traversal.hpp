@@ -28,7 +28,8 @@ public:
     /// The offsets of the mapping have been checked.
     const Mapping& mapping() const { return mapping_; }
 
-    /// Returns which row of a tensor over `axis` belongs to each entry.
+    /// Returns which row of a tensor over `axis` belongs to each entry. The ids of
+    /// `Axis::edge` have been checked to name each edge once, so a kernel may write through them.
     spmm::RowIds ids(Axis axis);
 
 private:
@@ -36,6 +37,7 @@ private:
     at::Tensor kept_alive(const at::Tensor& vector);
 
     Graph graph_;
+    const Backend& backend_;
     View view_;
     Mapping mapping_;
     std::array<std::optional<spmm::RowIds>, 4> ids_;

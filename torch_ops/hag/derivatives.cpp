@@ -1,4 +1,8 @@
 // The derivatives of the primitive `_hag_reduce`, and its rule for torch's older vmap.
+//
+// The gradient of a sum runs the levels of the opposite direction. The gradient of a min or max is
+// that of the edge product on the original graph, because an extra node cannot tell how many of the
+// edges behind it are tied.
 
 #include <string_view>
 

@@ -93,11 +93,9 @@ at::Tensor aggregate_stored(at::TensorList tensors, const at::Tensor& input, std
 } // namespace
 
 Hag Hag::from_tensors(at::TensorList tensors) {
-    load_hag(tensors);
+    load_hag(tensors).graph.check_orders("keyreduce.Hag: the HAG");
     return Hag(tensors.vec());
 }
-
-Hag Hag::to(at::Device device) const { return to(device, false); }
 
 Hag Hag::to(at::Device device, bool non_blocking) const {
     return Hag(moved_to(tensors_, device, non_blocking));
@@ -145,6 +143,7 @@ TORCH_LIBRARY_FRAGMENT(reduce, library) {
     define_composite(
         library, "_hag_load(Tensor[] hag) -> (Tensor[], Tensor[])", [](at::TensorList tensors) {
             const StoredHag stored = load_hag(tensors);
+            stored.graph.check_orders("keyreduce.Hag: the HAG");
             std::vector<at::Tensor> numbers;
             for (const c10::SymInt& number :
                  {stored.additions, stored.original_additions, stored.used_additions}) {

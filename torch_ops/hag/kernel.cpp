@@ -3,12 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include <ATen/Parallel.h>
-
-#include "reduce/cpu/memory.hpp"
-#include "reduce/cpu/parallel.hpp"
-#include "reduce/cpu/schedule.hpp"
 #include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/host.hpp"
 #include "torch_ops/backend/kernel_inputs.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/registration.hpp"
@@ -66,14 +62,6 @@ private:
     std::vector<Level> levels_;
 };
 
-/// Returns the columns per tile. A tile consists of whole cache lines and fits in the registers.
-/// The number of tiles is even where the width allows it, so that threads get equal shares.
-std::int64_t tile_for(std::int64_t width, std::int64_t element_bytes) {
-    const std::int64_t line = 64 / element_bytes;
-    const std::int64_t tiles = 2 * ceil_div(width * element_bytes, 2 * cpu::register_tile_bytes);
-    return std::min(width, line * ceil_div(width, line * tiles));
-}
-
 } // namespace
 
 at::Tensor reduce_levels(const StoredHag& stored, const at::Tensor& values, std::string_view op,
@@ -105,7 +93,7 @@ at::Tensor reduce_levels(const StoredHag& stored, const at::Tensor& values, std:
 
     // On the CPU, one core takes a tile of columns through all levels, while its rows are cached.
     const auto element = static_cast<std::int64_t>(c10::elementSize(compute_dtype));
-    const std::int64_t tile = backend->cache_budget() == 0 ? width : tile_for(width, element);
+    const std::int64_t tile = backend->cached_tile(width, element);
     const std::int64_t workers = backend->workers_for(ceil_div(width, tile));
     const at::Tensor rows = backend->allocate({workers, levels.back().ids.rows, tile},
                                               values.options().dtype(compute_dtype));
@@ -122,7 +110,7 @@ at::Tensor reduce_levels(const StoredHag& stored, const at::Tensor& values, std:
         job.arithmetic = job.out_type = engine_type(compute_dtype);
         job.aggregation = Aggregation::none;
         job.message.operands[job.message.count++] = {
-            cpu::advanced(input.data, column * values.element_size()),
+            host::advanced(input.data, column * values.element_size()),
             input.stride,
             0,
             engine_type(values.scalar_type()),
@@ -136,18 +124,18 @@ at::Tensor reduce_levels(const StoredHag& stored, const at::Tensor& values, std:
         for (const auto& level : levels) {
             job.mapping = level.mapping;
             job.message.operands[0] = {start, tile, 0, job.arithmetic, false, level.ids};
-            job.out = cpu::advanced(start, level.ids.rows * tile * element);
+            job.out = host::advanced(start, level.ids.rows * tile * element);
             if (&level == &levels.back()) {
-                job.out = cpu::advanced(result, column * out.element_size());
+                job.out = host::advanced(result, column * out.element_size());
                 job.out_stride = width;
                 job.out_type = engine_type(type);
             }
             backend->run(job, values.device());
         }
     };
-    cpu::parallel_tasks(workers, at::get_num_threads(), [&](std::int64_t worker) {
+    backend->each_worker(workers, [&](std::int64_t worker) {
         for (std::int64_t column = worker * tile; column < width; column += workers * tile) {
-            run_tile(column, cpu::advanced(scratch, worker * rows.stride(0) * element));
+            run_tile(column, host::advanced(scratch, worker * rows.stride(0) * element));
         }
     });
     return out;

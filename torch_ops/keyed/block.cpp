@@ -60,10 +60,6 @@ Gradient::Gradient(at::Tensor values, const at::Tensor& keys, std::optional<Name
                       " must have the row index as column 0, got a table without columns");
 }
 
-Gradient Gradient::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype) const {
-    return to(device, dtype, false);
-}
-
 Gradient Gradient::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,
                       bool non_blocking) const {
     return {moved(values_, device, dtype, non_blocking), moved(keys_, device, {}, non_blocking),
@@ -111,10 +107,6 @@ Block Block::reduce_by(const Names& names, std::string_view op) const {
                         Gradient(result.gradients[i], result.gradient_keys[i], gradient.names()));
     }
     return {result.values, result.keys, names, std::move(reduced)};
-}
-
-Block Block::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype) const {
-    return to(device, dtype, false);
 }
 
 Block Block::to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,

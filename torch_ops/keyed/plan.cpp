@@ -3,6 +3,8 @@
 #include <ATen/ops/arange.h>
 
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/kernel_inputs.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/stored_format.hpp"
 #include "torch_ops/keyed/keyed.hpp"
@@ -85,19 +87,17 @@ Plan Plan::from_offsets(const at::Tensor& offsets, std::optional<c10::SymInt> nu
 }
 
 Plan Plan::from_tensors(at::TensorList tensors) {
-    detail::load_plan(tensors);
+    constexpr const char* owner = "keyreduce.Plan: the plan";
+    const detail::BlockGrouping grouping = detail::load_plan(tensors);
+    detail::check_loaded_order(grouping.values.mapping.order, owner);
+    for (const detail::Grouping& gradient : grouping.gradients) {
+        detail::check_loaded_order(gradient.mapping.order, owner);
+    }
     return Plan(tensors.vec());
 }
 
-Plan Plan::to(at::Device device) const { return to(device, false); }
-
 Plan Plan::to(at::Device device, bool non_blocking) const {
     return Plan(detail::moved_to(tensors_, device, non_blocking));
-}
-
-PlanResult Plan::reduce(const at::Tensor& values, std::string_view op,
-                        at::TensorList gradients) const {
-    return reduce(values, op, gradients, std::nullopt);
 }
 
 PlanResult Plan::reduce(const at::Tensor& values, std::string_view op, at::TensorList gradients,

@@ -29,4 +29,10 @@ bool is_open_plan(at::TensorList tensors);
 /// checked whenever a kernel reads them. An open plan is read as one of `rows` rows.
 BlockGrouping load_plan(at::TensorList tensors, const c10::SymInt& rows = 0);
 
+struct PlanAccess {
+    /// Returns the plan that an operator was given. Unlike `Plan::from_tensors`, this does not read
+    /// the plan's rows. Each method checks what it uses.
+    static Plan wrap(at::TensorList tensors) { return Plan(tensors.vec()); }
+};
+
 } // namespace keyreduce::detail

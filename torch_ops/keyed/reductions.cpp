@@ -6,6 +6,8 @@
 #include <ATen/core/List.h>
 
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/host.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/keyed/keyed.hpp"
@@ -63,16 +65,13 @@ public:
             .index_put_({occupied.keys.squeeze(1).to(rows.device(), at::kLong)}, rows);
     }
 
-    /// Returns the host memory that a group's result takes, and with `scratch` also the float64
-    /// means that var and std hold meanwhile. A size that a trace does not know counts as 0.
-    double bytes_per_group(bool scratch) const {
+    /// Returns the host memory that a group's result takes. A size that a trace does not know
+    /// counts as 0.
+    double bytes_per_group() const {
         const auto width = detail::product_of(values_.sym_sizes().slice(1)).maybe_as_int();
-        const bool is_variance =
-            scratch && (reduction_->name == "var" || reduction_->name == "std");
-        return values_.is_cpu()
-                   ? static_cast<double>(width.value_or(0)) *
-                         static_cast<double>(c10::elementSize(type_) + (is_variance ? 8 : 0))
-                   : 0;
+        return values_.is_cpu() ? static_cast<double>(width.value_or(0)) *
+                                      static_cast<double>(c10::elementSize(type_))
+                                : 0;
     }
 
 private:
@@ -83,22 +82,14 @@ private:
     at::ScalarType type_;
 };
 
-/// Returns whether there are so many groups, and so few with rows, that their offsets would weigh
-/// more than the result. Finding the occupied groups gives a size that depends on the data, so that
-/// is left to real tensors on the CPU.
+/// Returns whether to reduce only the groups that have rows. Finding those gives a size that
+/// depends on the data, so it is left to real tensors on the CPU.
 bool is_mostly_empty(const at::Tensor& index, const c10::SymInt& num_groups) {
-    constexpr std::int64_t many = std::int64_t{1} << 24;
-    const std::int64_t groups = num_groups.maybe_as_int().value_or(0);
-    return groups >= many && index.is_cpu() && detail::is_concrete(index) &&
-           groups / 4 > index.numel();
+    return index.is_cpu() && detail::is_concrete(index) &&
+           detail::host::is_mostly_empty(index.numel(), num_groups.maybe_as_int().value_or(0));
 }
 
 } // namespace
-
-KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRef columns,
-                   std::string_view op, at::TensorList gradients, at::TensorList gradient_keys) {
-    return by_key(values, keys, columns, op, gradients, gradient_keys, std::nullopt);
-}
 
 KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArrayRef columns,
                    std::string_view op, at::TensorList gradients, at::TensorList gradient_keys,
@@ -112,19 +103,12 @@ KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys, at::IntArra
                         detail::named(gradient_keys, {self, "gradient_keys"}), dtype);
 }
 
-at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
-                    std::string_view op, const at::Scalar& empty) {
-    return by_index(values, index, std::move(num_groups), op, empty, std::nullopt);
-}
-
+// `by_index` has three routes. It reduces only the occupied groups if nearly all are empty, and
+// scatters narrow rows without sorting. Otherwise it sorts the index into a mapping, as `by_key`
+// does, and reduce/cpu/routes.cpp or the CUDA engine takes over.
 at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymInt num_groups,
                     std::string_view op, const at::Scalar& empty,
                     std::optional<at::ScalarType> dtype) {
-    if (!dtype && empty.type() == at::kLong && !empty.isSymbolic() && empty.toLong() == 0) {
-        if (at::Tensor out = detail::small_scatter(values, index, num_groups, op); out.defined()) {
-            return out;
-        }
-    }
     const Named data{values, {"by_index", "values"}};
     const FixedReduction reduction(data, op, empty, dtype);
     const Argument argument{"by_index", "index"};
@@ -133,24 +117,19 @@ at::Tensor by_index(const at::Tensor& values, const at::Tensor& index, c10::SymI
     const Argument count{"by_index", "num_groups"};
     detail::check_count(num_groups, count);
     if (is_mostly_empty(vector, num_groups)) {
-        detail::check_memory(num_groups, count, vector, reduction.bytes_per_group(false));
+        detail::check_memory(num_groups, count, vector, reduction.bytes_per_group());
         detail::checked_size(vector, num_groups, argument.label());
         return reduction.over_occupied(vector, num_groups.expect_int());
     }
     // Each group needs 8 bytes for its offset. Beside that it needs first a counter for the sort,
     // and later its result.
     detail::check_memory(num_groups, count, vector,
-                         std::max(detail::bytes_to_sort, 8 + reduction.bytes_per_group(true)));
+                         std::max(detail::bytes_to_sort, 8 + reduction.bytes_per_group()));
     if (reduction.scatters()) {
         return reduction.scattered(vector, std::move(num_groups));
     }
     return reduction.over(detail::group_index(vector, std::move(num_groups),
                                               detail::may_be_compact(vector), argument.label()));
-}
-
-at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::string_view op,
-                      const at::Scalar& empty) {
-    return by_offsets(values, offsets, op, empty, std::nullopt);
 }
 
 at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::string_view op,
@@ -160,47 +139,9 @@ at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets, std::
     const at::Tensor vector = detail::as_index(offsets, argument);
     detail::check_key_device(vector, argument, values, "values");
     detail::check_memory(vector.sym_size(0) - 1, {"by_offsets", "len(offsets) - 1"}, vector,
-                         8 + reduction.bytes_per_group(true));
+                         8 + reduction.bytes_per_group());
     return reduction.over(
         detail::mapping_for_one_call(vector, values.sym_size(0), values, argument));
-}
-
-ReduceResult reduce(const at::Tensor& values, const at::Tensor& keys, std::int64_t dim,
-                    const std::optional<at::Tensor>& positions_grad,
-                    const std::optional<at::Tensor>& positions_grad_keys,
-                    const std::optional<at::Tensor>& cell_grad,
-                    const std::optional<at::Tensor>& cell_grad_keys) {
-    constexpr std::string_view self = "reduce";
-    std::vector<Named> gradients;
-    std::vector<Named> gradient_keys;
-    const auto add = [&](const Named& gradient, const Named& table) {
-        const bool given = gradient.tensor.defined();
-        TORCH_CHECK_VALUE(given == table.tensor.defined(), gradient.argument, " and ",
-                          table.argument.name, " must be given together, got only ",
-                          (given ? gradient : table).argument.name);
-        if (given) {
-            gradients.push_back(gradient);
-            gradient_keys.push_back(table);
-        }
-        return given;
-    };
-    const at::Tensor none;
-    const bool has_positions =
-        add({positions_grad.value_or(none), {self, "positions_grad"}},
-            {positions_grad_keys.value_or(none), {self, "positions_grad_keys"}});
-    const bool has_cell = add({cell_grad.value_or(none), {self, "cell_grad"}},
-                              {cell_grad_keys.value_or(none), {self, "cell_grad_keys"}});
-
-    const KeyedResult sums = reduce_block({values, {self, "values"}}, {keys, {self, "keys"}}, dim,
-                                          {self, "dim"}, "sum", gradients, gradient_keys);
-    ReduceResult result{{sums.values, sums.keys}, {}, {}};
-    if (has_positions) {
-        result.positions_grad = {sums.gradients.front(), sums.gradient_keys.front()};
-    }
-    if (has_cell) {
-        result.cell_grad = {sums.gradients.back(), sums.gradient_keys.back()};
-    }
-    return result;
 }
 
 } // namespace keyreduce

@@ -16,6 +16,7 @@
 
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/keyed/padding.hpp"

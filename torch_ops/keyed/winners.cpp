@@ -8,11 +8,9 @@
 #include <string>
 #include <tuple>
 
-#include <ATen/Parallel.h>
-
-#include "reduce/cpu/scatter/winners.hpp"
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/host.hpp"
 #include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/common/shapes.hpp"
@@ -41,12 +39,12 @@ template <class Run>
 void with_winners(const at::Tensor& positions, std::int64_t dim, std::int64_t rows,
                   std::int64_t element_bytes, std::string_view function, Run run) {
     const at::IntArrayRef shape = positions.sizes();
-    const cpu::Winners winners{{c10::multiply_integers(shape.slice(0, dim)), rows, shape[dim],
-                                c10::multiply_integers(shape.slice(dim + 1))},
-                               positions.const_data_ptr<std::int64_t>(),
-                               element_bytes};
+    const host::Winners winners{{c10::multiply_integers(shape.slice(0, dim)), rows, shape[dim],
+                                 c10::multiply_integers(shape.slice(dim + 1))},
+                                positions.const_data_ptr<std::int64_t>(),
+                                element_bytes};
     try {
-        run(winners, at::in_parallel_region() ? 1 : at::get_num_threads());
+        run(winners, host::threads());
     } catch (const std::out_of_range& error) {
         TORCH_CHECK_INDEX(false, Argument{function, "positions"}, " are damaged: ", error.what());
     }
@@ -67,9 +65,9 @@ autograd::Tensors winners_backward(const autograd::BackwardCall& call) {
     shape[dim] = rows.expect_int();
     at::Tensor out = cpu_backend().allocate(shape, grad.options());
     with_winners(positions, dim, shape[dim], grad.element_size(), function,
-                 [&](const cpu::Winners& winners, int threads) {
-                     cpu::place_winners(winners, grad.const_data_ptr(), out.mutable_data_ptr(),
-                                        threads);
+                 [&](const host::Winners& winners, int threads) {
+                     host::place_winners(winners, grad.const_data_ptr(), out.mutable_data_ptr(),
+                                         threads);
                  });
     return {out};
 }
@@ -80,9 +78,9 @@ std::tuple<at::Tensor, at::Tensor> take_in_one_loop(const at::Tensor& src,
     at::Tensor values = cpu_backend().allocate(positions.sizes(), src.options());
     at::Tensor marked = cpu_backend().allocate(positions.sizes(), positions.options());
     with_winners(positions, dim, src.size(dim), src.element_size(), function,
-                 [&](const cpu::Winners& winners, int threads) {
-                     cpu::take_winners(winners, src.const_data_ptr(), values.mutable_data_ptr(),
-                                       marked.mutable_data_ptr<std::int64_t>(), threads);
+                 [&](const host::Winners& winners, int threads) {
+                     host::take_winners(winners, src.const_data_ptr(), values.mutable_data_ptr(),
+                                        marked.mutable_data_ptr<std::int64_t>(), threads);
                  });
     if (autograd::requires_grad(src) && !autograd::is_below_autograd()) {
         autograd::record(

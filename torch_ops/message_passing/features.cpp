@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
 #include <utility>
 
 #include <ATen/TensorSubclassLikeUtils.h>
@@ -19,6 +20,25 @@ std::int64_t gathered_bytes(const Operand& operand) {
     return operand.axis == Axis::edge || !operand.tensor.is_cpu()
                ? 0
                : columns.value_or(0) * operand.tensor.element_size();
+}
+
+/// Returns whether the trailing shape `small` lines up with `large` from position `first` on. Sizes
+/// that a trace cannot compare count as different.
+bool lines_up(c10::SymIntArrayRef small, c10::SymIntArrayRef large, std::size_t first) {
+    return std::ranges::equal(small, large.slice(first, small.size()),
+                              [](const c10::SymInt& size, const c10::SymInt& other) {
+                                  return is_one(size) ||
+                                         TORCH_STATICALLY_KNOWN_TRUE(size.sym_eq(other));
+                              });
+}
+
+/// Spells the Python that gives `name` that many dimensions of size 1, before and after its own.
+std::string unsqueezed(std::string_view name, std::size_t before, std::size_t after) {
+    std::string text(name);
+    for (std::size_t i = 0; i < before + after; ++i) {
+        text += i < before ? ".unsqueeze(1)" : ".unsqueeze(-1)";
+    }
+    return text;
 }
 
 } // namespace
@@ -69,6 +89,26 @@ Sizes Features::trailing() const {
                           operands_[1].tensor.sym_sizes());
     }
     return result;
+}
+
+void Features::check_unambiguous() const {
+    if (operands_.size() == 1) {
+        return;
+    }
+    const int fewer = operands_[0].tensor.dim() < operands_[1].tensor.dim() ? 0 : 1;
+    const c10::SymIntArrayRef small = operands_[fewer].tensor.sym_sizes().slice(1);
+    const c10::SymIntArrayRef large = operands_[1 - fewer].tensor.sym_sizes().slice(1);
+    const std::size_t spare = std::ranges::all_of(small, is_one) ? 0 : large.size() - small.size();
+    const Argument& argument = arguments_[fewer];
+    for (std::size_t first = 0; first < spare; ++first) {
+        TORCH_CHECK_VALUE(
+            !lines_up(small, large, first), argument, " of the shape ",
+            operands_[fewer].tensor.sym_sizes(), " fits two axes of ", arguments_[1 - fewer].name,
+            ", which has the shape ", operands_[1 - fewer].tensor.sym_sizes(), ". Pass ",
+            unsqueezed(argument.name, first, spare - first), " to line it up with dimension ",
+            first + 1, ", as for heads, or ", unsqueezed(argument.name, spare, 0),
+            " for dimension ", spare + 1, ", as for the columns of each head");
+    }
 }
 
 EdgeProduct Features::product(Message message, Aggregation aggregation) const {

@@ -42,6 +42,11 @@ public:
     /// Returns the trailing shape to which the first two features broadcast.
     Sizes trailing() const;
 
+    /// Requires that the first two features, which must broadcast, line up in only one way. Weights
+    /// `[E, H]` for features `[N, H, D]` would otherwise go to the columns, just when H equals D. A
+    /// dot or a rotation needs no such check, since its two sides must share their last dimension.
+    void check_unambiguous() const;
+
     /// Returns the product that aggregates `message` by destination, or that keeps a row per edge.
     EdgeProduct product(Message message, Aggregation aggregation) const;
 

@@ -65,6 +65,7 @@ at::Tensor gsddmm(const SparseGraph& graph, std::string_view message,
                                      side(rhs, "rhs", rhs_target, "rhs_target")));
     const Sizes trailing = features.trailing();
     if (message != "dot") {
+        features.check_unambiguous();
         return reshaped(edge_product(features.product(elementwise(message, features, trailing),
                                                       Aggregation::none)),
                         trailing);

@@ -66,6 +66,7 @@ at::Tensor gspmm(const SparseGraph& graph, std::string_view message, std::string
         sides_of(message, {{node_data.value_or(none), {self, "node_data"}}, Axis::src},
                  {{edge_data.value_or(none), {self, "edge_data"}}, Axis::edge}));
     const Sizes trailing = features.trailing();
+    features.check_unambiguous();
     if (!message.starts_with("copy")) {
         const c10::SymIntArrayRef given = features[1].tensor.sym_sizes().slice(1);
         Sizes padded(trailing.size(), 1);

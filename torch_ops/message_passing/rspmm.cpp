@@ -8,6 +8,7 @@
 #include <ATen/ops/cat.h>
 
 #include "keyreduce/message_passing.hpp"
+#include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/graph/access.hpp"
 #include "torch_ops/message_passing/features.hpp"
 
@@ -65,6 +66,9 @@ std::pair<EdgeProduct, Sizes> relational(std::string_view function, const Sparse
     }
     const Features features(graph, view_set(Axis::dst), given);
     Sizes trailing = features.trailing();
+    if (message != "rotate") {
+        features.check_unambiguous();
+    }
     Message built = message == "rotate" ? rotation(features, trailing)
                                         : elementwise(message, features, trailing);
     if (edge_weight.defined()) {
@@ -103,6 +107,10 @@ at::Tensor generalized_rspmm(const at::Tensor& edge_index, const at::Tensor& edg
     check_floats(relation, {self, "relation"});
     Graph edges = graph_of_edge_index({edge_index, {self, "edge_index"}}, 1, input.sym_size(0),
                                       {edge_type, {self, "edge_type"}}, relation.sym_size(0));
+    if (autograd::requires_grad({edge_weight, relation, input})) {
+        // The caller may reuse its ids before the backward pass.
+        edges.copy_ids();
+    }
     // This graph serves a single call, in which partitions would not repay the cost of building
     // them.
     edges.fix_schedule({.partitions = 1});

@@ -12,60 +12,31 @@
 // `_reduction_gradient` computes `grad_x` in one kernel, without storing w, and for several ops at
 // once. It falls back on the formulas above where it is itself differentiated.
 
-#include <algorithm>
 #include <string>
 
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/ops/stack.h>
 #include <torch/library.h>
 
-#include "torch_ops/backend/backend.hpp"
-#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/common/shapes.hpp"
-#include "torch_ops/segment/kernels.hpp"
 #include "torch_ops/segment/primitives.hpp"
 #include "torch_ops/segment/reduction_table.hpp"
 
 namespace keyreduce::detail::autograd {
 namespace {
 
-/// The positions of the tensors that every node in this file saves. Not all need the values, and
-/// only `tabulated_backward` has a table.
-enum SavedTensor : std::uint8_t {
-    saved_offsets,
-    saved_order,
-    saved_inverse,
-    saved_values,
-    saved_table
-};
+/// The positions of the tensors that every node in this file saves. Not all need the values.
+enum SavedTensor : std::uint8_t { saved_offsets, saved_order, saved_inverse, saved_values };
 
 MappingTensors saved_mapping(const BackwardCall& call) {
     return {call.saved[saved_offsets], call.saved[saved_order], call.saved[saved_inverse]};
 }
 
-/// Returns `max(n[g], 1)` for float32 rows on the CPU, in a shape that broadcasts against them. One
-/// loop takes the place of six calls of torch, which would cost more than a small backward pass.
-at::Tensor eager_divisors(const at::Tensor& reduced, const at::Tensor& offsets) {
-    at::DimVector shape(reduced.dim(), 1);
-    shape[0] = offsets.size(0) - 1;
-    at::Tensor result = cpu_backend().allocate(shape, reduced.options());
-    const auto ends = offsets.accessor<const std::int64_t, 1>();
-    auto* const counts = result.mutable_data_ptr<float>();
-    for (std::int64_t group = 0; group < shape[0]; ++group) {
-        counts[group] =
-            static_cast<float>(std::max<std::int64_t>(ends[group + 1] - ends[group], 1));
-    }
-    return result;
-}
-
 /// Returns `reduced[g] / max(n[g], 1)`, which is each row's share of its group's entry.
 at::Tensor per_row(const at::Tensor& reduced, const MappingTensors& mapping) {
     const at::ScalarType type = reduced.scalar_type();
-    if (type == at::kFloat && reduced.is_cpu() && is_untransformed(mapping.offsets, reduced)) {
-        return reduced.div(eager_divisors(reduced, mapping.offsets));
-    }
     const at::Tensor counts = divisors(mapping.counts(), type);
     return as_type(reduced.div(as_column_for(counts, reduced)), type);
 }
@@ -141,16 +112,6 @@ Tensors segment_reduce_backward(const BackwardCall& call) {
                           : reduction_gradient(values, call.grad, saved_mapping(call), op)};
 }
 
-/// Serves a reduction that has kept a table. The context holds the op.
-Tensors tabulated_backward(const BackwardCall& call) {
-    const std::string& op = call.context.words[0];
-    const at::Tensor& values = call.saved[saved_values];
-    const MappingTensors mapping = saved_mapping(call);
-    const auto eager =
-        kernels::gradient_from_table(values, call.grad, call.saved[saved_table], mapping, op);
-    return {eager ? *eager : reduction_gradient(values, call.grad, mapping, op)};
-}
-
 /// Returns `tangent(out)[g] = Σ w[r] * tangent(x)[r]`, which for a linear op is the op itself.
 at::Tensor tangent_of_reduction(const at::Tensor& values, const MappingTensors& mapping,
                                 std::string_view op) {
@@ -177,13 +138,6 @@ at::Tensor differentiable_segment_reduce(const at::Tensor& values, const at::Ten
                                          const at::Tensor& order, const at::Tensor& inverse,
                                          std::string_view op, const at::Scalar& empty) {
     const MappingTensors mapping{offsets, order, inverse};
-    if (requires_grad(values) && kernels::keeps_table(values, mapping, op)) {
-        const auto [result, table] =
-            below_autograd([&] { return kernels::reduce_with_table(values, mapping, op, empty); });
-        record("SegmentReduceBackward", result, values, {offsets, order, inverse, values, table},
-               tabulated_backward, {.words = {std::string(op)}});
-        return result;
-    }
     at::Tensor out = below_autograd([&] { return segment_reduce(values, mapping, op, empty); });
     if (gives_positions(op)) {
         return out;

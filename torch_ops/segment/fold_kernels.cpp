@@ -1,13 +1,10 @@
 // The kernels of the primitives that run folds, which reduce/folds/fold.hpp describes.
 
-#include <stdexcept>
+#include <algorithm>
 
-#include <ATen/Parallel.h>
+#include <ATen/ops/ones.h>
 
-#include "reduce/cpu/folds/folds.hpp"
-#include "reduce/cpu/routes.hpp"
 #include "torch_ops/backend/backend.hpp"
-#include "torch_ops/backend/eager.hpp"
 #include "torch_ops/backend/kernel_inputs.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/segment/kernels.hpp"
@@ -33,9 +30,8 @@ public:
                                 "keyreduce: the stored offsets");
         check_row_count(values.tensor, values.argument, rows_.mapping.rows, "the mapping");
         if (!dense_.compact()) {
-            rows_.order = {dense_.order.const_data_ptr(), dense_.order.scalar_type() == at::kInt};
-            rows_.inverse = {dense_.inverse.const_data_ptr(),
-                             dense_.inverse.scalar_type() == at::kInt};
+            rows_.order = id_array(dense_.order);
+            rows_.inverse = id_array(dense_.inverse);
         }
         rows_.type = engine_type(values.tensor.scalar_type());
         rows_.values = matrices_.emplace_back(values.tensor).input();
@@ -112,72 +108,7 @@ std::vector<int> statistics_of(std::string_view ops, const Named& values) {
     return result;
 }
 
-/// Runs a job that only the CPU has.
-template <class AnyJob> void run_on_cpu(const AnyJob& job) {
-    try {
-        cpu::run(job, cpu::kernels(), at::in_parallel_region() ? 1 : at::get_num_threads());
-    } catch (const std::out_of_range& error) {
-        TORCH_CHECK_INDEX(false, "keyreduce.Plan: the plan is damaged: ", error.what());
-    }
-}
-
 } // namespace
-
-bool keeps_table(const at::Tensor& values, const MappingTensors& mapping, std::string_view op) {
-    return (op == "var" || op == "std" || op == "min" || op == "max") && values.is_cpu() &&
-           values.scalar_type() == at::kFloat && &backend_for(values.device()) == &cpu_backend() &&
-           is_untransformed(values, {values, mapping.offsets, mapping.order, mapping.inverse}) &&
-           mapping.well_formed() && !mapping.compact() && values.dim() > 0 && values.size(0) > 0 &&
-           cpu::keeps_table(values.size(0), mapping.offsets.size(0) - 1,
-                            values.numel() / values.size(0));
-}
-
-std::pair<at::Tensor, at::Tensor> reduce_with_table(const at::Tensor& values,
-                                                    const MappingTensors& mapping,
-                                                    std::string_view op, const at::Scalar& empty) {
-    const Named input{values, {"_segment_reduce", "values"}};
-    check_values(values, input.argument);
-    check_empty(empty, input.argument.function, at::kFloat);
-    const Op parsed = engine_op(op, input.argument.function, values);
-    const FoldCall call(input, mapping);
-    at::Tensor out = call.per_group(at::kFloat);
-    at::Tensor table = cpu_backend().allocate(
-        {2, call.rows().mapping.groups, call.rows().width},
-        values.options().dtype(is_extreme(parsed) ? at::kFloat : at::kDouble));
-    run_on_cpu(SingleStatisticJob{.rows = call.rows(),
-                                  .op = parsed,
-                                  .out = out.mutable_data_ptr(),
-                                  .empty = empty.toDouble(),
-                                  .table = table.mutable_data_ptr()});
-    return {std::move(out), std::move(table)};
-}
-
-std::optional<at::Tensor> gradient_from_table(const at::Tensor& values, const at::Tensor& grad,
-                                              const at::Tensor& table,
-                                              const MappingTensors& mapping, std::string_view op) {
-    if (!keeps_table(values, mapping, op) || !is_eager(values, {values, grad, table})) {
-        return std::nullopt;
-    }
-    const Named input{values, {"_reduction_gradient", "values"}};
-    const Op parsed = engine_op(op, input.argument.function, values);
-    FoldCall call(input, mapping);
-    const std::int64_t groups = call.rows().mapping.groups;
-    // A saved-tensor hook can return the table in another form.
-    if (!table.is_cpu() || !table.is_contiguous() ||
-        table.numel() != 2 * groups * call.rows().width ||
-        table.scalar_type() != (is_extreme(parsed) ? at::kFloat : at::kDouble)) {
-        return std::nullopt;
-    }
-    const at::Tensor scratch = call.per_group(table.scalar_type());
-    at::Tensor out = call.per_row(at::kFloat);
-    run_on_cpu(cpu::TabulatedGradientJob{.rows = call.rows(),
-                                         .op = parsed,
-                                         .table = table.const_data_ptr(),
-                                         .grad = call.gradient(grad, groups),
-                                         .scratch = scratch.mutable_data_ptr(),
-                                         .out = out.mutable_data_ptr()});
-    return out;
-}
 
 at::Tensor fold_reduce(const Named& input, const MappingTensors& mapping, std::string_view op,
                        const at::Scalar& empty) {
@@ -193,6 +124,10 @@ at::Tensor fold_reduce(const Named& input, const MappingTensors& mapping, std::s
         call.run(ProductJob{call.rows(),
                             out.mutable_data_ptr(),
                             {empty.toDouble(), type == at::kLong ? empty.toLong() : 0}});
+    } else if (op != "logsumexp") {
+        StatisticsJob job{.rows = call.rows(), .empty = empty.toDouble()};
+        job.out[statistics_of(op, input).front()] = out.mutable_data_ptr();
+        call.run(job);
     } else {
         call.run(SoftmaxJob{.rows = call.rows(),
                             .result = SoftmaxJob::Result::logsumexp,
@@ -203,9 +138,28 @@ at::Tensor fold_reduce(const Named& input, const MappingTensors& mapping, std::s
     return out;
 }
 
-at::Tensor fold_weights(const Named& input, const MappingTensors& mapping, std::string_view op) {
-    const FoldCall call(input, mapping);
-    return weights_times(call, op, compute_type(input.tensor.scalar_type()), {});
+at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, const at::Tensor& order,
+                       const at::Tensor& inverse, std::string_view op) {
+    const Argument argument{"_row_weights", "values"};
+    check_floats(values, argument);
+    const FoldCall call({values, argument}, {offsets, order, inverse});
+    const at::ScalarType type = compute_type(values.scalar_type());
+    if (op == "logsumexp" || op == "prod") {
+        return weights_times(call, op, type, {});
+    }
+    const Op parsed = engine_op(op, argument.function, values);
+    TORCH_CHECK_VALUE(parsed != Op::sum && parsed != Op::mean, Argument{argument.function, "op"},
+                      " must be one whose weights depend on the values, got '", op, "'");
+    at::Tensor out = call.per_row(type);
+    if (out.numel() > 0) {
+        // The weights are the gradient for an incoming gradient of 1, which all groups share.
+        const at::Tensor ones = at::ones({call.rows().width}, values.options());
+        StatisticsGradientJob job{
+            .rows = call.rows(), .out = out.mutable_data_ptr(), .out_type = engine_type(type)};
+        job.grads[static_cast<int>(parsed)] = {ones.const_data_ptr(), /*stride=*/0};
+        call.run(job);
+    }
+    return out;
 }
 
 std::vector<at::Tensor> statistics(const at::Tensor& values, const at::Tensor& offsets,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "torch_ops/backend/backend.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/checks.hpp"
 #include "torch_ops/segment/kernels.hpp"
 

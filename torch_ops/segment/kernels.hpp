@@ -4,10 +4,8 @@
 // signatures that the dispatcher expects. Anyone can call an operator with any arguments, so the
 // kernels trust neither the metadata nor the contents of their tensors.
 
-#include <optional>
 #include <string_view>
 #include <tuple>
-#include <utility>
 #include <vector>
 
 #include <ATen/core/Tensor.h>
@@ -64,28 +62,8 @@ at::Tensor softmax_gradient(const at::Tensor& result, const at::Tensor& grad,
 at::Tensor product_derivative(const at::Tensor& factors, const at::Tensor& offsets,
                               const at::Tensor& order, const at::Tensor& inverse);
 
-// `segment_reduce` and `row_weights` pass the ops that are folds on to the next two functions. They
-// have checked the type of the values.
-
+/// Runs `segment_reduce` for an op that is a fold. The type of the values must have been checked.
 at::Tensor fold_reduce(const Named& input, const MappingTensors& mapping, std::string_view op,
                        const at::Scalar& empty);
-
-at::Tensor fold_weights(const Named& input, const MappingTensors& mapping, std::string_view op);
-
-// An eager var, std, min or max of many unsorted rows on the CPU saves a table for its backward
-// pass, as `TabulatedGradientJob` in reduce/cpu/folds/folds.hpp describes.
-
-/// Returns whether such a table pays for this call.
-bool keeps_table(const at::Tensor& values, const MappingTensors& mapping, std::string_view op);
-
-/// Returns what `segment_reduce` does, and the table. It requires `keeps_table`.
-std::pair<at::Tensor, at::Tensor> reduce_with_table(const at::Tensor& values,
-                                                    const MappingTensors& mapping,
-                                                    std::string_view op, const at::Scalar& empty);
-
-/// Returns what `reduction_gradient` does, or nothing if this backward pass is not eager.
-std::optional<at::Tensor> gradient_from_table(const at::Tensor& values, const at::Tensor& grad,
-                                              const at::Tensor& table,
-                                              const MappingTensors& mapping, std::string_view op);
 
 } // namespace keyreduce::detail::kernels

@@ -113,11 +113,14 @@ at::Tensor kernels::product_derivative(const at::Tensor& factors, const at::Tens
                       ", got factors of the shape ", factors.sizes());
     const MappingTensors mapping{offsets, order, inverse};
     const OnDevice backend(factors.device());
-    const Mapping sizes = CheckedMapping(mapping, factors, *backend).view();
+    const CheckedMapping checked(mapping, factors, *backend);
+    const Mapping& sizes = checked.view();
     check_row_count(factors, argument, sizes.rows, "the mapping");
     if (!mapping.compact()) {
         backend->check_ids(order.contiguous(), sizes.rows,
                            "keyreduce.Plan: the plan is damaged: its stored order");
+        backend->check_order({checked.view().order}, {checked.view().inverse}, sizes.rows,
+                             "keyreduce.Plan: the plan");
     }
 
     const at::Tensor sorted =

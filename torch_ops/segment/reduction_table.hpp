@@ -27,7 +27,7 @@ struct Reduction {
     /// Whether a weight of 0 gives 0 even beside an infinite or NaN gradient. Min and max need this
     /// for the rows that did not attain the result.
     bool zero_weight_masks = false;
-    /// Whether the engine runs the op as a fold, in fold_kernels.cpp, instead of as an `Op`.
+    /// Whether the engine runs the op as a fold, in fold_kernels.cpp, instead of as a `ReduceJob`.
     bool is_fold = false;
 };
 

@@ -5,8 +5,7 @@
 //   scatter, mean   out[g] = Σ x[r] / n[g]    grad_x[r] = grad[g] / n[g]
 //   gather          out[r] = y[g]             grad_y[g] = Σ grad[r]
 //
-// Any other op is differentiated by sorting, with the derivatives of derivatives.cpp. Only some
-// products are not (scatter_product.cpp).
+// Any other op is differentiated by sorting, with the derivatives of derivatives.cpp.
 
 #include "torch_ops/segment/scatter.hpp"
 
@@ -18,6 +17,7 @@
 #include <ATen/ops/ones.h>
 
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/autograd_node.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/common/shapes.hpp"
@@ -73,16 +73,12 @@ at::Tensor differentiable_scatter(const at::Tensor& values, const at::Tensor& in
     const bool recorded = autograd::requires_grad(values);
     const at::Tensor tangent = autograd::tangent_of(values);
     const bool linear = op == "sum" || op == "mean";
-    const bool multiplies =
-        recorded && op == "prod" && has_unsorted_product_gradient(values, index, dim, groups);
-    if (!linear && !multiplies && !gives_positions(op) && (recorded || tangent.defined())) {
+    // The derivative of any other op needs a mapping, so its forward pass sorts too.
+    if (!linear && !gives_positions(op) && (recorded || tangent.defined())) {
         return scatter_by_sorting(values, index, dim, groups, op, empty, function, dtype);
     }
     at::Tensor out = autograd::below_autograd(
         [&] { return scatter(values, index, dim, groups, op, empty, function, dtype); });
-    if (multiplies) {
-        record_product(out, values, index_to_save(index, groups), function);
-    }
     if (linear && recorded) {
         autograd::record("ScatterBackward", out, values, index_to_save(index, groups),
                          scatter_backward,
@@ -207,10 +203,9 @@ at::Tensor scatter_by_sorting(const at::Tensor& values, const at::Tensor& index,
     const std::string label = Argument{function, "index"}.label();
     check_count(groups, {function, "dim_size"});
     const auto reduce = [&](const at::Tensor& matrix, const at::Tensor& vector, c10::SymInt count) {
-        // A group takes an offset, a counter for the sort, its result and a float64 mean.
+        // A group takes an offset, a counter for the sort, and its result.
         const auto width = product_of(matrix.sym_sizes().slice(1)).maybe_as_int().value_or(0);
-        const double bytes =
-            static_cast<double>(width * (op == "var" ? 16 : matrix.element_size()));
+        const auto bytes = static_cast<double>(width * matrix.element_size());
         check_memory(count, {function, "the number of groups"}, vector, bytes_to_sort + bytes);
         const MappingTensors mapping =
             group_index(vector, std::move(count), may_be_compact(vector), label);

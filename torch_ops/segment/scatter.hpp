@@ -1,7 +1,8 @@
 #pragma once
 
 // Two primitives that take an index instead of a mapping, and work along any dimension. On the CPU
-// they need not sort the index (reduce/cpu/routes.hpp). Each is the transpose of the other.
+// they need not sort the index (reduce/cpu/scatter/scatter.hpp). Each is the transpose of the
+// other.
 //
 // The index broadcasts to the tensor that has the rows. A vector lies along `dim`. Any other index
 // is aligned with the first dimensions of that tensor, and may have a size of 1 in each. `function`
@@ -32,14 +33,9 @@ at::Tensor gather(const at::Tensor& reduced, const at::Tensor& index, std::int64
 at::Tensor count_rows(const at::Tensor& like, const at::Tensor& index, std::int64_t dim,
                       const c10::SymInt& rows, c10::SymInt groups, std::string_view function);
 
-/// Returns whether rows like those of `values` are reduced faster by `scatter` than over a mapping.
+/// Returns whether `by_index` should call `scatter` instead of sorting its index. That is so on the
+/// CPU, for narrow rows of any type but bool, and the ops sum, mean, min, max, argmin and argmax.
 bool is_faster_to_scatter(const at::Tensor& values, std::string_view op);
-
-/// Computes `scatter` along dimension 0 with an `empty` of 0, if the call is small, eager, valid
-/// and `is_faster_to_scatter`. Otherwise it returns an undefined tensor. It accepts any arguments,
-/// and spares the checks and conversions that would take a fifth of the time for 100 rows.
-at::Tensor small_scatter(const at::Tensor& values, const at::Tensor& index,
-                         const c10::SymInt& groups, std::string_view op);
 
 // The rest serves the kernels and the derivatives of the two primitives.
 
@@ -55,16 +51,6 @@ at::Tensor aligned_index(const at::Tensor& index, const at::Tensor& tensor, std:
 at::Tensor scatter_by_sorting(const at::Tensor& values, const at::Tensor& index, std::int64_t dim,
                               const c10::SymInt& groups, std::string_view op,
                               const at::Scalar& empty, std::string_view function, ResultType dtype);
-
-/// Returns whether `record_product` serves a product of these arguments: an eager one of narrow
-/// float32 or float64 rows on the CPU, by a vector of ids along dimension 0.
-bool has_unsorted_product_gradient(const at::Tensor& values, const at::Tensor& index,
-                                   std::int64_t dim, const c10::SymInt& groups);
-
-/// Gives such a product a backward pass that sorts only if it is differentiated or transformed.
-/// `index` must be a checked int32 or int64 vector that the caller cannot edit.
-void record_product(const at::Tensor& out, const at::Tensor& values, const at::Tensor& index,
-                    std::string_view function);
 
 namespace kernels {
 

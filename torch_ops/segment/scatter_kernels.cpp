@@ -7,30 +7,24 @@
 #include <optional>
 #include <stdexcept>
 
-#include <ATen/Parallel.h>
-
-#include "reduce/cpu/routes.hpp"
 #include "torch_ops/backend/backend.hpp"
-#include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/host.hpp"
 #include "torch_ops/backend/kernel_inputs.hpp"
+#include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/shapes.hpp"
-#include "torch_ops/common/stored_format.hpp"
 #include "torch_ops/segment/scatter.hpp"
 
 namespace keyreduce::detail {
 namespace {
 
-bool has_scatter_loops(const at::Tensor& tensor) {
-    return tensor.is_cpu() && &backend_for(tensor.device()) == &cpu_backend();
-}
-
-std::optional<cpu::ScatterOp> scatter_op_of(std::string_view op) {
+std::optional<host::ScatterOp> scatter_op_of(std::string_view op) {
     // These are in the order of `ScatterOp`.
     constexpr auto names =
         std::to_array<std::string_view>({"sum", "mean", "prod", "min", "max", "argmin", "argmax"});
     const auto* const found = std::ranges::find(names, op);
-    return found == names.end() ? std::nullopt
-                                : std::optional(static_cast<cpu::ScatterOp>(found - names.begin()));
+    return found == names.end()
+               ? std::nullopt
+               : std::optional(static_cast<host::ScatterOp>(found - names.begin()));
 }
 
 /// A tensor and its index, as the CPU's loops read them. Neither is copied if its strides allow.
@@ -66,8 +60,8 @@ public:
                   ids_.stride(1), period};
     }
 
-    const cpu::ScatterSizes& sizes() const { return sizes_; }
-    const cpu::ScatterIndex& index() const { return index_; }
+    const host::ScatterSizes& sizes() const { return sizes_; }
+    const host::ScatterIndex& index() const { return index_; }
 
     /// Returns the first batch of the tensor, and the stride between batches.
     std::pair<Input, std::int64_t> input() {
@@ -92,7 +86,7 @@ public:
             return;
         }
         try {
-            cpu::run(job, cpu::kernels(), at::in_parallel_region() ? 1 : at::get_num_threads());
+            host::run(job);
         } catch (const std::out_of_range&) {
             throw_outside(all_ids(), groups_, label());
         }
@@ -104,8 +98,8 @@ private:
     std::int64_t dim_;
     std::int64_t groups_;
     std::string_view function_;
-    cpu::ScatterSizes sizes_;
-    cpu::ScatterIndex index_;
+    host::ScatterSizes sizes_;
+    host::ScatterIndex index_;
     at::Tensor ids_;
     at::Tensor dense_;
 };
@@ -133,44 +127,8 @@ void check_length(const at::Tensor& tensor, std::int64_t dim, const c10::SymInt&
 bool is_faster_to_scatter(const at::Tensor& values, std::string_view op) {
     const auto width = product_of(values.sym_sizes().slice(1)).maybe_as_int();
     // A product sorts when it needs a gradient, and its bits must not depend on that.
-    return width && cpu::is_narrow(*width) && values.scalar_type() != at::kBool &&
-           scatter_op_of(op) && op != "prod" && has_scatter_loops(values);
-}
-
-at::Tensor small_scatter(const at::Tensor& values, const at::Tensor& index,
-                         const c10::SymInt& groups, std::string_view op) {
-    // The results of so few groups are too small for `check_memory` to ask about.
-    constexpr std::int64_t few = 1 << 16;
-    const std::int64_t count = groups.maybe_as_int().value_or(0);
-    const auto is_dense = [](const at::Tensor& tensor) {
-        return tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
-               tensor.dim() >= 1 && tensor.is_contiguous() && tensor.numel() > 0;
-    };
-    if (count <= 0 || count > few || !values.defined() || !index.defined() ||
-        !is_eager(index, values) || !is_dense(values) || !is_dense(index) || index.is_neg() ||
-        !is_id_vector(index) || index.numel() != values.sizes()[0] ||
-        (values.scalar_type() != at::kFloat && values.scalar_type() != at::kDouble) ||
-        gives_positions(op) || !is_faster_to_scatter(values, op)) {
-        return {};
-    }
-    const std::int64_t width = c10::multiply_integers(values.sizes().slice(1));
-    const Type type = engine_type(values.scalar_type());
-    at::Tensor out = cpu_backend().allocate(with_length(values, 0, count), values.scalar_type());
-    try {
-        cpu::run(
-            cpu::ScatterJob{.sizes = {1, index.numel(), count, width},
-                            .index = {index.const_data_ptr(), engine_type(index.scalar_type())},
-                            .op = scatter_op_of(op).value_or(cpu::ScatterOp::sum),
-                            .type = type,
-                            .values = {values.const_data_ptr(), width},
-                            .result = type,
-                            .out = out.mutable_data_ptr(),
-                            .empty = {}},
-            cpu::kernels(), at::in_parallel_region() ? 1 : at::get_num_threads());
-    } catch (const std::out_of_range&) {
-        return {};
-    }
-    return out;
+    return width && host::is_narrow(*width) && values.scalar_type() != at::kBool &&
+           scatter_op_of(op) && op != "prod" && host::has_loops_for(values);
 }
 
 at::Tensor kernels::scatter(const at::Tensor& values, const at::Tensor& index, std::int64_t dim,
@@ -185,15 +143,15 @@ at::Tensor kernels::scatter(const at::Tensor& values, const at::Tensor& index, s
     const auto by_sorting = [&] {
         return scatter_by_sorting(values, index, dim, groups, op, empty, function, dtype);
     };
-    const std::optional<cpu::ScatterOp> parsed = scatter_op_of(op);
-    if (!parsed || !has_scatter_loops(values)) {
+    const std::optional<host::ScatterOp> parsed = scatter_op_of(op);
+    if (!parsed || !host::has_loops_for(values)) {
         return by_sorting();
     }
     BatchedRows rows(values, index, dim, values.size(dim), groups.expect_int(), function);
-    const cpu::ScatterSizes& sizes = rows.sizes();
+    const host::ScatterSizes& sizes = rows.sizes();
     const bool finds_rows = gives_positions(op);
     // With several batches, sorting would have to copy the values first.
-    if (sizes.batches == 1 && !cpu::is_narrow(sizes.width)) {
+    if (sizes.batches == 1 && !host::is_narrow(sizes.width)) {
         return by_sorting();
     }
     if (op == "mean") {
@@ -203,7 +161,7 @@ at::Tensor kernels::scatter(const at::Tensor& values, const at::Tensor& index, s
     check_empty(empty, function, type);
 
     const auto [input, batch_stride] = rows.input();
-    cpu::ScatterJob job{
+    host::ScatterJob job{
         .sizes = sizes,
         .index = rows.index(),
         .op = *parsed,
@@ -215,7 +173,7 @@ at::Tensor kernels::scatter(const at::Tensor& values, const at::Tensor& index, s
                      ? Number{-1, -1}
                      : Number{empty.toDouble(), values.is_floating_point() ? 0 : empty.toLong()}};
     check_memory(groups, {function, "the number of groups"}, values,
-                 cpu::bytes_per_group(job) * static_cast<double>(job.index.period));
+                 host::bytes_per_group(job) * static_cast<double>(job.index.period));
     at::Tensor out = cpu_backend().allocate(with_length(values, dim, groups.expect_int()),
                                             values.options().dtype(type));
     job.out = out.mutable_data_ptr();
@@ -229,7 +187,7 @@ at::Tensor kernels::gather(const at::Tensor& reduced, const at::Tensor& index, s
     check_length(reduced, dim, rows, {function, "the number of rows"});
     const std::int64_t groups = reduced.size(dim);
     const at::DimVector shape = with_length(reduced, dim, rows.expect_int());
-    if (!has_scatter_loops(reduced)) {
+    if (!host::has_loops_for(reduced)) {
         const at::Tensor ids = aligned_index(index, reduced, dim, rows, function);
         const OnDevice backend(ids.device());
         backend->check_ids(ids.flatten().contiguous(), groups, Argument{function, "index"}.label());
@@ -239,11 +197,11 @@ at::Tensor kernels::gather(const at::Tensor& reduced, const at::Tensor& index, s
     at::Tensor out = cpu_backend().allocate(shape, reduced.options());
     const auto [input, batch_stride] = batched.input();
     const std::int64_t bytes = reduced.element_size();
-    cpu::GatherJob job{.sizes = batched.sizes(),
-                       .index = batched.index(),
-                       .reduced = {input.data, input.stride * bytes},
-                       .batch_stride = batch_stride * bytes,
-                       .out = out.mutable_data_ptr()};
+    host::GatherJob job{.sizes = batched.sizes(),
+                        .index = batched.index(),
+                        .reduced = {input.data, input.stride * bytes},
+                        .batch_stride = batch_stride * bytes,
+                        .out = out.mutable_data_ptr()};
     job.sizes.width *= bytes;
     batched.run(job, out);
     return out;

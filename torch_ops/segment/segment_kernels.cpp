@@ -11,12 +11,6 @@
 namespace keyreduce::detail::kernels {
 namespace {
 
-/// Allocates `copies` float64 matrices with one row per group.
-at::Tensor scratch_for(const Backend& backend, std::int64_t copies, const Mapping& mapping,
-                       std::int64_t width, const at::Tensor& like) {
-    return backend.allocate({copies, mapping.groups, width}, like.options().dtype(at::kDouble));
-}
-
 /// Runs a reduction of checked values into a result of `type`.
 at::Tensor run_reduction(const Named& input, const MappingTensors& tensors, Op parsed,
                          const at::Scalar& empty, at::ScalarType type) {
@@ -29,10 +23,6 @@ at::Tensor run_reduction(const Named& input, const MappingTensors& tensors, Op p
     at::Tensor out =
         backend->allocate(with_rows(values, mapping.view().groups), values.options().dtype(type));
     const Matrix matrix(values);
-    const bool is_variance = parsed == Op::var || parsed == Op::std;
-    const at::Tensor scratch =
-        is_variance ? scratch_for(*backend, 1, mapping.view(), matrix.width(), values)
-                    : at::Tensor();
     backend->run(
         ReduceJob{.mapping = mapping.view(),
                   .width = matrix.width(),
@@ -41,7 +31,6 @@ at::Tensor run_reduction(const Named& input, const MappingTensors& tensors, Op p
                   .values = matrix.input(),
                   .out = out.mutable_data_ptr(),
                   .empty = {empty.toDouble(), values.is_floating_point() ? 0 : empty.toLong()},
-                  .scratch = is_variance ? scratch.mutable_data_ptr<double>() : nullptr,
                   .in_float64 = values.scalar_type() == at::kFloat && type == at::kDouble},
         out.device());
     return out;
@@ -74,35 +63,6 @@ at::Tensor widening_reduce(const at::Tensor& values, const at::Tensor& offsets,
                      type_name(values.scalar_type()), " for '", op, "' in ", type_name(type));
     return run_reduction({values, argument}, {offsets, order, inverse},
                          engine_op(op, argument.function, values), empty, type);
-}
-
-at::Tensor row_weights(const at::Tensor& values, const at::Tensor& offsets, const at::Tensor& order,
-                       const at::Tensor& inverse, std::string_view op) {
-    const Argument argument{"_row_weights", "values"};
-    check_floats(values, argument);
-    if (reduction_of(op, argument.function, values).is_fold && !gives_positions(op)) {
-        return fold_weights({values, argument}, {offsets, order, inverse}, op);
-    }
-    const Op parsed = engine_op(op, argument.function, values);
-    TORCH_CHECK_VALUE(parsed != Op::sum && parsed != Op::mean, Argument{argument.function, "op"},
-                      " must be one whose weights depend on the values, got '", op, "'");
-    const OnDevice backend(values.device());
-    const CheckedMapping mapping({offsets, order, inverse}, values, *backend);
-    check_row_count(values, argument, mapping.view().rows, "the mapping");
-
-    at::Tensor out = backend->allocate(values.sizes(),
-                                       values.options().dtype(compute_type(values.scalar_type())));
-    const Matrix matrix(values);
-    const at::Tensor scratch = scratch_for(*backend, 2, mapping.view(), matrix.width(), values);
-    backend->run(WeightsJob{.mapping = mapping.view(),
-                            .width = matrix.width(),
-                            .type = engine_type(values.scalar_type()),
-                            .op = parsed,
-                            .values = matrix.input(),
-                            .out = out.mutable_data_ptr(),
-                            .scratch = scratch.mutable_data_ptr<double>()},
-                 out.device());
-    return out;
 }
 
 at::Tensor broadcast(const at::Tensor& reduced, const at::Tensor& offsets, const at::Tensor& order,

@@ -13,7 +13,7 @@ from typing import NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from .._arguments import check_types
+from .._arguments import check_class, check_types
 
 _NAME = "equivariant.RadialTable.fit"
 # Where each interval is sampled, from 0 at its start to 1 at its end. The slope of a spline is
@@ -63,10 +63,10 @@ def fit_spline(
         breaks: Distances at which the second derivative jumps. The spline has a knot four times at
             each, and so three intervals of length zero.
     """
+    check_class(_NAME, "function", function, Callable)
     check_types(
         _NAME,
         {
-            "function": function,
             "low": low,
             "high": high,
             "tolerance": tolerance,

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+
+from .._tracing import tree_leaves
 
 # A term of `_convolve` is the operand of each of four slots, and then a bit for each result.
 _SLOTS = 4

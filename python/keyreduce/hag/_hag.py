@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._arguments import Device, check_class, check_optional_types, check_types
+from .._arguments import Device, check_types
 from .._graph import SparseGraph
 from .._stored import moved, sent_in_one_piece, to_cpu, to_cuda
 
@@ -24,7 +24,7 @@ class Hag:
     def from_tensors(tensors: list[Tensor]) -> "Hag":
         """Restore a HAG from the result of `tensors()`, in this release or an earlier one."""
         if not torch.jit.is_scripting():
-            check_types("Hag.from_tensors", {"tensors": tensors})
+            check_types("hag.Hag.from_tensors", {"tensors": tensors})
         return Hag(tensors)
 
     def tensors(self) -> list[Tensor]:
@@ -33,7 +33,7 @@ class Hag:
 
     def to(self, device: Device, non_blocking: bool = False) -> "Hag":
         """Return the same HAG on `device`. `non_blocking` is as for a tensor."""
-        return Hag(moved("Hag.to", self._tensors, device, non_blocking))
+        return Hag(moved("hag.Hag.to", self._tensors, device, non_blocking))
 
     cpu = to_cpu
     cuda = to_cuda
@@ -63,7 +63,7 @@ class Hag:
     def graph(self) -> SparseGraph:
         """The original graph, from which the HAG was built."""
         tensors, _ = torch.ops.reduce._hag_load(self._tensors)
-        return SparseGraph((0, 0), None, None, None, None, None, None, tensors)
+        return SparseGraph((0, 0), None, None, None, None, None, None, tensors, True)
 
     @torch.jit.unused
     def __repr__(self) -> str:
@@ -82,9 +82,7 @@ def build(graph: SparseGraph, capacity: int | None = None, always: bool = False)
         always: Use all the extra nodes found, even those that are not expected to save time.
     """
     if not torch.jit.is_scripting():
-        check_class("hag.build", "graph", graph, SparseGraph)
-        check_optional_types("hag.build", {"capacity": capacity})
-        check_types("hag.build", {"always": always})
+        check_types("hag.build", {"graph": graph, "capacity": capacity, "always": always})
     # The operator checks its limits first, and only then prepares the graph, which the HAG holds.
     hag = Hag(torch.ops.reduce._hag(graph._tensors, capacity, always))
     graph._tensors = hag.graph._tensors
@@ -100,7 +98,6 @@ def aggregate(hag: Hag, input: Tensor, op: str = "sum") -> Tensor:
         op: "sum", "mean", "min" or "max".
     """
     if not torch.jit.is_scripting():
-        check_class("hag.aggregate", "hag", hag, Hag)
-        check_types("hag.aggregate", {"input": input, "op": op})
+        check_types("hag.aggregate", {"hag": hag, "input": input, "op": op})
     result: Tensor = torch.ops.reduce.hag_aggregate(hag._tensors, input, op)
     return result

@@ -6,8 +6,7 @@
 import torch
 from torch import Tensor
 
-from .._library import OPERATORS, dispatch
-from ._checks import are_usual_sizes, checked_groups, is_usual
+from ._checks import checked_groups
 from ._operators import as_numbers, as_type_of, counted, reduced, winners
 
 
@@ -25,9 +24,6 @@ def _linear(function: str, src: Tensor, index: Tensor, dim: int, groups: int, op
 def sum_by_index(
     function: str, src: Tensor, index: Tensor, dim: int, out: Tensor | None, dim_size: int | None
 ) -> Tensor:
-    if not torch.jit.is_scripting():
-        if is_usual(src, index, out) and are_usual_sizes(dim, dim_size):
-            return dispatch(OPERATORS["_scatter"], src, index, dim, dim_size, "sum", 0, function)
     groups = checked_groups(function, src, index, dim, out, dim_size)
     sums = as_type_of(_linear(function, src, index, dim, groups, "sum"), src)
     return sums if out is None else out.add_(sums)
@@ -51,10 +47,12 @@ def mean_by_index(
             return means
         return out.div_(counted(function, src, index, dim, groups).clamp_min(1)).add_(means)
     sums = _linear(function, src, index, dim, groups, "sum")
+    # torch_scatter rounds down in its `scatter` family, and towards zero in its `segment` families.
+    rounding = "trunc" if function.startswith("scatter.segment") else "floor"
     counts = counted(function, src, index, dim, groups).clamp_min(1)
     if out is None:
-        return as_type_of(sums.div(counts, rounding_mode="floor"), src)
-    return out.copy_((sums + out).div(counts, rounding_mode="floor"))
+        return as_type_of(sums.div(counts, rounding_mode=rounding), src)
+    return out.copy_((sums + out).div(counts, rounding_mode=rounding))
 
 
 def extreme_by_index(

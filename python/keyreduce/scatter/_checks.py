@@ -4,45 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_torch_function_mode_enabled, _is_tracing
-from torch.compiler import is_dynamo_compiling
 
-from .._arguments import check_optional_types, check_types, is_usual_count
-
-
-def is_usual(src: Any, ids: Any, out: Any) -> bool:
-    """Return whether a call is an eager one on ordinary floats, without `out`.
-
-    It may then go straight to `dispatch`. The general route takes longer than a small reduction.
-    """
-    return (
-        not is_dynamo_compiling()
-        and type(src) is type(ids) is Tensor
-        and out is None
-        and not (_is_torch_function_mode_enabled() or _is_tracing())
-        and src.dtype.is_floating_point
-    )
-
-
-def are_usual_sizes(dim: Any, dim_size: Any) -> bool:
-    """Return whether both are given as integers that the operators can take."""
-    return type(dim) is type(dim_size) is int and -64 < dim < 64 and 0 <= dim_size < 2**63
-
-
-def _check_python_types(
-    function: str, src: Any, index: Any, dim: Any, out: Any, dim_size: Any
-) -> None:
-    usual = (
-        type(src) is type(index) is Tensor and type(dim) is int and out is None and abs(dim) < 64
-    )
-    if not (usual and (dim_size is None or is_usual_count(dim_size))):
-        check_types(function, {"src": src, "index": index, "dim": dim})
-        check_optional_types(function, {"out": out, "dim_size": dim_size})
+from .._arguments import check_types
+from .._tracing import is_recorded
 
 
 def _without_repeats(index: Tensor) -> Tensor:
     """Undo an `expand`, so that a search of the index reads each id once."""
-    if index.dim() < 2 or torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if index.dim() < 2 or is_recorded():
         return index
     return index[tuple(slice(None if stride else 1) for stride in index.stride())]
 
@@ -84,7 +53,9 @@ def checked_groups(
 ) -> int:
     """Check the arguments of a scatter, and return the size of its result along `dim`."""
     if not torch.jit.is_scripting():
-        _check_python_types(function, src, index, dim, out, dim_size)
+        given = {"src": src, "index": index, "dim": dim, "out": out, "dim_size": dim_size}
+        # Not every function has all these parameters, but `scatter` does.
+        check_types(function, given, like="scatter.scatter")
     if out is not None:
         check_out(function, src, out, dim)
         return out.size(dim)
@@ -103,8 +74,7 @@ def checked_groups(
 def checked_op(function: str, reduce: str, multiplies: bool) -> str:
     """Return the op that `reduce` names. Only a function that `multiplies` takes "mul"."""
     if not torch.jit.is_scripting():
-        if type(reduce) is not str:
-            check_types(function, {"reduce": reduce})
+        check_types(function, {"reduce": reduce})
     if reduce in ("sum", "mean", "min", "max") or (reduce == "mul" and multiplies):
         return reduce
     if reduce != "add":

@@ -3,17 +3,15 @@
 import torch
 from torch import Tensor
 
-from .._arguments import check_optional_types, check_types
-from .._library import OPERATORS, dispatch
+from .._arguments import check_types
 from ._by_index import extreme_by_index, mean_by_index, reduce_by_index, sum_by_index
-from ._checks import check_out, check_shape, checked_op, is_usual
+from ._checks import check_out, check_shape, checked_op
 from ._operators import gathered
 
 
 def _last_dim(function: str, index: Tensor) -> int:
     if not torch.jit.is_scripting():
-        if type(index) is not Tensor:
-            check_types(function, {"index": index})
+        check_types(function, {"index": index})
     if index.dim() == 0:
         raise ValueError(
             f"keyreduce.{function}: index must have at least one dimension, got a scalar"
@@ -56,7 +54,7 @@ def segment_add_coo(
 def segment_mean_coo(
     src: Tensor, index: Tensor, out: Tensor | None = None, dim_size: int | None = None
 ) -> Tensor:
-    """Do as `scatter_mean` does along `index.dim() - 1`."""
+    """Do as `scatter_mean` does along `index.dim() - 1`, but round integers towards zero."""
     function = "scatter.segment_mean_coo"
     return mean_by_index(function, src, index, _last_dim(function, index), out, dim_size)
 
@@ -82,10 +80,7 @@ def gather_coo(src: Tensor, index: Tensor, out: Tensor | None = None) -> Tensor:
     function = "scatter.gather_coo"
     dim = _last_dim(function, index)
     if not torch.jit.is_scripting():
-        if is_usual(src, index, out):
-            return dispatch(OPERATORS["_gather"], src, index, dim, index.shape[-1], function)
-        check_types(function, {"src": src})
-        check_optional_types(function, {"out": out})
+        check_types(function, {"src": src, "out": out})
     if src.is_complex():
         parts = torch.view_as_real(src.resolve_conj())
         result = torch.view_as_complex(gathered(function, parts, index, dim, index.size(-1)))

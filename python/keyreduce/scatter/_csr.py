@@ -1,20 +1,11 @@
 """The `segment_csr` family, whose groups are runs of rows between offsets."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from .._arguments import check_optional_types, check_types
-from .._library import OPERATORS, dispatch
-from ._checks import check_out, check_shape, checked_op, is_usual
+from .._arguments import check_types
+from ._checks import check_out, check_shape, checked_op
 from ._operators import as_numbers, as_type_of, gathered_by_offsets
-
-
-def _check_python_types(function: str, src: Any, indptr: Any, out: Any) -> None:
-    if not (type(src) is type(indptr) is Tensor and out is None):
-        check_types(function, {"src": src, "indptr": indptr})
-        check_optional_types(function, {"out": out})
 
 
 def _written(function: str, result: Tensor, out: Tensor | None) -> Tensor:
@@ -27,9 +18,7 @@ def _written(function: str, result: Tensor, out: Tensor | None) -> Tensor:
 
 def _sum_or_mean(function: str, src: Tensor, indptr: Tensor, out: Tensor | None, op: str) -> Tensor:
     if not torch.jit.is_scripting():
-        if is_usual(src, indptr, out):
-            return dispatch(OPERATORS["_segment_csr"], src, indptr, op, function)
-        _check_python_types(function, src, indptr, out)
+        check_types(function, {"src": src, "indptr": indptr, "out": out})
     if src.is_floating_point():
         return _written(function, torch.ops.reduce._segment_csr(src, indptr, op, function), out)
     result = torch.ops.reduce._segment_csr(as_numbers(src), indptr, "sum", function)
@@ -37,7 +26,7 @@ def _sum_or_mean(function: str, src: Tensor, indptr: Tensor, out: Tensor | None,
         counts = indptr.diff().clamp_min(1).to(result.device)
         for _ in range(src.dim() - indptr.dim()):
             counts = counts.unsqueeze(-1)
-        result = result.div(counts, rounding_mode="floor")
+        result = result.div(counts, rounding_mode="trunc")
     return _written(function, as_type_of(result, src), out)
 
 
@@ -45,10 +34,7 @@ def _extreme(
     function: str, src: Tensor, indptr: Tensor, out: Tensor | None, op: str
 ) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting():
-        if is_usual(src, indptr, out):
-            usual: Any = dispatch(OPERATORS["_extreme_csr"], src, indptr, op == "min", function)
-            return usual  # type: ignore[no-any-return]
-        _check_python_types(function, src, indptr, out)
+        check_types(function, {"src": src, "indptr": indptr, "out": out})
     values, positions = torch.ops.reduce._extreme_csr(
         as_numbers(src), indptr, op == "min", function
     )
@@ -85,7 +71,7 @@ def segment_add_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> T
 
 
 def segment_mean_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor:
-    """Return the mean of each segment, which is rounded down for integers."""
+    """Return the mean of each segment, which is rounded towards zero for integers."""
     return _sum_or_mean("scatter.segment_mean_csr", src, indptr, out, "mean")
 
 
@@ -120,10 +106,7 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
     """
     function = "scatter.gather_csr"
     if not torch.jit.is_scripting():
-        if is_usual(src, indptr, out) and indptr.dtype is torch.int64 and indptr.dim() == 1:
-            rows = indptr[-1].item() if indptr.shape[0] > 0 else 0
-            return dispatch(OPERATORS["_gather_csr"], src, indptr, rows, function)
-        _check_python_types(function, src, indptr, out)
+        check_types(function, {"src": src, "indptr": indptr, "out": out})
     if out is None:
         return gathered_by_offsets(function, src, indptr, _last_offset(function, indptr))
     dim = min(indptr.dim(), src.dim()) - 1

@@ -1,13 +1,9 @@
 """The calls of the operators. Each lets `torch.jit.trace` follow the size that it is given."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
-from .._arguments import is_usual_count, traced_size
-from .._library import eager_operator
+from .._tracing import traced_size
 
 
 def as_numbers(src: Tensor) -> Tensor:
@@ -26,8 +22,6 @@ def reduced(function: str, src: Tensor, index: Tensor, dim: int, groups: int, op
     """Reduce along `dim`. An empty group gives 0, or 1 for "prod", or the position -1."""
     empty = 1 if op == "prod" else 0
     if not torch.jit.is_scripting():
-        if is_usual_count(groups):
-            return eager_operator("_scatter")(src, index, dim, groups, op, empty, function)
         groups = traced_size("groups", groups)
     result: Tensor = torch.ops.reduce._scatter(src, index, dim, groups, op, empty, function)
     return result
@@ -36,8 +30,6 @@ def reduced(function: str, src: Tensor, index: Tensor, dim: int, groups: int, op
 def gathered(function: str, src: Tensor, index: Tensor, dim: int, rows: int) -> Tensor:
     """Give each of `rows` the entry of `src` that belongs to its group."""
     if not torch.jit.is_scripting():
-        if is_usual_count(rows):
-            return eager_operator("_gather")(src, index, dim, rows, function)
         rows = traced_size("rows", rows)
     result: Tensor = torch.ops.reduce._gather(src, index, dim, rows, function)
     return result
@@ -46,8 +38,6 @@ def gathered(function: str, src: Tensor, index: Tensor, dim: int, rows: int) -> 
 def counted(function: str, src: Tensor, index: Tensor, dim: int, groups: int) -> Tensor:
     """Return the number of rows in each group, in a shape that broadcasts to the result."""
     if not torch.jit.is_scripting():
-        if is_usual_count(groups):
-            return eager_operator("_scatter_counts")(src, index, dim, groups, function)
         groups = traced_size("groups", groups)
     result: Tensor = torch.ops.reduce._scatter_counts(src, index, dim, groups, function)
     return result
@@ -64,8 +54,6 @@ def gathered_by_offsets(function: str, src: Tensor, indptr: Tensor, rows: int) -
 def sorted_softmax(function: str, src: Tensor, index: Tensor, groups: int, log: bool) -> Tensor:
     """Return the softmax along dimension 0, or its logarithm, for an index that is a vector."""
     if not torch.jit.is_scripting():
-        if is_usual_count(groups):
-            return eager_operator("_sorted_softmax")(src, index, groups, log, function)
         groups = traced_size("groups", groups)
     result: Tensor = torch.ops.reduce._sorted_softmax(src, index, groups, log, function)
     return result
@@ -73,9 +61,5 @@ def sorted_softmax(function: str, src: Tensor, index: Tensor, groups: int, log: 
 
 def winners(function: str, src: Tensor, positions: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """Return the values at `positions`, and the positions with `src.size(dim)` in place of -1."""
-    if not torch.jit.is_scripting():
-        if not is_dynamo_compiling():
-            both: Any = eager_operator("_take_winners")(src, positions, dim, function)
-            return both  # type: ignore[no-any-return]
     result: tuple[Tensor, Tensor] = torch.ops.reduce._take_winners(src, positions, dim, function)
     return result

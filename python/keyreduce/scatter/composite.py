@@ -7,7 +7,9 @@ scatters and gathers, which do not sort.
 import torch
 from torch import Tensor
 
-from .._arguments import check_types, is_usual_count
+from .. import _library  # noqa: F401, which registers the operator that is called below
+from .._arguments import check_types
+from .._tracing import has_fixed_sizes
 from ._checks import checked_groups
 from ._operators import as_type_of, counted, gathered, reduced, sorted_softmax, winners
 
@@ -15,12 +17,14 @@ __all__ = ["scatter_log_softmax", "scatter_logsumexp", "scatter_softmax", "scatt
 
 # The greatest number of elements at which narrow rows are sorted. See `_sorts`.
 _SMALL_INPUT = 8192
+# TorchScript cannot read a global number, but it keeps the default of an argument.
+_MAX_NARROW_WIDTH: int = torch.ops.reduce._max_narrow_width()
 
 
-def _sorts(src: Tensor, index: Tensor, dim: int) -> bool:
+def _sorts(src: Tensor, index: Tensor, dim: int, narrow: int = _MAX_NARROW_WIDTH) -> bool:
     """Return whether to sort the index, which a GPU does for every scatter anyway.
 
-    On the CPU, rows of more than 8 numbers repay the sort, because it spares them temporaries as
+    On the CPU, rows that are not narrow repay the sort, because it spares them temporaries as
     large as `src`. So does a small input, for which one kernel costs less than a dozen calls of
     torch. A trace cannot ask for either size without freezing it, and `torch.compile` would compile
     again when the number of rows crosses the threshold.
@@ -31,10 +35,9 @@ def _sorts(src: Tensor, index: Tensor, dim: int) -> bool:
     for size in src.shape[1:]:
         width *= size
     if not torch.jit.is_scripting():
-        elements = src.numel()
-        if is_usual_count(elements) and elements <= _SMALL_INPUT:
+        if has_fixed_sizes(src) and src.numel() <= _SMALL_INPUT:
             return True
-    return not src.is_cpu or width > 8
+    return not src.is_cpu or width > narrow
 
 
 def _is_negligible(eps: float) -> bool:
@@ -130,7 +133,7 @@ def scatter_logsumexp(
 ) -> Tensor:
     """Return `max + log(Σ exp(x - max) + eps)` for each group, and 0 for an empty group.
 
-    A starting value in `out` counts as one more x of a group that has rows.
+    A starting value in `out` counts as one more x of its group, so an empty group keeps it.
     """
     function = "scatter.scatter_logsumexp"
     if not torch.jit.is_scripting():
@@ -141,9 +144,10 @@ def scatter_logsumexp(
     if out is None:
         return as_type_of(result, src)
     is_empty = counted(function, src, index, dim, groups) == 0
-    return out.copy_(
-        torch.logaddexp(result, out.to(result.dtype, copy=True)).masked_fill(is_empty, 0)
-    )
+    start = out.to(result.dtype, copy=True)
+    # An empty group reads 0 in place of its start, so that an infinite start gives no NaN gradient.
+    joined = torch.logaddexp(result, start.masked_fill(is_empty, 0))
+    return out.copy_(torch.where(is_empty, start, joined))
 
 
 def scatter_std(

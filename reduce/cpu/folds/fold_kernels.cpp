@@ -3,7 +3,6 @@
 #include "reduce/cpu/folds/fold_loop.hpp"
 #include "reduce/cpu/folds/folds.hpp"
 #include "reduce/cpu/folds/narrow_softmax.hpp"
-#include "reduce/cpu/folds/tabulated_gradient.hpp"
 #include "reduce/folds/operations.hpp"
 #include "reduce/folds/single_statistics.hpp"
 
@@ -12,7 +11,7 @@ namespace {
 
 /// Returns whether these rows are left to AVX2. A fold's widest tile starts above one vector.
 [[maybe_unused]] bool is_left_to_avx2(const GroupedRows& rows, std::int64_t lane_bytes = 8) {
-    return !needs_avx512(rows.width - 1, lane_bytes);
+    return !tuning::needs_avx512(rows.width - 1, lane_bytes);
 }
 
 /// Runs the job if it is a softmax of narrow rows, or its gradient.
@@ -20,12 +19,12 @@ bool run_if_narrow([[maybe_unused]] const FoldJob& job, [[maybe_unused]] int thr
     if constexpr (!few_loops) {
         const auto* const softmax = std::get_if<SoftmaxJob>(&job);
         const auto* const gradient = std::get_if<SoftmaxGradientJob>(&job);
-        if (softmax != nullptr && is_narrow(softmax->rows) && softmax->grad.data == nullptr &&
-            softmax->result != SoftmaxJob::Result::logsumexp) {
+        if (softmax != nullptr && suits_narrow_softmax(softmax->rows) &&
+            softmax->grad.data == nullptr && softmax->result != SoftmaxJob::Result::logsumexp) {
             run_narrow(*softmax, threads);
             return true;
         }
-        if (gradient != nullptr && is_narrow(gradient->rows)) {
+        if (gradient != nullptr && suits_narrow_softmax(gradient->rows)) {
             run_narrow(*gradient, threads);
             return true;
         }
@@ -63,21 +62,11 @@ KEYREDUCE_LOOP void run_single(const SingleStatisticJob& job, int threads) {
     }
     if constexpr (!few_loops) {
         constexpr int lanes = register_bytes / sizeof(double);
-        if (has_long_variance_tiles(job.rows.width, lanes)) {
+        if (tuning::has_long_variance_tiles(job.rows.width, lanes)) {
             return engine.fold_with<Tile<lanes, 4, true>>(job.rows, Variance(job));
         }
     }
     engine.fold(job.rows, Variance(job));
-}
-
-KEYREDUCE_LOOP void run_tabulated(const TabulatedGradientJob& job, int threads) {
-    if constexpr (borrows_from_avx2) {
-        if (is_left_to_avx2(job.rows, is_extreme(job.op) ? 4 : 8)) {
-            return avx2::run_tabulated(job, threads);
-        }
-    }
-    is_extreme(job.op) ? run_tabulated_as<Extreme32>(job, threads)
-                       : run_tabulated_as<Variance>(job, threads);
 }
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

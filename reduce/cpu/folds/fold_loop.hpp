@@ -8,18 +8,11 @@
 
 #include "reduce/cpu/exponential.hpp"
 #include "reduce/cpu/folds/folds.hpp"
-#include "reduce/cpu/routes.hpp"
 #include "reduce/cpu/tiles.hpp"
+#include "reduce/cpu/tuning.hpp"
 #include "reduce/cpu/validation.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
-
-/// The greatest number of rows that the loop takes, a tile at a time, before it goes on to the next
-/// rows.
-inline constexpr std::int64_t fold_block_rows = 64;
-/// The distance at which the loop prefetches. It exceeds a block, because the first tile of the
-/// next block needs all its rows at once.
-inline constexpr std::int64_t fold_rows_ahead = 96;
 
 /// Reads a tile of doubles. This overloads the `load_pack` of reduce/rows.hpp, to use `widened`.
 template <class P, class Matrix, int lanes, int packs>
@@ -94,8 +87,8 @@ public:
     }
 
 private:
-    static constexpr std::int64_t reach = fold_block_rows + fold_rows_ahead;
-    static constexpr std::int64_t capacity = 16 * fold_block_rows;
+    static constexpr std::int64_t reach = tuning::fold_block_rows + tuning::fold_rows_ahead;
+    static constexpr std::int64_t capacity = 16 * tuning::fold_block_rows;
 
     KEYREDUCE_LOOP void refill(std::int64_t first) {
         first_ = first;
@@ -188,10 +181,11 @@ template <class Fold, class Tile> struct FoldLoop {
         const Fold fold = shared;
         const Range columns{0, rows.width};
         const bool piece = task.states != nullptr;
-        State own[max_fold_tiles];
+        State own[tuning::max_fold_tiles];
         State* const states = piece ? static_cast<State*>(task.states) : own;
         RowWindow window(rows);
-        const bool prefetches = fold_prefetches(rows);
+        const bool prefetches =
+            tuning::fold_prefetches(rows.mapping.rows, rows.width, rows.order.data == nullptr);
         // These serve the earlier passes, and the last pass.
         FoldStreams streams[2];
         for (int last = 0; prefetches && last < 2; ++last) {
@@ -210,15 +204,16 @@ template <class Fold, class Tile> struct FoldLoop {
             }
             const std::int64_t first_row = *window.from(all.begin);
             const std::int64_t together =
-                entries.size() <= fold_block_rows ? task.passes.size() : 1;
+                entries.size() <= tuning::fold_block_rows ? task.passes.size() : 1;
             for (std::int64_t pass = task.passes.begin; pass < task.passes.end; pass += together) {
                 std::int64_t visited = 0;
                 for (std::int64_t later = pass; later < pass + together; ++later) {
                     visited += visits(fold, later, all.size()) ? 1 : 0;
                 }
                 const std::int64_t start = visited > 0 ? entries.begin : entries.end - 1;
-                for (std::int64_t begin = start; begin < entries.end; begin += fold_block_rows) {
-                    const std::int64_t count = lesser(fold_block_rows, entries.end - begin);
+                for (std::int64_t begin = start; begin < entries.end;
+                     begin += tuning::fold_block_rows) {
+                    const std::int64_t count = lesser(tuning::fold_block_rows, entries.end - begin);
                     const Block block{.rows = window.from(begin),
                                       .count = count,
                                       .passes = {pass, pass + together},
@@ -228,7 +223,7 @@ template <class Fold, class Tile> struct FoldLoop {
                     const bool begins = pass == 0 && begin == start;
                     const bool ends = block.finishes && block.passes.end == Fold::passes;
                     FoldPrefetcher ahead{streams[block.passes.end == Fold::passes ? 1 : 0],
-                                         block.rows + fold_rows_ahead,
+                                         block.rows + tuning::fold_rows_ahead,
                                          prefetches ? visited * task.tiles.size() : INT64_MAX};
                     for (std::int64_t tile = 0; tile < task.tiles.size(); ++tile) {
                         Tile at(columns, task.tiles.begin + tile);

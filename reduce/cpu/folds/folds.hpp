@@ -1,7 +1,7 @@
 #pragma once
 
-// Folds on the CPU: how a job reaches an instruction set, and how it is cut into tasks. The cuts
-// depend on the sizes and the offsets alone, and never on the number of threads.
+// Folds on the CPU: their entry points for each instruction set, and how a job is cut into tasks.
+// The cuts depend on the sizes and the offsets alone, and never on the number of threads.
 
 #include <cstddef>
 #include <cstdint>
@@ -12,35 +12,8 @@
 
 namespace keyreduce::detail::cpu {
 
-/// Runs `job` with the instruction set of `kernels`. The mapping's offsets must be valid. An entry
-/// of its order or inverse that is out of range throws `std::out_of_range`.
-void run(const FoldJob& job, const Kernels& kernels, int threads);
-
-/// Computes the gradient of float32 rows from the table of a `SingleStatisticJob`. The mapping must
-/// have an inverse.
-///
-/// A fold would read the rows once more for their statistics, and store one group after another. If
-/// the rows are scattered, each of those stores must first fetch its cache line. This job takes the
-/// rows in the order of memory instead.
-struct TabulatedGradientJob {
-    GroupedRows rows;
-    Op op = Op::var;
-    const void* table = nullptr;
-    Input grad;
-    /// Room for one half of the table.
-    void* scratch = nullptr;
-    void* out = nullptr;
-};
-
-void run(const SingleStatisticJob& job, const Kernels& kernels, int threads);
-void run(const TabulatedGradientJob& job, const Kernels& kernels, int threads);
-
-KEYREDUCE_DECLARE_PER_ISA(void run_tabulated(const TabulatedGradientJob& job, int threads))
 KEYREDUCE_DECLARE_PER_ISA(void run_folds(const FoldJob& job, int threads))
 KEYREDUCE_DECLARE_PER_ISA(void run_single(const SingleStatisticJob& job, int threads))
-
-/// The greatest number of tiles of columns in one task, whose states then fit the nearest cache.
-inline constexpr std::int64_t max_fold_tiles = 16;
 
 /// Some tiles of either a run of whole groups, or one piece of a long group.
 struct FoldTask {

@@ -10,23 +10,24 @@
 #include "reduce/cpu/exponential.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
+#include "reduce/cpu/tuning.hpp"
 #include "reduce/cpu/validation.hpp"
 #include "reduce/folds/jobs.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
-inline constexpr std::int64_t narrow_block_rows = 512;
 inline constexpr std::int64_t flat_lanes = register_bytes / sizeof(float);
 
 /// Up to `narrow_block_rows` consecutive rows of at most `lanes` columns, with the group of each.
 ///
-/// The rows lie back to back, so that one vector holds several. A *table* has a row of `lanes`
-/// columns for each group. One access of that many lanes moves a row to or from a table. It reaches
-/// into the next row if the rows are narrower, so the spare columns of a table mean nothing.
+/// The rows lie back to back, so that one vector holds several. An array of accumulators has
+/// `lanes` columns for each group. One access of that many lanes moves a row to or from such an
+/// array. It reaches into the next row if the rows are narrower, so the spare accumulators mean
+/// nothing.
 template <int lanes> class NarrowBlock {
 public:
     /// The spare elements take the last vector, and the last access of `lanes` columns.
-    using Buffer = float[(narrow_block_rows * lanes) + flat_lanes + lanes];
+    using Buffer = float[(tuning::narrow_block_rows * lanes) + flat_lanes + lanes];
 
     /// Room for a caller's intermediate rows.
     alignas(64) Buffer scratch;
@@ -85,13 +86,14 @@ public:
         }
     }
 
-    /// Returns for each row its group's row of `table`.
-    KEYREDUCE_LOOP const float* gather(const float* table) {
+    /// Returns the block whose row r is accumulators[group[r]].
+    KEYREDUCE_LOOP const float* gather(const float* accumulators) {
         const std::int64_t width = this->width();
         const std::int64_t count = count_;
         const Ahead ahead = ahead_;
         const auto take = [&](std::int64_t i) {
-            Pack<float, lanes>::load(table, start_in_table(i)).store(gathered_, i * width);
+            Pack<float, lanes>::load(accumulators, first_accumulator(i))
+                .store(gathered_, i * width);
         };
         std::int64_t i = 0;
         for (; i + turns <= count; i += turns) {
@@ -105,15 +107,15 @@ public:
         return gathered_;
     }
 
-    /// Replaces the table's row of each row's group by `combine(row, that row)`.
+    /// For each row r, sets accumulators[group[r]] = combine(rows[r], accumulators[group[r]]).
     template <class Combine>
-    KEYREDUCE_LOOP void scatter(double* table, const float* rows, Combine combine) const {
+    KEYREDUCE_LOOP void scatter(double* accumulators, const float* rows, Combine combine) const {
         // No vector may be wider than a register.
         constexpr int part = lesser<int>(lanes, register_bytes / sizeof(double));
         using Part = Pack<double, part>;
         const std::int64_t width = this->width();
         const auto take = [&](std::int64_t i) {
-            double* const held = table + start_in_table(i);
+            double* const held = accumulators + first_accumulator(i);
             unrolled<lanes / part>([&](auto k) {
                 Part row = widened(Pack<float, part>::load(rows, (i * width) + (k * part)));
                 if constexpr (part == 1) {
@@ -128,8 +130,8 @@ public:
         // Neighbouring rows often share a group, and would wait for each other's stores. Rows from
         // distant parts of the block therefore take turns.
         const Ahead ahead = ahead_;
-        constexpr std::int64_t distance = narrow_block_rows / turns;
-        if (count_ == narrow_block_rows) {
+        constexpr std::int64_t distance = tuning::narrow_block_rows / turns;
+        if (count_ == tuning::narrow_block_rows) {
             for (std::int64_t i = 0; i < distance; ++i) {
                 ahead.prefetch(i * turns);
                 unrolled<turns>([&](auto turn) { take(i + (turn * distance)); });
@@ -160,9 +162,11 @@ private:
     std::int64_t width() const { return lanes <= 2 ? lanes : rows_.width; }
 
     /// Returns whether the rows fill their vectors, and an access may reach past the last of them.
-    bool is_inner() const { return first_ + narrow_block_rows < rows_.mapping.rows; }
+    bool is_inner() const { return first_ + tuning::narrow_block_rows < rows_.mapping.rows; }
 
-    std::int64_t start_in_table(std::int64_t i) const { return std::int64_t{groups_[i]} * lanes; }
+    std::int64_t first_accumulator(std::int64_t i) const {
+        return std::int64_t{groups_[i]} * lanes;
+    }
 
     void clear_tail(float* buffer) const {
         std::memset(buffer + (count_ * width()), 0, (flat_lanes + lanes) * sizeof(float));
@@ -170,8 +174,8 @@ private:
 
     template <class Id> void copy_ids(const Id* ids) {
         using Bits = std::make_unsigned_t<Id>;
-        const bool has_next = first_ + (2 * narrow_block_rows) <= rows_.mapping.rows;
-        ahead_ = {ids + (has_next ? narrow_block_rows : 0), sizeof(Id)};
+        const bool has_next = first_ + (2 * tuning::narrow_block_rows) <= rows_.mapping.rows;
+        ahead_ = {ids + (has_next ? tuning::narrow_block_rows : 0), sizeof(Id)};
         const std::int64_t count = count_;
         const auto last = static_cast<Bits>(rows_.mapping.groups - 1);
         // The top bit is set by an id that is negative, or is greater than the last.
@@ -210,7 +214,7 @@ private:
     std::int64_t first_ = 0;
     std::int64_t count_ = 0;
     Ahead ahead_{this, 0};
-    alignas(64) std::uint32_t groups_[narrow_block_rows + run];
+    alignas(64) std::uint32_t groups_[tuning::narrow_block_rows + run];
     alignas(64) Buffer gathered_;
     alignas(64) Buffer inputs_[2];
 };

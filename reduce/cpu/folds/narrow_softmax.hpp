@@ -5,9 +5,11 @@
 //
 // A fold has columns across its vectors, so a narrow row leaves most lanes idle. With unsorted rows
 // its threads would also write into each other's cache lines. These loops instead take the rows in
-// the order of memory, a block at a time, with rows across the vectors. What a fold holds in its
-// state is here a table with a row per group. The rows are cut into chunks, each of which
-// accumulates into a table of its own, and those tables are merged in order.
+// the order of memory, a block at a time, with rows across the vectors. The rows are cut into
+// chunks. Each chunk has accumulators of its own for all groups, and those are merged in order.
+//
+// The forward pass first tries exp(x) without subtracting the maximum. It starts again with the
+// maximum if any group's sum is too large or too small.
 
 #include <cstdint>
 #include <memory>
@@ -19,13 +21,11 @@
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
-inline constexpr int max_narrow_width = 8;
-
-/// Returns whether these loops should take the rows. With about as many groups as rows, the tables
-/// would cost more than the rows.
-inline bool is_narrow(const GroupedRows& rows) {
+/// Returns whether these loops should take the rows. With about as many groups as rows, the
+/// accumulators would cost more than the rows.
+inline bool suits_narrow_softmax(const GroupedRows& rows) {
     const std::int64_t groups = rows.mapping.groups;
-    return rows.type == Type::float32 && rows.width >= 1 && rows.width <= max_narrow_width &&
+    return rows.type == Type::float32 && rows.width >= 1 && tuning::is_narrow(rows.width) &&
            groups >= 1 && groups <= lesser<std::int64_t>(rows.mapping.rows / 2, INT32_MAX);
 }
 
@@ -35,7 +35,7 @@ public:
     NarrowSoftmax(const GroupedRows& rows, int threads)
         : rows_(rows), threads_(threads), chunks_(chunks_for(rows.mapping)),
           size_(ceil_div(rows.mapping.groups * lanes, flat_lanes) * flat_lanes),
-          totals_(new double[chunks_ * size_]), table_(new float[size_]) {
+          totals_(new double[chunks_ * size_]), merged_(new float[size_]) {
         for (std::int64_t chunk = 0; chunk < chunks_; ++chunk) {
             spans_[chunk] = span_of(share_of(chunk, chunks_));
         }
@@ -50,7 +50,7 @@ public:
         }
         map([&](Block& block) {
             const float* const numerators = block.read({job.out, rows_.width}, 0);
-            const float* const totals = block.gather(table_.get());
+            const float* const totals = block.gather(merged_.get());
             block.write(job.out, [&](std::int64_t i) {
                 Floats numerator = Floats::load(numerators, i);
                 Floats total = Floats::load(totals, i);
@@ -75,7 +75,7 @@ public:
         map([&](Block& block) {
             const float* const results = block.read(rows_.values, 0);
             const float* const grads = block.read(job.grad, 1);
-            const float* const totals = block.gather(table_.get());
+            const float* const totals = block.gather(merged_.get());
             block.write(job.out, [&](std::int64_t i) {
                 Floats y = Floats::load(results, i);
                 Floats g = Floats::load(grads, i);
@@ -87,8 +87,7 @@ public:
 
 private:
     static constexpr std::int64_t max_chunks = 32;
-    /// A task of fewer rows does not repay its scheduling.
-    static constexpr std::int64_t task_rows = 16384 / lanes;
+    static constexpr std::int64_t task_rows = tuning::min_task_elements / lanes;
     static constexpr auto plus = [](auto a, auto b) { return a + b; };
     /// A NaN need not win here, since it reaches the total anyway.
     static constexpr auto higher = [](auto a, auto b) { return a > b ? a : b; };
@@ -97,7 +96,7 @@ private:
     using Floats = Pack<float, flat_lanes>;
     using Totals = Pack<double, flat_lanes / 2>;
 
-    /// Stores `exp(x)` in `out`, and each group's sum in the table. Returns whether all sums are
+    /// Stores `exp(x)` in `out`, and each group's sum in `merged_`. Returns whether all sums are
     /// far enough from overflow and underflow that no share above 1e-28 has been lost.
     bool sum_unshifted(void* out) {
         accumulate(0, [&](Block& block, double* totals) {
@@ -113,12 +112,12 @@ private:
         });
         merge(0, plus, [](Totals total) { return total; });
         const std::int64_t* const offsets = rows_.mapping.offsets;
-        const float* const table = table_.get();
+        const float* const merged = merged_.get();
         int unsafe = 0;
         for (std::int64_t column = 0; column < rows_.width; ++column) {
             KEYREDUCE_VECTORISE(reduction(| : unsafe))
             for (std::int64_t group = 0; group < rows_.mapping.groups; ++group) {
-                const float total = table[(group * lanes) + column];
+                const float total = merged[(group * lanes) + column];
                 const int safe = int{total >= 0x1p-32F} & int{total <= 0x1p100F};
                 unsafe |= (1 - safe) & int{offsets[group + 1] != offsets[group]};
             }
@@ -126,7 +125,7 @@ private:
         return unsafe == 0;
     }
 
-    /// Stores `exp(x - shift)` in `out`, and each group's sum in the table. With `log`, it stores
+    /// Stores `exp(x - shift)` in `out`, and each group's sum in `merged_`. With `log`, it stores
     /// the logarithms of both.
     void sum_shifted(void* out, bool log) {
         accumulate(least_value<double>, [&](Block& block, double* greatest) {
@@ -135,7 +134,7 @@ private:
         merge(least_value<double>, higher, [](Totals greatest) { return softmax_shift(greatest); });
         accumulate(0, [&](Block& block, double* totals) {
             const float* const x = block.read(rows_.values, 0);
-            const float* const shift = block.gather(table_.get());
+            const float* const shift = block.gather(merged_.get());
             block.write(out, [&](std::int64_t i) {
                 Floats shifted = Floats::load(x, i) - Floats::load(shift, i);
                 Floats power = exponential(shifted, false);
@@ -150,8 +149,9 @@ private:
         });
     }
 
-    /// Returns the number of chunks. It grows with the mean size of a group, so that the tables
-    /// take a shrinking share of the work. It does not depend on the number of threads.
+    /// Returns the number of chunks. It grows with the mean size of a group, so that the
+    /// accumulators take a shrinking share of the work. It does not depend on the number of
+    /// threads.
     static std::int64_t chunks_for(const Mapping& mapping) {
         std::int64_t chunks = 1;
         while (8 * chunks * chunks * chunks * mapping.groups <= mapping.rows &&
@@ -163,13 +163,14 @@ private:
 
     /// Cuts the rows into `shares` on the borders of blocks, and returns one of them.
     Range share_of(std::int64_t share, std::int64_t shares) const {
-        const std::int64_t blocks = ceil_div(rows_.mapping.rows, narrow_block_rows);
-        return {share * blocks / shares * narrow_block_rows,
-                lesser((share + 1) * blocks / shares * narrow_block_rows, rows_.mapping.rows)};
+        const std::int64_t blocks = ceil_div(rows_.mapping.rows, tuning::narrow_block_rows);
+        return {
+            share * blocks / shares * tuning::narrow_block_rows,
+            lesser((share + 1) * blocks / shares * tuning::narrow_block_rows, rows_.mapping.rows)};
     }
 
-    /// Returns the whole vectors of a table that `rows` can reach. Sorted rows reach only a part,
-    /// and the memory of the rest is never touched.
+    /// Returns the whole vectors of accumulators that `rows` can reach. Sorted rows reach only a
+    /// part, and the memory of the rest is never touched.
     Range span_of(Range rows) const {
         if (rows_.inverse.data != nullptr) {
             return {0, size_};
@@ -182,31 +183,33 @@ private:
 
     template <class Visit> KEYREDUCE_LOOP void each_block(Range rows, Visit visit) const {
         Block block(rows_, rows.begin);
-        for (std::int64_t begin = rows.begin; begin < rows.end; begin += narrow_block_rows) {
-            block.move_to({begin, lesser(begin + narrow_block_rows, rows.end)});
+        for (std::int64_t begin = rows.begin; begin < rows.end;
+             begin += tuning::narrow_block_rows) {
+            block.move_to({begin, lesser(begin + tuning::narrow_block_rows, rows.end)});
             visit(block);
         }
     }
 
-    /// Fills each chunk's table with `identity`, and calls `visit(block, table)` for its blocks.
+    /// Fills each chunk's accumulators with `identity`, and calls `visit(block, accumulators)` for
+    /// its blocks.
     template <class Visit> void accumulate(double identity, Visit visit) {
         parallel_tasks(chunks_, threads_, [&](std::int64_t chunk) {
-            double* const table = totals_.get() + (chunk * size_);
-            fill(table, spans_[chunk], identity);
-            each_block(share_of(chunk, chunks_), [&](Block& block) { visit(block, table); });
+            double* const accumulators = totals_.get() + (chunk * size_);
+            fill(accumulators, spans_[chunk], identity);
+            each_block(share_of(chunk, chunks_), [&](Block& block) { visit(block, accumulators); });
         });
     }
 
-    KEYREDUCE_LOOP static void fill(double* table, Range span, double value) {
+    KEYREDUCE_LOOP static void fill(double* accumulators, Range span, double value) {
         for (std::int64_t i = span.begin; i < span.end; i += flat_lanes / 2) {
-            Totals::all(value).store(table, i);
+            Totals::all(value).store(accumulators, i);
         }
     }
 
-    /// Combines the tables of all chunks, and stores `finish` of the outcome in `table_`.
+    /// Combines the accumulators of all chunks, and stores `finish` of the outcome in `merged_`.
     template <class Combine, class Finish>
     void merge(double identity, Combine combine, Finish finish) {
-        constexpr std::int64_t task_size = 16384;
+        constexpr std::int64_t task_size = tuning::min_task_elements;
         parallel_tasks(ceil_div(size_, task_size), threads_, [&](std::int64_t task) {
             merge_range({task * task_size, lesser((task + 1) * task_size, size_)}, identity,
                         combine, finish);
@@ -224,7 +227,7 @@ private:
                                         Totals::load(totals_.get(), (chunk * size_) + i));
                 }
             }
-            finish(total).store(table_.get(), i);
+            finish(total).store(merged_.get(), i);
         }
     }
 
@@ -239,18 +242,18 @@ private:
     const GroupedRows& rows_;
     int threads_;
     std::int64_t chunks_;
-    /// The elements of a table, which fill whole vectors.
+    /// The number of accumulators of one chunk, which fill whole vectors.
     std::int64_t size_;
-    /// The table of each chunk, and the part of it that is in use.
+    /// The accumulators of each chunk, and the part of them that is in use.
     std::unique_ptr<double[]> totals_;
     Range spans_[max_chunks]{};
     /// What the last merge left for the next pass.
-    std::unique_ptr<float[]> table_;
+    std::unique_ptr<float[]> merged_;
 };
 
-/// Runs a job whose rows satisfy `is_narrow`, with the fewest lanes that hold a row.
+/// Runs a job whose rows satisfy `suits_narrow_softmax`, with the fewest lanes that hold a row.
 template <int lanes = 1, class AnyJob> void run_narrow(const AnyJob& job, int threads) {
-    if constexpr (lanes < max_narrow_width) {
+    if constexpr (lanes < tuning::max_narrow_width) {
         if (job.rows.width > lanes) {
             return run_narrow<2 * lanes>(job, threads);
         }

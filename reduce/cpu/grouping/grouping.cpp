@@ -1,3 +1,14 @@
+// Grouping takes linear time, by the first of these methods that applies:
+//
+//   1. One scan notices keys that are sorted already. Their mapping may be compact.
+//   2. Otherwise the key columns are packed into one integer code, in which each column takes as
+//   many
+//      bits as its range needs. If the codes can take at most twice as many values as there are
+//      rows, one counting sort orders them.
+//   3. Gradient keys have longer codes, but are usually sorted by all columns but the last. Two or
+//      more such columns are replaced by the number of their run, and grouping starts again.
+//   4. All other codes get a radix sort.
+
 #include "reduce/cpu/grouping/grouping.hpp"
 
 #include <algorithm>
@@ -16,10 +27,6 @@
 
 namespace keyreduce::detail::cpu {
 namespace {
-
-/// The greatest number of bits in one pass of the radix sort. With this many, the counters and the
-/// cache lines that are being filled stay in the core's own caches.
-constexpr int max_digit_bits = 11;
 
 /// The `order` and `inverse` of a mapping under construction. The sorts also use them as work
 /// space.
@@ -150,7 +157,7 @@ Mapping group_by_counting(const KeyCodes<Key>& codes, std::int64_t rows,
 /// Sorts `items` stably by their bits `[low, low + count)`. The two buffers may trade places.
 void radix_sort(std::uint64_t*& items, std::uint64_t*& spare, std::int64_t size, int low, int count,
                 int threads) {
-    const int digit_bits = ceil_div(count, ceil_div(count, max_digit_bits));
+    const int digit_bits = ceil_div(count, ceil_div(count, tuning::max_digit_bits));
     const std::uint64_t mask = (std::uint64_t{1} << digit_bits) - 1;
     for (int shift = low; shift < low + count; shift += digit_bits) {
         CountingSort sort(
@@ -293,8 +300,7 @@ std::optional<Mapping> group_index(Column<Key> index, std::int64_t rows, std::in
 
 template <class Key>
 void gather_keys(const KeyTable<Key>& table, const Mapping& mapping, Key* out, int threads) {
-    // Reading a group's keys is likely to miss the cache, so even a small chunk is worth a thread.
-    const Chunks chunks(mapping.groups, threads, /*grain=*/2048);
+    const Chunks chunks(mapping.groups, threads, tuning::min_key_task_groups);
     chunks.each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
         Key* next = out + (begin * std::ssize(table.columns));
         for (std::int64_t group = begin; group < end; ++group) {

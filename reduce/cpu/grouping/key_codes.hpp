@@ -38,11 +38,8 @@ public:
     void read(int low, int count, std::int64_t begin, std::int64_t end, RowAt row_at,
               std::uint64_t* out) const {
         const std::uint64_t mask = (std::uint64_t{1} << count) - 1;
-        // The rows are taken in blocks, so that a row-major table is fetched only once for all its
-        // columns.
-        constexpr std::int64_t block = 1024;
-        for (; begin < end; begin += block) {
-            const std::int64_t stop = std::min(begin + block, end);
+        for (; begin < end; begin += tuning::key_block_rows) {
+            const std::int64_t stop = std::min(begin + tuning::key_block_rows, end);
             std::fill(out + begin, out + stop, 0);
             for (const auto [column, least, position, bits] : fields_) {
                 if (bits == 0 || position >= low + count || position + bits <= low) {

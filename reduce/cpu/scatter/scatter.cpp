@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <memory>
 #include <vector>
 
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/parallel.hpp"
-#include "reduce/cpu/routes.hpp"
 #include "reduce/cpu/scatter/numbering.hpp"
 #include "reduce/cpu/scatter/scatter_loops.hpp"
+#include "reduce/cpu/tuning.hpp"
 
 namespace keyreduce::detail::cpu {
 namespace {
@@ -21,9 +20,13 @@ Range part_of(std::int64_t size, std::int64_t count, std::int64_t index) {
     return {size * index / count, size * (index + 1) / count};
 }
 
+std::int64_t pieces_of(const ScatterSizes& sizes) {
+    return tuning::scatter_pieces(sizes.batches, sizes.rows, sizes.groups, sizes.width);
+}
+
 /// Returns how many threads `elements` keep busy.
 std::int64_t useful_threads(std::int64_t elements, int threads) {
-    return std::clamp<std::int64_t>(elements / min_scatter_elements, 1, std::max(threads, 1));
+    return std::clamp<std::int64_t>(elements / tuning::min_task_elements, 1, std::max(threads, 1));
 }
 
 /// Returns into how many ranges the groups are cut, so that all threads have work although there
@@ -116,6 +119,7 @@ void run_whole(const ScatterJob& job, const ScatterLoops& loops, int threads) {
     });
 }
 
+/// Runs a job whose batches are each cut into `pieces` ranges of rows, and merges those in order.
 void run_in_pieces(const ScatterJob& job, const ScatterLoops& loops, std::int64_t pieces,
                    int threads) {
     const ScatterSizes& sizes = job.sizes;
@@ -128,9 +132,8 @@ void run_in_pieces(const ScatterJob& job, const ScatterLoops& loops, std::int64_
         loops.accumulate(job, {set / pieces, part_of(sizes.rows, pieces, set % pieces), groups},
                          loops.read_stage, all.at(set, groups.begin));
     });
-    // The merge takes few enough groups at a time for their totals to stay in the cache.
-    const std::int64_t chunks =
-        std::clamp<std::int64_t>(sizes.groups * sizes.width / 1024, 1, sizes.groups);
+    const std::int64_t chunks = std::clamp<std::int64_t>(
+        sizes.groups * sizes.width / tuning::scatter_merge_elements, 1, sizes.groups);
     const bool shared = useful_threads(sets * sizes.groups * sizes.width, threads) > 1;
     parallel_tasks(sizes.batches * chunks, shared ? threads : 1, [&](std::int64_t task) {
         const std::int64_t batch = task / chunks;
@@ -143,19 +146,11 @@ void run_in_pieces(const ScatterJob& job, const ScatterLoops& loops, std::int64_
     });
 }
 
-void run_dense(const ScatterJob& job, const Kernels& kernels, int threads) {
-    const ScatterLoops loops = KEYREDUCE_OF_ISA(kernels, scatter_loops)(job);
-    if (const std::int64_t pieces = scatter_pieces(job.sizes); pieces > 1) {
-        run_in_pieces(job, loops, pieces, threads);
-    } else {
-        run_whole(job, loops, threads);
-    }
-}
-
+/// Returns whether the job is a plain sum of floats with few rows per group.
 bool runs_in_place(const ScatterJob& job) {
     return job.op == ScatterOp::sum && (job.type == Type::float32 || job.type == Type::float64) &&
            job.result == job.type && !needs_counts(job) &&
-           adds_in_place(job.sizes.rows, job.sizes.groups);
+           tuning::adds_in_place(job.sizes.rows, job.sizes.groups);
 }
 
 /// Sums floats straight into the result, and then adds the rounding errors that could matter.
@@ -184,56 +179,6 @@ template <class T> void run_in_place(const ScatterJob& job, const Kernels& kerne
     });
 }
 
-/// Fills `count` rows with copies of `row`.
-void repeat_row(const std::byte* row, std::int64_t bytes, std::int64_t count, std::byte* out) {
-    // Each copy doubles the filled part, until that is as much as stays in the first-level cache.
-    const std::int64_t most = ceil_div<std::int64_t>(16384, bytes);
-    std::memcpy(out, row, bytes);
-    for (std::int64_t filled = 1; filled < count;) {
-        const std::int64_t more = std::min({filled, most, count - filled});
-        std::memcpy(out + (filled * bytes), out, more * bytes);
-        filled += more;
-    }
-}
-
-/// Numbers the groups of one batch that have rows, reduces those, and places their results.
-void run_sparse(const ScatterJob& job, std::int64_t batch, const Kernels& kernels, int threads) {
-    const ScatterSizes& sizes = job.sizes;
-    std::vector<std::int64_t> numbers(sizes.rows);
-    KEYREDUCE_OF_ISA(kernels, read_groups)
-    (job.index, {batch, {0, sizes.rows}, {}}, sizes.groups, numbers.data());
-    Numbering occupied;
-    for (std::int64_t& number : numbers) {
-        number = occupied(number);
-    }
-    // One more group has no rows, and so gets the result of all the empty ones.
-    const std::int64_t count = std::ssize(occupied.ids());
-    const std::int64_t bytes = result_row_bytes(job);
-    std::vector<std::byte> results((count + 1) * bytes);
-    ScatterJob dense = job;
-    dense.sizes = {1, sizes.rows, count + 1, sizes.width};
-    dense.index = {numbers.data()};
-    dense.values.data =
-        advanced(job.values.data, batch * job.batch_stride * element_bytes(job.type));
-    dense.out = results.data();
-    run_dense(dense, kernels, threads);
-    if (job.op == ScatterOp::argmin || job.op == ScatterOp::argmax) {
-        // The new index has no period, so the positions have not been divided by it yet.
-        auto* const positions = static_cast<std::int64_t*>(dense.out);
-        for (std::int64_t i = 0; job.index.period > 1 && i < count; ++i) {
-            positions[i] /= job.index.period;
-        }
-    }
-
-    auto* const out = static_cast<std::byte*>(result_row(job, batch, 0));
-    Chunks(sizes.groups, threads).each([&](std::int64_t, std::int64_t begin, std::int64_t end) {
-        repeat_row(&results[count * bytes], bytes, end - begin, out + (begin * bytes));
-    });
-    for (std::int64_t number = 0; number < count; ++number) {
-        std::memcpy(out + (occupied.ids()[number] * bytes), &results[number * bytes], bytes);
-    }
-}
-
 } // namespace
 
 void run(const ScatterJob& job, const Kernels& kernels, int threads) {
@@ -244,12 +189,13 @@ void run(const ScatterJob& job, const Kernels& kernels, int threads) {
     if (runs_in_place(job)) {
         (job.type == Type::float32 ? run_in_place<float> : run_in_place<double>)(job, kernels,
                                                                                  threads);
-    } else if (is_sparse(rows, groups)) {
-        for (std::int64_t batch = 0; batch < batches; ++batch) {
-            run_sparse(job, batch, kernels, threads);
-        }
+        return;
+    }
+    const ScatterLoops loops = KEYREDUCE_OF_ISA(kernels, scatter_loops)(job);
+    if (const std::int64_t pieces = pieces_of(job.sizes); pieces > 1) {
+        run_in_pieces(job, loops, pieces, threads);
     } else {
-        run_dense(job, kernels, threads);
+        run_whole(job, loops, threads);
     }
 }
 
@@ -275,12 +221,11 @@ void run(const GatherJob& job, const Kernels& kernels, int threads) {
 double bytes_per_group(const ScatterJob& job) {
     const ScatterSizes& sizes = job.sizes;
     const std::int64_t results = sizes.batches * result_row_bytes(job);
-    if (results == 0 || sizes.groups == 0 || runs_in_place(job) ||
-        is_sparse(sizes.rows, sizes.groups)) {
+    if (results == 0 || sizes.groups == 0 || runs_in_place(job)) {
         return static_cast<double>(results);
     }
     // A state takes at most 16 bytes, and a count 8.
-    return static_cast<double>(results + (scatter_pieces(sizes) * ((16 * sizes.width) + 8)));
+    return static_cast<double>(results + (pieces_of(sizes) * ((16 * sizes.width) + 8)));
 }
 
 } // namespace keyreduce::detail::cpu

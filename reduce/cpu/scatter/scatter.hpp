@@ -1,8 +1,20 @@
 #pragma once
 
 // Reductions by an index that do not sort. A *scatter* reads the rows in their own order, and adds
-// each to the accumulator of its group. A *gather* is its transpose. routes.hpp says when they are
-// used.
+// each to the accumulator of its group. A *gather* is its transpose. They serve narrow rows
+// (tuning.hpp). A scatter has two loops, both in scatter_loops.cpp:
+//
+//   add_in_place   A sum of float32 or float64, with `empty` 0, a result of the same type and fewer
+//   than
+//                  two rows per group (`adds_in_place`), adds straight into its result. The
+//                  rounding errors that could matter go to a hash table, and are added at the end.
+//   accumulate     Every other job keeps accumulators for all groups (scatter_rules.hpp). A long
+//   input
+//                  is cut into pieces with accumulators of their own, which are merged in order.
+//
+// If there are fewer pieces than threads, each thread takes a range of the groups and skips the
+// other rows. A group still gets its rows in the same order, so no bit depends on the number of
+// threads.
 
 #include <cstdint>
 

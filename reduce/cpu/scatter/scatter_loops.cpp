@@ -36,7 +36,7 @@ void read_ids(const Id* ids, std::int64_t stride, std::int64_t count, std::int64
     };
     // The next stage's ids arrive while the rows of this one are added.
     constexpr std::int64_t per_line = 64 / sizeof(Id);
-    for (std::int64_t i = 0; stride == 1 && count == scatter_stage_rows && i < count;
+    for (std::int64_t i = 0; stride == 1 && count == tuning::scatter_stage_rows && i < count;
          i += per_line) {
         prefetch_line(ids + count + i);
     }
@@ -44,6 +44,30 @@ void read_ids(const Id* ids, std::int64_t stride, std::int64_t count, std::int64
     const std::uint64_t flags = stride == 1 ? read(One()) : read(stride);
     for (std::int64_t i = 0; (flags >> 63U) != 0 && i < count; ++i) {
         checked(out[i], bound);
+    }
+}
+
+/// Writes the checked group of each of the task's rows to `groups_of_rows`.
+KEYREDUCE_LOOP void read_groups(const ScatterIndex& index, const ScatterTask& task,
+                                std::int64_t groups, std::int64_t* groups_of_rows) {
+    const std::int64_t first =
+        (task.batch * index.batch_stride) + (task.rows.begin * index.row_stride);
+    const std::int64_t count = task.rows.size();
+    const std::int64_t period = index.period;
+    const std::int64_t bound = period == 1 ? groups : groups / period;
+    if (index.type == Type::int32) {
+        read_ids(static_cast<const std::int32_t*>(index.data) + first, index.row_stride, count,
+                 bound, groups_of_rows);
+    } else {
+        read_ids(static_cast<const std::int64_t*>(index.data) + first, index.row_stride, count,
+                 bound, groups_of_rows);
+    }
+    if (period > 1) {
+        std::int64_t column = task.rows.begin % period;
+        for (std::int64_t i = 0; i < count; ++i) {
+            groups_of_rows[i] = (groups_of_rows[i] * period) + column;
+            column = column + 1 == period ? 0 : column + 1;
+        }
     }
 }
 
@@ -84,10 +108,11 @@ KEYREDUCE_LOOP std::int64_t read_stage(const ScatterJob& job, const ScatterTask&
 /// belongs to the group `task.groups.begin + slots[i]`.
 template <class Visit>
 void each_stage(const ScatterJob& job, const ScatterTask& task, ReadStage read, Visit visit) {
-    alignas(64) std::int64_t slots[scatter_stage_rows];
-    alignas(64) std::int64_t rows[scatter_stage_rows];
-    for (std::int64_t begin = task.rows.begin; begin < task.rows.end; begin += scatter_stage_rows) {
-        const Range stage{begin, lesser(begin + scatter_stage_rows, task.rows.end)};
+    alignas(64) std::int64_t slots[tuning::scatter_stage_rows];
+    alignas(64) std::int64_t rows[tuning::scatter_stage_rows];
+    for (std::int64_t begin = task.rows.begin; begin < task.rows.end;
+         begin += tuning::scatter_stage_rows) {
+        const Range stage{begin, lesser(begin + tuning::scatter_stage_rows, task.rows.end)};
         const std::int64_t kept = read(job, task, stage, slots, rows);
         if (task.groups.size() == job.sizes.groups) {
             visit(kept, slots, [begin](std::int64_t i) { return begin + i; });
@@ -151,7 +176,7 @@ void add_rows(const ScatterJob& job, const ScatterTask& task, ReadStage read, Ru
                 const T* const from = values + (row * stride);
                 State* const to = states + (slots[i] * width);
                 std::int64_t column = 0;
-                if constexpr (std::is_same_v<Rule, WideRule<float, false>>) {
+                if constexpr (std::is_same_v<Rule, Float64Accumulator<float, false>>) {
                     using Lanes = Pack<double, register_bytes / sizeof(double)>;
                     constexpr std::int64_t lanes = sizeof(Lanes) / sizeof(double);
                     for (; column + lanes <= width; column += lanes) {
@@ -274,8 +299,8 @@ void add_in_place_to(T* sums, const ScatterJob& job, const ScatterTask& task,
     const std::int64_t width = job.sizes.width;
     const std::int64_t stride = job.values.stride;
     // The loop that waits for memory only notes its operands. Vectors then check them.
-    alignas(64) T before[scatter_stage_rows]{};
-    alignas(64) T added[scatter_stage_rows]{};
+    alignas(64) T before[tuning::scatter_stage_rows]{};
+    alignas(64) T added[tuning::scatter_stage_rows]{};
     each_stage(job, task, read_stage,
                [&](std::int64_t count, const std::int64_t* slots, auto row_of) {
                    const auto add_column = [&](std::int64_t column, auto columns, auto step) {
@@ -308,7 +333,7 @@ template <class T, class Result, class Rule> ScatterLoops loops_of() {
 }
 
 template <class T> ScatterLoops sum_loops(Type result) {
-    using Rule = WideRule<Arithmetic<T>, /*multiplies=*/false>;
+    using Rule = Float64Accumulator<Arithmetic<T>, /*multiplies=*/false>;
     if constexpr (std::is_same_v<T, double>) {
         return loops_of<T, T, CompensatedRule>();
     } else if constexpr (std::is_integral_v<T>) {
@@ -325,7 +350,7 @@ template <class T> ScatterLoops loops_of_type(const ScatterJob& job) {
     }
     if (job.op == ScatterOp::prod) {
         using Result = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
-        return loops_of<T, Result, WideRule<Value, /*multiplies=*/true>>();
+        return loops_of<T, Result, Float64Accumulator<Value, /*multiplies=*/true>>();
     }
     if (job.op == ScatterOp::min || job.op == ScatterOp::max) {
         return loops_of<T, T, ExtremeRule<Value>>();
@@ -346,29 +371,6 @@ template <class Body> void with_row_bytes(std::int64_t bytes, Body body) {
 }
 
 } // namespace
-
-KEYREDUCE_LOOP void read_groups(const ScatterIndex& index, const ScatterTask& task,
-                                std::int64_t groups, std::int64_t* groups_of_rows) {
-    const std::int64_t first =
-        (task.batch * index.batch_stride) + (task.rows.begin * index.row_stride);
-    const std::int64_t count = task.rows.size();
-    const std::int64_t period = index.period;
-    const std::int64_t bound = period == 1 ? groups : groups / period;
-    if (index.type == Type::int32) {
-        read_ids(static_cast<const std::int32_t*>(index.data) + first, index.row_stride, count,
-                 bound, groups_of_rows);
-    } else {
-        read_ids(static_cast<const std::int64_t*>(index.data) + first, index.row_stride, count,
-                 bound, groups_of_rows);
-    }
-    if (period > 1) {
-        std::int64_t column = task.rows.begin % period;
-        for (std::int64_t i = 0; i < count; ++i) {
-            groups_of_rows[i] = (groups_of_rows[i] * period) + column;
-            column = column + 1 == period ? 0 : column + 1;
-        }
-    }
-}
 
 KEYREDUCE_LOOP ScatterLoops scatter_loops(const ScatterJob& job) {
     ScatterLoops loops{};
@@ -398,11 +400,12 @@ KEYREDUCE_LOOP void gather_rows(const GatherJob& job, std::int64_t batch, Range 
         static_cast<const std::byte*>(job.reduced.data) + (batch * job.batch_stride);
     const std::int64_t stride = job.reduced.stride;
     const auto copy = [&](auto bytes) {
-        alignas(64) std::int64_t slots[scatter_stage_rows];
+        alignas(64) std::int64_t slots[tuning::scatter_stage_rows];
         auto* out =
             static_cast<std::byte*>(job.out) + (((batch * job.sizes.rows) + rows.begin) * bytes);
-        for (std::int64_t begin = rows.begin; begin < rows.end; begin += scatter_stage_rows) {
-            const Range stage{begin, lesser(begin + scatter_stage_rows, rows.end)};
+        for (std::int64_t begin = rows.begin; begin < rows.end;
+             begin += tuning::scatter_stage_rows) {
+            const Range stage{begin, lesser(begin + tuning::scatter_stage_rows, rows.end)};
             read_groups(job.index, {batch, stage, {}}, job.sizes.groups, slots);
             const std::int64_t count = stage.size();
             KEYREDUCE_PRAGMA(GCC unroll 4)

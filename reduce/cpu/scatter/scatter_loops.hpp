@@ -7,21 +7,17 @@
 #include <cstdint>
 
 #include "reduce/cpu/scatter/scatter.hpp"
+#include "reduce/cpu/tuning.hpp"
 #include "reduce/function_ref.hpp"
 
 namespace keyreduce::detail::cpu {
 
-/// A task takes those of some `rows` of one batch that belong to some `groups`.
+/// A task adds each row r in `rows` of `batch` whose index[r] lies in `groups`.
 struct ScatterTask {
     std::int64_t batch;
     Range rows;
     Range groups;
 };
-
-/// The index is read and checked for a *stage* of this many rows at a time, with vector
-/// instructions. The loops over those rows then need no checks, and do not depend on the type or
-/// the strides of the index.
-inline constexpr std::int64_t scatter_stage_rows = 256;
 
 /// Reads the groups of a stage of the task's rows into `slots`, counted from the task's first
 /// group. If the task has only some of the groups, it keeps only their rows, and lists those in
@@ -60,10 +56,7 @@ KEYREDUCE_DECLARE_PER_ISA(ScatterLoops scatter_loops(const ScatterJob& job))
 KEYREDUCE_DECLARE_PER_ISA(void add_in_place(const ScatterJob& job, const ScatterTask& task,
                                             void* sums, const KeepError& keep_error))
 
-/// Writes the checked group of each of the task's rows to `groups_of_rows`.
-KEYREDUCE_DECLARE_PER_ISA(void read_groups(const ScatterIndex& index, const ScatterTask& task,
-                                           std::int64_t groups, std::int64_t* groups_of_rows))
-
+/// Copies to each of these rows of `batch` the row of its group.
 KEYREDUCE_DECLARE_PER_ISA(void gather_rows(const GatherJob& job, std::int64_t batch, Range rows))
 
 /// Writes these rows of a broadcast over a compact mapping. There must be at least one.

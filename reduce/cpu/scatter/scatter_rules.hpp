@@ -20,10 +20,10 @@
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 
 /// Sums or multiplies in float64. Integers are taken as unsigned, so that they may wrap around.
-template <class Value, bool multiplies> struct WideRule {
+template <class Value, bool multiplies> struct Float64Accumulator {
     using State = std::conditional_t<std::is_integral_v<Value>, std::uint64_t, double>;
 
-    explicit WideRule(const ScatterJob& /*job*/) {}
+    explicit Float64Accumulator(const ScatterJob& /*job*/) {}
 
     State start() const { return multiplies ? 1 : 0; }
     void add(State& state, Value value, std::int64_t /*row*/) const {

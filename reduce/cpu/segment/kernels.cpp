@@ -5,9 +5,8 @@
 #include <type_traits>
 #include <variant>
 
-#include "reduce/cpu/folds/folds.hpp"
-#include "reduce/cpu/routes.hpp"
 #include "reduce/cpu/segment/engine.hpp"
+#include "reduce/cpu/tuning.hpp"
 #include "reduce/operations.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
@@ -31,49 +30,15 @@ struct KeyedEngine {
     void reduce(const Mapping& mapping, Shape shape, const Loader& loader,
                 const Output& output) const {
         if constexpr (borrows_from_avx2) {
-            if (!needs_avx512(shape.width, sizeof(typename Loader::Value))) {
-                return avx2::table.run(job, threads);
+            if (!tuning::needs_avx512(shape.width, sizeof(typename Loader::Value))) {
+                return avx2::entry_points.run(job, threads);
             }
         }
         Engine{threads}.reduce<Combiner>(mapping, shape, FewTiles<Loader>{loader}, output);
     }
 };
 
-template <class AnyJob> GroupedRows grouped_rows(const AnyJob& job) {
-    const Mapping& mapping = job.mapping;
-    return {.mapping = {mapping.rows, mapping.groups, mapping.offsets},
-            .order = {mapping.order},
-            .inverse = {mapping.inverse},
-            .width = job.width,
-            .type = job.type,
-            .values = job.values};
-}
-
-// Variances and row weights take several passes. As folds, they read memory only once for all.
-
-void run_on(const KeyedEngine& engine, const ReduceJob& job) {
-    if (job.op == Op::sum || job.op == Op::mean) {
-        run_sum(engine, job);
-    } else if (is_extreme(job.op)) {
-        run_extreme(engine, job);
-    } else {
-        run_single({.rows = grouped_rows(job),
-                    .op = job.op,
-                    .out = job.out,
-                    .out_type = job.type,
-                    .empty = job.empty.real},
-                   engine.threads);
-    }
-}
-
-void run_on(const KeyedEngine& engine, const WeightsJob& job) {
-    run_single({.rows = grouped_rows(job),
-                .op = job.op,
-                .gives_weights = true,
-                .out = job.out,
-                .out_type = job.type == Type::float64 ? Type::float64 : Type::float32},
-               engine.threads);
-}
+void run_on(const KeyedEngine& engine, const ReduceJob& job) { run_one(engine, job); }
 
 /// Copies the elements in units of one or four bytes, which spares the loops for two and eight.
 void run_on(const KeyedEngine& engine, const BroadcastJob& job) {
@@ -93,6 +58,6 @@ KEYREDUCE_LOOP void run_job(const Job& job, int threads) {
 
 } // namespace
 
-constinit const Kernels table{Isa::KEYREDUCE_ISA, KEYREDUCE_ISA_NAME, run_job};
+constinit const Kernels entry_points{Isa::KEYREDUCE_ISA, KEYREDUCE_ISA_NAME, run_job};
 
 } // namespace keyreduce::detail::cpu::KEYREDUCE_ISA

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <vector>
 
 #include "reduce/cpu/schedule.hpp"
 
@@ -43,10 +44,10 @@ void sum_groups(const ReduceJob& job, const Kernels& kernels, int threads, TermO
 
 } // namespace
 
-bool is_sum_over_a_vector(const ReduceJob& job) {
+bool suits_long_groups(const ReduceJob& job) {
     return job.mapping.order == nullptr && job.width == 1 && job.values.stride == 1 &&
-           (job.type == Type::float32 || job.type == Type::float64) &&
-           (job.op == Op::sum || job.op == Op::mean || job.op == Op::var || job.op == Op::std);
+           (job.type == Type::float32 || job.type == Type::float64) && !is_extreme(job.op) &&
+           tuning::has_long_groups(job.mapping.rows, job.mapping.groups);
 }
 
 void run_long_groups(const ReduceJob& job, const Kernels& kernels, int threads) {
@@ -67,13 +68,15 @@ void run_long_groups(const ReduceJob& job, const Kernels& kernels, int threads) 
         sum_groups(job, kernels, threads, [&](std::int64_t) { return term; }, store_result);
         return;
     }
-    // The two passes are those of deviations.hpp. The shift is the first number of the group.
+    // var = Σ ((x - shift) - centre)² / n, where the shift is the first number of the group, and a
+    // first pass finds the centre as the mean of x - shift. A large mean then causes no
+    // cancellation, and a constant group gives exactly 0.
     const auto shift_of = [&](std::int64_t group) -> double {
         const std::int64_t row = job.mapping.offsets[group];
         return job.type == Type::float64 ? static_cast<const double*>(job.values.data)[row]
                                          : static_cast<const float*>(job.values.data)[row];
     };
-    double* const centres = job.scratch;
+    std::vector<double> centres(job.mapping.groups);
     sum_groups(
         job, kernels, threads,
         [&](std::int64_t group) { return Term{Term::Kind::shifted, shift_of(group)}; },

@@ -38,11 +38,6 @@ void each_row(const Mapping& mapping, const Loader& loader, Range rows, Visit vi
     }
 }
 
-/// Returns how many rows ahead to prefetch, so that about four kilobytes are in flight.
-inline std::int64_t rows_ahead(std::int64_t columns) {
-    return greater<std::int64_t>(2, lesser(1024 / columns, max_rows_ahead));
-}
-
 /// Loads one tile of one row. A staged loader also prefetches the same tile, `ahead` rows further
 /// on.
 template <class Tile, class Loader, class Cursor>
@@ -63,12 +58,12 @@ KEYREDUCE_LOOP void map_rows(Mapping mapping, std::int64_t width, Loader loader,
     using Value = Loader::Value;
     const Range columns = part.columns;
     const std::int64_t tiles = Tile::count(columns.size());
-    const std::int64_t ahead = rows_ahead(part.heads.size() * columns.size());
+    const std::int64_t ahead = tuning::rows_ahead(part.heads.size() * columns.size());
     each_row(mapping, loader, rows, [&](std::int64_t row, auto cursor) {
         if constexpr (Tile::largest && std::is_same_v<Loader, Load<Value, Value, Per::group>>) {
-            // A wide broadcast is a copy. memcpy uses string instructions for it, which do not read
-            // the target into the cache first.
-            if (const std::size_t bytes = columns.size() * sizeof(Value); bytes >= 2048) {
+            // A wide broadcast is a plain copy.
+            if (const std::size_t bytes = columns.size() * sizeof(Value);
+                bytes >= tuning::min_memcpy_bytes) {
                 std::memcpy(out[row] + columns.begin, cursor + columns.begin, bytes);
                 return;
             }
@@ -110,8 +105,8 @@ KEYREDUCE_LOOP void sum_rows(Mapping mapping, Shape shape, Loader loader, Sink s
     constexpr std::int64_t run = max_block_rows / 2;
     const std::int64_t tiles = Tile::count(shape.width);
     const bool streaming = shape.heads * tiles > 1;
-    const std::int64_t block_rows = streaming ? streams : max_block_rows;
-    const std::int64_t ahead = streaming ? streams : max_rows_ahead;
+    const std::int64_t block_rows = streaming ? tuning::streams : max_block_rows;
+    const std::int64_t ahead = streaming ? tuning::streams : tuning::max_rows_ahead;
     Stage<Loader> stage(loader, mapping, rows.end);
     for (std::int64_t begin = rows.begin; begin < rows.end; begin += block_rows) {
         const Range block{begin, lesser(begin + block_rows, rows.end)};
@@ -121,7 +116,7 @@ KEYREDUCE_LOOP void sum_rows(Mapping mapping, Shape shape, Loader loader, Sink s
             // block is loaded.
             Part lanes[max_block_rows];
             Pack<Value, 1> sums[max_block_rows];
-            double totals[streams] = {};
+            double totals[tuning::streams] = {};
             for (std::int64_t first = 0; first < tiles; first += run) {
                 for (std::int64_t index = first; index < lesser(first + run, tiles); ++index) {
                     add_tiles(loader, stage.at(begin), block.size(), ahead, head,

@@ -75,8 +75,8 @@ public:
                       (Tile::columns * sizeof(Value) >= 32 || mapping.order != nullptr)) {}
 
     void run(Stage<Loader>& stage) const {
-        constexpr auto most_tiles = Tile::largest ? max_task_columns / Tile::columns : 0;
-        Carries carries[max_task_heads + most_tiles];
+        constexpr auto most_tiles = Tile::largest ? tuning::max_task_columns / Tile::columns : 0;
+        Carries carries[tuning::max_task_heads + most_tiles];
         const Range groups = task_.groups;
         const bool piece = task_.carries != nullptr;
 
@@ -131,14 +131,15 @@ private:
     /// memory stream of its own, and a core can follow only a few streams. Short gathered rows stay
     /// in the cache instead, so a longer block of them saves merges into the carries.
     static std::int64_t streamed_rows(Shape shape) {
-        return Loader::slots > 0 && shape.size() <= short_row_columns ? 8 * streams : streams;
+        return Loader::slots > 0 && shape.size() <= tuning::short_row_columns ? 8 * tuning::streams
+                                                                              : tuning::streams;
     }
 
     /// Combines one tile of a block of rows in registers. This is the innermost loop.
     Values combine_rows(const Stage<Loader>& stage, std::int64_t group, Range entries,
                         std::int64_t head, Tile at) const {
         // When rows are streamed, the prefetch is for the same tile of the next block.
-        const std::int64_t distance = streaming_ ? streams : max_rows_ahead;
+        const std::int64_t distance = streaming_ ? tuning::streams : tuning::max_rows_ahead;
         const auto cursor_of = [&](std::int64_t row) {
             if constexpr (Loader::slots > 0) {
                 return stage.at(row);

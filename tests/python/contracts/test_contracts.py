@@ -128,6 +128,19 @@ def test_a_trace_runs_at_other_sizes(name):
     assert_close(*(torch.autograd.grad(loss_of(one), inputs) for one in (actual, expected)))
 
 
+@pytest.mark.parametrize("keywords", [{}, {"dtype": torch.float64}], ids=["plain", "dtype"])
+def test_a_trace_never_freezes_the_number_of_groups(keywords):
+    def traced(by_index, size=lambda cells: cells.shape[0]):
+        return trace(lambda x, index, cells: by_index(x, index, size(cells), **keywords), example)
+
+    example = torch.ones(4), torch.arange(4), torch.ones(4, 3)
+    later = torch.ones(3), torch.tensor([0, 1, 1]), torch.ones(2, 3)
+    assert saved_and_loaded(traced(keyreduce.by_index))(*later).tolist() == [1, 2]
+    assert traced(keyreduce.by_index, lambda _: 4)(*later).tolist() == [1, 2, 0, 0]
+    with pytest.raises(ValueError, match=r"would freeze num_groups at 4.*Call keyreduce\.by_index"):
+        traced(torch.ops.reduce.by_index)
+
+
 @each_operator
 @pytest.mark.parametrize("strategy", ["reverse-mode", "forward-mode"])
 def test_vectorised_jacobians(name, strategy):
@@ -236,15 +249,32 @@ def test_each_rank_of_distributed_data_parallel_keeps_its_own(name, rows, ranks)
         assert answer[1:] == (pytest.approx(gradient.item(), rel=1e-4), 0, 1)
 
 
-def scripted_on_a_rank():
+def converted_on_a_rank(form):
     model = PlannedModel(torch.tensor([[1, 0, 1], [1, 1, 0]][torch.distributed.get_rank()]))
     model.weight = torch.nn.Parameter(torch.ones(()))
-    parallel = torch.nn.parallel.DistributedDataParallel(script(model))
-    return parallel(torch.tensor([1.0, 2.0, 4.0])).tolist()
+    x = torch.tensor([1.0, 2.0, 4.0])
+    converted = {
+        "scripted": lambda: script(model),
+        "loaded": lambda: saved_and_loaded(script(model)),
+        "loaded within another": lambda: torch.nn.Sequential(saved_and_loaded(script(model))),
+        "traced": lambda: saved_and_loaded(trace(model, x)),
+        "exported": lambda: torch.export.export(model, (x,)).module(),
+    }[form]()
+    return torch.nn.parallel.DistributedDataParallel(converted)(x).tolist()
 
 
-def test_a_scripted_model_keeps_each_ranks_own_plan_too(ranks):
-    assert ranks.run(scripted_on_a_rank) == [[2, 5], [4, 3]]
+@pytest.mark.parametrize(
+    "form",
+    [
+        "scripted",
+        "loaded",
+        "loaded within another",
+        "traced",
+        pytest.param("exported", marks=pytest.mark.slow),
+    ],
+)
+def test_a_converted_model_keeps_each_ranks_own_plan_too(form, ranks):
+    assert ranks.run(converted_on_a_rank, form) == [[2, 5], [4, 3]]
 
 
 @pytest.fixture

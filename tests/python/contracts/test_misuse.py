@@ -22,11 +22,11 @@ def test_accessors_give_copies_under_torchscript():
     assert (keys.tolist(), sources.tolist()) == ([[1], [2]], [2, 1])
 
 
-def test_editing_shared_ids_before_the_backward_pass_is_an_error():
+def test_editing_a_graphs_own_tensors_before_the_backward_pass_is_an_error():
     sources, x = torch.tensor([0, 1]), torch.ones(2, requires_grad=True)
     graph = SparseGraph((2, 1), sources, cdst_ids=torch.tensor([0, 2]))
     total = keyreduce.gspmm(graph, "copy_lhs", "sum", x).sum()
-    sources.zero_()
+    graph.tensors()[5].zero_()
     with raises(RuntimeError, "modified by an inplace operation"):
         total.backward()
 

@@ -26,7 +26,7 @@ def outcome(call):
         return call()
     except Exception as error:
         return f"{{type(error).__name__}}: {{error}}"
-halves = torch.ones(3, 100, dtype=torch.float16)
+halves = torch.ones(3, 200, dtype=torch.float16)
 offsets = torch.arange(10**6 + 1).clamp_max(3)
 print(json.dumps({{
     "sum": outcome(lambda: keyreduce.by_index(torch.ones(3), index, 4 * 10**7)[:6].tolist()),

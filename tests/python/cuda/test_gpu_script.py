@@ -74,12 +74,12 @@ def test_a_stage_runs_after_a_failed_one_whose_output_is_already_kept(project):
         test_streams=FAILING,
         test_later="""
         def test_logs(device):
-            assert "manners: FAILED" in open("logs/summary.log").read()
+            assert "streams: FAILED" in open("logs/summary.log").read()
             assert "'planted' == 'fault'" in open("logs/gpu.log").read()
         """,
     )
-    assert project.rehearse("manners", "tests", "memcheck").returncode == 1
-    assert project.outcomes() == ["manners: FAILED", "tests: rehearsed", "memcheck: skipped"]
+    assert project.rehearse("streams", "tests", "memcheck").returncode == 1
+    assert project.outcomes() == ["streams: FAILED", "tests: rehearsed", "memcheck: skipped"]
 
 
 def test_no_stage_passes_on_the_library_from_before_a_failed_build(project):
@@ -116,7 +116,7 @@ def test_all_stages_run_by_default_and_each_takes_its_own_tests(project):
     test = "def test_{}(device): open('logs/ran', 'a').write('{} ')\n".format
     slow = "import pytest\n@pytest.mark.slow\n"
     project.add(
-        test_streams=test("stream", "manners"),
+        test_streams=test("stream", "streams"),
         test_scale=slow + test("output_above", "scale"),
         test_others=test("sum", "tests")
         + test("distributed", "nccl")
@@ -128,7 +128,7 @@ def test_all_stages_run_by_default_and_each_takes_its_own_tests(project):
     cmake.chmod(0o755)
     project.rehearse(PATH=f"{project.root}:{os.environ['PATH']}")
     ran = (project.root / "logs/ran").read_text().split()
-    assert ran == ["manners", "tests", "inductor", "scale", "nccl"]
+    assert ran == ["streams", "tests", "inductor", "scale", "nccl"]
 
 
 @pytest.mark.slow

@@ -81,5 +81,5 @@ def test_a_stored_order_that_names_an_edge_twice_is_refused(differentiated):
     (order,) = (one for one in graph.tensors()[10:15] if one.tolist() == [1, 0, 2])
     # An edit through NumPy escapes every check of versions.
     order.numpy()[2] = 0
-    with raises(IndexError, "SparseGraph", "is damaged"):
+    with raises(IndexError, "graph", "is damaged"):
         out.sum().backward()

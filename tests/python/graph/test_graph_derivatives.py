@@ -33,7 +33,9 @@ PROBLEMS = {
     **{f"rspmm-{m}-{op}": _rspmm(m, op) for m in RELATIONAL for op in GRAPH_OPS},
     **{f"gspmm-{m}-{op}": _gspmm(m, op, 2, 2) for m in BINARY for op in GRAPH_OPS},
     **{f"gspmm-heads-{m}-{op}": _gspmm(m, op, 2, 1) for m in BINARY[:4] for op in GRAPH_OPS},
-    **{f"gsddmm-{m}-{t}": _gsddmm(m, t, 2) for m in [*BINARY, "dot"] for t in ("uv", "ve", "eu")},
+    **{
+        f"gsddmm-{m}-{t}": _gsddmm(m, t, 1, 2) for m in [*BINARY, "dot"] for t in ("uv", "ve", "eu")
+    },
     "edge_softmax": ([("e", 2)], lambda module, graph, x: module.edge_softmax(graph, x)),
 }
 SAMPLE = {

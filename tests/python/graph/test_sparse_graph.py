@@ -92,14 +92,48 @@ def test_prepare_builds_views_up_front(backward, left):
 
 
 @pytest.mark.parametrize("id_type", [torch.int32, torch.int64], ids=str)
-def test_csc_is_used_without_sorting_or_copying(id_type):
+def test_csc_is_used_without_sorting(id_type):
     offsets, sources = ids(0, 2, 5, 7, 7, 7).to(id_type), ids(1, 0, 2, 2, 1, 0, 3).to(id_type)
     graph = SparseGraph((4, 5), src_ids=sources, cdst_ids=offsets)
     x = torch.arange(4.0)
     assert groupings_during(lambda: keyreduce.gspmm(graph, "copy_lhs", "sum", x)) == 0
     assert keyreduce.gspmm(graph, "copy_lhs", "sum", x).tolist() == [1, 5, 3, 0, 0]
-    held = {tensor.data_ptr() for tensor in graph.tensors() if tensor.numel()}
-    assert held == {offsets.data_ptr(), sources.data_ptr()}
+
+
+def _from_a_matrix(offsets, others):
+    matrix = torch.sparse_csr_tensor(offsets, others, torch.ones(3), (3, 3), check_invariants=True)
+    return SparseGraph.from_torch_sparse(matrix)[0]
+
+
+@pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
+@pytest.mark.parametrize("id_type", [torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda offsets, others: SparseGraph((3, 3), src_ids=others, cdst_ids=offsets),
+        lambda offsets, others: SparseGraph((3, 3), dst_ids=others, csrc_ids=offsets).reverse(),
+        _from_a_matrix,
+    ],
+    ids=["csc", "csr", "matrix"],
+)
+def test_compressed_ids_may_be_edited_before_the_backward_pass(build, id_type):
+    offsets, others = ids(0, 1, 2, 3).to(id_type), ids(2, 0, 1).to(id_type)
+    x, weights = torch.tensor([1.0, 10, 100]), torch.ones(3, requires_grad=True)
+    graph = build(offsets, others)
+    out = keyreduce.gspmm(graph, "mul", "sum", x, weights)
+    # torch does not notice an edit through NumPy.
+    others.numpy()[:], offsets.numpy()[1:] = 0, 3
+    assert torch.autograd.grad(out, weights, torch.tensor([1.0, 2, 3]))[0].tolist() == [100, 2, 30]
+    assert [part.tolist() for part in graph.coo()] == [[2, 0, 1], [0, 1, 2]]
+    assert graph.csc()[0].dtype == id_type
+
+
+def test_the_drop_in_keeps_its_ids_for_the_backward_pass():
+    index, x = ids([0, 1, 2], [2, 0, 1]), torch.tensor([[1.0], [10], [100]])
+    weights = torch.ones(3, requires_grad=True)
+    out = keyreduce.generalized_rspmm(index, ids(0, 0, 0), weights, torch.ones(1, 1), x)
+    index.numpy()[1] = 0
+    assert torch.autograd.grad(out.sum(), weights)[0].tolist() == [100, 1, 10]
 
 
 def test_coo_does_not_change_with_its_arguments():
@@ -214,7 +248,7 @@ BAD_GRAPHS = [
             ({"edge_type": ids(0, INT64_MAX)}, ValueError, ["num_types", "2**48"]),
             ({"num_types": 2}, ValueError, ["num_types", "edge_type"]),
             ({"size": (3, -1)}, ValueError, ["size[1]", "negative"]),
-            ({"size": 3}, TypeError, ["size", "pair"]),
+            ({"size": 3}, TypeError, ["size", "tuple of 2 integers"]),
         ]
     ),
 ]

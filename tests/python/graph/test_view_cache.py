@@ -1,17 +1,11 @@
 """Python's cache of views agrees with C++, and an eager call skips the dispatcher."""
 
-import copy
-import gc
-import pickle
-import weakref
-from multiprocessing.reduction import ForkingPickler
-
 import keyreduce
 import pytest
 import torch
-from keyreduce._graph import for_dots, handle_of, partitioned, towards
+from keyreduce._graph import for_dots, partitioned, towards
 from support import graphs
-from support.assertions import assert_same, raises
+from support.assertions import raises
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -96,43 +90,13 @@ def sums(graph, x):
 
 
 def used_twice():
-    """Give a graph that has a handle by now, and features for it."""
+    """Give a graph that has cached its views by now, and features for it."""
     graph, x = unsorted_graph(), torch.tensor([1.0, 2, 4, 8])
     assert [sums(graph, x).tolist() for _ in range(2)] == [[8, 5, 2, 1]] * 2
     return graph, x
 
 
-def test_a_handle_stands_for_the_tensors_and_its_copy_is_refused():
-    graph, x = used_twice()
-    (handle,) = handle_of(graph, towards("v"), x)
-    assert torch.ops.reduce.gspmm([handle], "copy_lhs", "sum", x).tolist() == [8, 5, 2, 1]
-    with raises(ValueError, "marker"):
-        torch.ops.reduce.gspmm([handle.clone()], "copy_lhs", "sum", x)
-
-
-def test_a_handle_follows_the_views_that_its_graph_gains():
-    graph, x = used_twice()
-    (before,) = handle_of(graph, towards("v"), x)
-    assert handle_of(graph, towards("v"), x)[0] is before
-    (after,) = handle_of(graph, towards("u"), x)
-    assert after is not before
-    assert built(graph.tensors(), ORDER) == {"u", "v"}
-    assert handle_of(graph.prepare(), towards("v"), x)[0] is not after
-
-
-def test_a_handle_is_not_stored_and_ends_with_its_graph():
-    graph, x = used_twice()
-    for dump in (pickle.dumps, ForkingPickler.dumps, None):
-        again = pickle.loads(dump(graph)) if dump else copy.deepcopy(graph)
-        assert set(vars(again)) == {"_tensors", "_present"}
-        assert_same(sums(again, x), sums(graph, x))
-    part = weakref.ref(graph.tensors()[ORDER["v"]])
-    del graph
-    gc.collect()
-    assert part() is None
-
-
-def test_a_tensor_that_is_resized_behind_a_handle_is_refused():
+def test_a_tensor_that_is_resized_after_a_call_is_refused():
     graph, x = used_twice()
     graph.tensors()[ORDER["v"]].resize_(2)
     with raises(ValueError, "do not fit together"):

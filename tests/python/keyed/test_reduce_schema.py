@@ -18,11 +18,12 @@ REDUCE_SIGNATURE = (
 SCHEMAS = [
     *(alias + REDUCE_SIGNATURE for alias in REDUCE_ALIASES),
     'reduce::by_key(Tensor values, Tensor keys, int[1] columns, str op="sum", '
-    "Tensor[]? gradients=None, Tensor[]? gradient_keys=None) "
+    "Tensor[]? gradients=None, Tensor[]? gradient_keys=None, *, ScalarType? dtype=None) "
     "-> (Tensor, Tensor, Tensor[], Tensor[])",
     'reduce::by_index(Tensor values, Tensor index, SymInt num_groups, str op="sum", *, '
-    "Scalar empty=0) -> Tensor",
-    'reduce::by_offsets(Tensor values, Tensor offsets, str op="sum", *, Scalar empty=0) -> Tensor',
+    "Scalar empty=0, ScalarType? dtype=None) -> Tensor",
+    'reduce::by_offsets(Tensor values, Tensor offsets, str op="sum", *, Scalar empty=0, '
+    "ScalarType? dtype=None) -> Tensor",
 ]
 
 

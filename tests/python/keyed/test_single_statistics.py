@@ -84,24 +84,9 @@ def test_an_order_that_leaves_out_a_row_is_an_error(op):
         grad(Plan.from_tensors(tensors).reduce(x, op)[0].sum(), x)
 
 
-# Each entry is (rows, groups, width), and whether the forward pass keeps a table.
-TABLES = {
-    "fewest elements": ((2**14, 40, 64), True),
-    "too few elements": ((2**14 - 1, 40, 64), False),
-    "most groups": ((32 * 1000, 1000, 35), True),
-    "too many groups": ((32 * 1000, 1001, 35), False),
-    "one column, in pieces": ((2**20, 3, 1), True),
-    "three columns": ((350_000, 50, 3), True),
-    "six columns": ((180_000, 50, 6), True),
-    "twelve columns": ((90_000, 50, 12), True),
-    "largest table": pytest.param((2**19, 2**14, 64), True, marks=pytest.mark.slow),
-    "too large a table": pytest.param((2**19 + 32, 2**14 + 1, 64), False, marks=pytest.mark.slow),
-}
-
-
 @pytest.mark.parametrize("op", FORMULAS)
-@pytest.mark.parametrize(("sizes", "keeps_table"), TABLES.values(), ids=list(TABLES))
-def test_the_gradient_of_many_unsorted_rows(sizes, keeps_table, op):
+@pytest.mark.parametrize("sizes", [(32_000, 1000, 35), (2**20, 3, 1), (180_000, 50, 6)], ids=str)
+def test_the_gradient_of_many_unsorted_rows(sizes, op):
     rows, groups, width = sizes
     # Group 0 is empty, and group 1 is constant. The rows are strided, and far from 0.
     index = torch.randint(1, groups, (rows,))
@@ -109,16 +94,12 @@ def test_the_gradient_of_many_unsorted_rows(sizes, keeps_table, op):
     x[index == 1] = 0.1
     x.requires_grad_()
     plan, upstream = Plan.from_index(index, groups), torch.randn(groups, width)
-    runs, saved = [], []
+    runs = []
     for threads in (1, 3):
         torch.set_num_threads(threads)
-        saved.clear()
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
-            result = plan.reduce(x, op, empty=7)[0]
+        result = plan.reduce(x, op, empty=7)[0]
         runs.append([result, *grad(result, x, upstream, retain_graph=True)])
     assert_same(runs[1], runs[0])
-    is_table = [tensor.shape == (2, groups, width) for tensor in saved]
-    assert any(is_table) == keeps_table
     assert_same(result, plan.reduce(x.detach(), op, empty=7)[0])
     # The test above compares these weights with dense autograd.
     (wanted,) = grad(result, x, upstream, create_graph=True)

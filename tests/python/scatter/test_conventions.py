@@ -1,6 +1,6 @@
 """keyreduce.scatter on hard inputs and on bad ones. The right values are written out."""
 
-from math import inf, log, nan
+from math import e, inf, log, nan
 
 import pytest
 import torch
@@ -47,7 +47,7 @@ def test_the_first_winner_or_nan_gets_the_whole_gradient(family, op, sign, width
 
 
 @pytest.mark.large
-@pytest.mark.parametrize("groups", [3, 100_000, 2_000_000], ids=["pieces", "whole", "hashed"])
+@pytest.mark.parametrize("groups", [3, 100_000, 2_000_000], ids=["pieces", "whole", "mostly empty"])
 @pytest.mark.parametrize("per_column", [False, True])
 def test_positions_and_products_on_every_route(groups, per_column):
     src = torch.ones(50_000, 2)
@@ -89,10 +89,29 @@ def test_the_gradient_of_a_product_with_zeros(width, device):
     assert_same(torch.autograd.grad(result.sum(), src)[0], rows_of([6.0, 0, 0, 0, 0, 0], width))
 
 
-@pytest.mark.parametrize("name", ["scatter_mean", "segment_mean_coo", "segment_mean_csr"])
-def test_a_mean_of_integers_is_rounded_down_and_does_not_overflow(name):
+@pytest.mark.parametrize(
+    ("name", "keywords", "rounded"),
+    [
+        ("scatter_mean", {}, -2),
+        ("scatter", {"reduce": "mean"}, -2),
+        ("segment_mean_coo", {}, -1),
+        ("segment_coo", {"reduce": "mean", "out": torch.zeros(2, dtype=torch.int8)}, -1),
+        ("segment_mean_csr", {}, -1),
+        ("segment_csr", {"reduce": "mean"}, -1),
+    ],
+)
+def test_a_mean_of_integers_is_rounded_as_in_torch_scatter(name, keywords, rounded):
     src = T([-1, -2, 100, 101], dtype=torch.int8)
-    assert_same(call(name, src, T([0, 0, 1, 1]), T([0, 2, 4])), T([-2, 100], dtype=torch.int8))
+    result = call(name, src, T([0, 0, 1, 1]), T([0, 2, 4]), **keywords)
+    assert_same(result, T([rounded, 100], dtype=torch.int8))
+
+
+@each_width
+def test_an_empty_group_keeps_its_starting_value_in_a_logsumexp(width):
+    start = rows_of([0, 5, -inf], width).requires_grad_()
+    result = scatter.scatter_logsumexp(rows_of([1.0], width), T([0]), 0, out=start * 1)
+    assert_close(result, rows_of([log(1 + e), 5, -inf], width))
+    assert_close(torch.autograd.grad(result.sum(), start)[0], rows_of([1 / (1 + e), 1, 1], width))
 
 
 def test_other_types():

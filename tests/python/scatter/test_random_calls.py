@@ -32,14 +32,15 @@ def reduce_group(call, x, start):
     if op == "mul":
         return x.prod() * (1 if start is None else start), None
     if op == "mean":
-        return total / count if x.is_floating_point() else total // count, None
+        rounding = "trunc" if call.name.startswith("segment") else "floor"
+        return total.div(count, rounding_mode=None if x.is_floating_point() else rounding), None
     if op == "std":
         squares = (x - x.sum() / count).square().sum() + (0 if start is None else start)
         divisor = max(count - call.keywords.get("unbiased", True), 1) + 1e-6
         return (squares / divisor).sqrt() if squares > 1e-20 else squares * 0, None
     if op == "logsumexp":
         if len(x) == 0:
-            return x.sum(), None
+            return total, None
         own = x.exp().sum() + eps * x[x.argmax()].exp()
         return (own + (0 if start is None else start.exp())).log(), None
     candidates = [*([] if start is None else [start]), *x]

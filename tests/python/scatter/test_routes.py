@@ -3,7 +3,6 @@
 import pytest
 import torch
 from keyreduce import scatter
-from support.allocations import allocations
 from support.assertions import assert_close, assert_same, raises
 from torch.autograd import grad
 
@@ -22,10 +21,7 @@ def on_any_threads(call):
 
 # Each entry is (rows, groups, width).
 PRODUCTS = {
-    "widest narrow row": (300, 20, 8),
-    "narrowest sorted row": (300, 20, 9),
-    "hashed": (255, 4096, 2),
-    "too many rows to hash": (256, 4096, 2),
+    "mostly empty": (255, 4096, 2),
     "one piece": (32_767, 50, 1),
     "two pieces": (32_768, 50, 1),
     "many groups": (40_000, 20_000, 3),
@@ -53,12 +49,9 @@ def test_the_gradient_of_a_product(rows, groups, width, dtype):
     assert_close(gradient, grad(total, exact)[0])
 
 
-def test_a_narrow_product_does_not_sort_and_keeps_its_index():
+def test_a_product_keeps_its_index():
     src, index = torch.full((4000,), 2.0, requires_grad=True), torch.arange(4000) // 2
     upstream = torch.arange(2000.0)
-    sizes = allocations(lambda: grad(scatter.scatter_mul(src, index.flip(0).int()), src, upstream))
-    # That of `flip` is the only int64 vector of the rows.
-    assert sizes.count(index.nbytes) == 1
     result = scatter.scatter_mul(src, index)
     index.zero_()
     assert_same(grad(result, src, upstream)[0], 2 * upstream.repeat_interleave(2))

@@ -28,9 +28,8 @@ public:
     const std::optional<std::vector<std::string>>& names() const { return names_; }
 
     /// Moves the values and keys to `device`, and converts the values to `dtype`.
-    Gradient to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {}) const;
-    Gradient to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,
-                bool non_blocking) const;
+    Gradient to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {},
+                bool non_blocking = false) const;
 
 private:
     at::Tensor values_;
@@ -66,9 +65,8 @@ public:
     }
 
     /// Moves all tensors to `device`, and converts values and gradient blocks to `dtype`.
-    Block to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {}) const;
-    Block to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype,
-             bool non_blocking) const;
+    Block to(std::optional<at::Device> device, std::optional<at::ScalarType> dtype = {},
+             bool non_blocking = false) const;
 
 private:
     at::Tensor values_;

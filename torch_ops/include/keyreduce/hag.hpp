@@ -26,8 +26,7 @@ public:
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
     /// Returns the same HAG on `device`. `non_blocking` is as for a tensor.
-    Hag to(at::Device device) const;
-    Hag to(at::Device device, bool non_blocking) const;
+    Hag to(at::Device device, bool non_blocking = false) const;
 
     /// `additions` counts the additions per column of a sum through all the extra nodes that the
     /// search found. `plain_additions` counts those of a sum on the original graph.

@@ -11,6 +11,10 @@
 
 namespace keyreduce {
 
+namespace detail {
+struct PlanAccess;
+} // namespace detail
+
 /// What `Plan::reduce` returns. The keys that go with it are the plan's.
 struct PlanResult {
     /// The reduced values, of the shape `[groups, ...]`.
@@ -41,15 +45,13 @@ public:
     const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
     /// Returns the same plan on `device`. `non_blocking` is as for a tensor.
-    Plan to(at::Device device) const;
-    Plan to(at::Device device, bool non_blocking) const;
+    Plan to(at::Device device, bool non_blocking = false) const;
 
     /// Reduces `values`, and either no gradient blocks or one per gradient key table of the plan.
     /// `dtype` is as for `by_key`. A group without rows gets `empty`.
     PlanResult reduce(const at::Tensor& values, std::string_view op = "sum",
-                      at::TensorList gradients = {}) const;
-    PlanResult reduce(const at::Tensor& values, std::string_view op, at::TensorList gradients,
-                      std::optional<at::ScalarType> dtype, const at::Scalar& empty = 0) const;
+                      at::TensorList gradients = {}, std::optional<at::ScalarType> dtype = {},
+                      const at::Scalar& empty = 0) const;
 
     /// Returns the reduced values for each of `ops`. For floats, one visit to the rows serves all
     /// of "sum", "mean", "var", "std", "min" and "max", and so does one in the backward pass.
@@ -76,6 +78,8 @@ public:
     at::Tensor inverse() const;
 
 private:
+    friend struct detail::PlanAccess;
+
     explicit Plan(std::vector<at::Tensor> tensors) : tensors_(std::move(tensors)) {}
 
     std::vector<at::Tensor> tensors_;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -41,50 +40,21 @@ struct KeyedResult {
 /// them.
 KEYREDUCE_API KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys,
                                  at::IntArrayRef columns, std::string_view op = "sum",
-                                 at::TensorList gradients = {}, at::TensorList gradient_keys = {});
-KEYREDUCE_API KeyedResult by_key(const at::Tensor& values, const at::Tensor& keys,
-                                 at::IntArrayRef columns, std::string_view op,
-                                 at::TensorList gradients, at::TensorList gradient_keys,
-                                 std::optional<at::ScalarType> dtype);
+                                 at::TensorList gradients = {}, at::TensorList gradient_keys = {},
+                                 std::optional<at::ScalarType> dtype = {});
 
 /// Reduces row `r` of `values` into row `index[r]` of a result with `num_groups` rows. A group
 /// without rows gets `empty`. `dtype` is as for `by_key`.
 KEYREDUCE_API at::Tensor by_index(const at::Tensor& values, const at::Tensor& index,
                                   c10::SymInt num_groups, std::string_view op = "sum",
-                                  const at::Scalar& empty = 0);
-KEYREDUCE_API at::Tensor by_index(const at::Tensor& values, const at::Tensor& index,
-                                  c10::SymInt num_groups, std::string_view op,
-                                  const at::Scalar& empty, std::optional<at::ScalarType> dtype);
+                                  const at::Scalar& empty = 0,
+                                  std::optional<at::ScalarType> dtype = {});
 
 /// Reduces rows `offsets[g]` to `offsets[g + 1]` of `values` into row `g`. The offsets start at 0,
 /// never decrease and end at the number of rows. A group without rows gets `empty`.
 /// `dtype` is as for `by_key`.
 KEYREDUCE_API at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets,
-                                    std::string_view op = "sum", const at::Scalar& empty = 0);
-KEYREDUCE_API at::Tensor by_offsets(const at::Tensor& values, const at::Tensor& offsets,
-                                    std::string_view op, const at::Scalar& empty,
-                                    std::optional<at::ScalarType> dtype);
-
-/// Values with their key table.
-struct KeyedTensor {
-    at::Tensor values;
-    at::Tensor keys;
-};
-
-/// What `reduce` returns. A gradient is present if it was given.
-struct ReduceResult {
-    KeyedTensor block;
-    std::optional<KeyedTensor> positions_grad;
-    std::optional<KeyedTensor> cell_grad;
-};
-
-/// Sums as `by_key` does, keeping the one key column `dim`. It takes the arguments of
-/// `torch.ops.reduce.reduce`.
-KEYREDUCE_API ReduceResult reduce(const at::Tensor& values, const at::Tensor& keys,
-                                  std::int64_t dim,
-                                  const std::optional<at::Tensor>& positions_grad = {},
-                                  const std::optional<at::Tensor>& positions_grad_keys = {},
-                                  const std::optional<at::Tensor>& cell_grad = {},
-                                  const std::optional<at::Tensor>& cell_grad_keys = {});
+                                    std::string_view op = "sum", const at::Scalar& empty = 0,
+                                    std::optional<at::ScalarType> dtype = {});
 
 } // namespace keyreduce

@@ -54,9 +54,7 @@ public:
 
     /// `size` is the number of sources and of destinations. COO takes `src_ids` and `dst_ids`, CSC
     /// `cdst_ids` and `src_ids`, and CSR `csrc_ids` and `dst_ids`. `num_types` defaults to one more
-    /// than the greatest type.
-    ///
-    /// COO is copied. With CSC or CSR the graph shares the memory of its arguments.
+    /// than the greatest type. The ids are copied.
     explicit SparseGraph(const std::pair<c10::SymInt, c10::SymInt>& size,
                          const OptionalIds& src_ids = {}, const OptionalIds& dst_ids = {},
                          const OptionalIds& csrc_ids = {}, const OptionalIds& cdst_ids = {},
@@ -76,8 +74,7 @@ public:
     std::vector<at::Tensor> tensors() const;
 
     /// Returns the same graph on `device`, with the formats that are cached so far.
-    SparseGraph to(at::Device device) const;
-    SparseGraph to(at::Device device, bool non_blocking) const;
+    SparseGraph to(at::Device device, bool non_blocking = false) const;
 
     /// Builds every format that a forward pass can need. If `backward` is true, it also builds
     /// those that derivatives can need.
