@@ -66,8 +66,7 @@ test-python: install $(VENV)/.group-test
 	$(call pytest_in,$(VENV)) $(ARGS)
 
 # `accelerate` on the real SevenNet, NequIP and MACE. Each environment skips what it lacks.
-POTENTIAL_TESTS := tests/python/potentials \
-	tests/python/contracts/test_compatibility.py::test_pickles_of_accelerated_models
+POTENTIAL_TESTS := tests/python/potentials
 test-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
 	$(call pytest_in,$(POTENTIALS)/sevenn) $(POTENTIAL_TESTS) $(ARGS)
 	$(call pytest_in,$(POTENTIALS)/mace) $(POTENTIAL_TESTS) $(ARGS)

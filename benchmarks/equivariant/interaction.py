@@ -1,16 +1,17 @@
 """A whole interaction layer, as e3nn computes it and as `accelerate` does.
 
 It needs no model package, which a GPU machine may lack. Its design is NequIP's, and its fast form
-calls the same parts as the adapters of `accelerate`, in the same order.
+calls the same parts as a layer that `accelerate` has replaced.
 """
 
 from typing import Any, NamedTuple
 
 import torch
-from keyreduce._accelerate import _dense
-from keyreduce._accelerate._convolution import FusedConvolution
-from keyreduce._accelerate._edges import edges_of, paired_edges_of, per_pair
-from keyreduce._accelerate._tables import RadialFunction
+from keyreduce.potentials import _dense, _interaction
+from keyreduce.potentials._origins import Origin
+from keyreduce.potentials._self_connection import self_connection
+from keyreduce.potentials._tables import RadialFunction
+from keyreduce.potentials._tiles import Edges
 from torch import Tensor
 
 from equivariant.layers import layer_of
@@ -28,21 +29,17 @@ class Atoms(NamedTuple):
     dst: Tensor
 
 
-class _Radial(RadialFunction):
-    def __init__(self, weights: int) -> None:
-        from e3nn.nn import FullyConnectedNet
+def _embedding(distances: Tensor) -> Tensor:
+    share = distances[:, None] / CUTOFF
+    return (share * torch.arange(BASIS, device=share.device)).cos() * (1 - share) ** 2
 
-        super().__init__()
-        self.cutoff = CUTOFF
-        self.network = FullyConnectedNet([BASIS, 64, 64, weights], torch.nn.functional.silu)
 
-    def embedding(self, distances: Tensor) -> Tensor:
-        share = distances[:, None] / CUTOFF
-        return (share * torch.arange(BASIS, device=share.device)).cos() * (1 - share) ** 2
+class _Function(RadialFunction):
+    def breaks(self) -> list[float]:
+        return [CUTOFF]
 
-    def forward(self, distances: Tensor, pairs: Tensor) -> Tensor:
-        weights: Tensor = self.network(self.embedding(distances))
-        return weights
+    def inputs(self, distances: Tensor, pair: tuple[int, int]) -> tuple[Tensor, None]:
+        return _embedding(distances), None
 
 
 class Interaction(torch.nn.Module):
@@ -62,13 +59,14 @@ class Interaction(torch.nn.Module):
             self.irreps, f"{ELEMENTS}x0e", self.gate.irreps_in
         )
         self.harmonics = o3.SphericalHarmonics(self.product.irreps_in2, True, "component")
-        self.radial = _Radial(self.product.weight_numel)
-        self.fused = FusedConvolution()
-        self.fused.take_coefficients(self.product, "ir_mul")
+        sizes = [BASIS, 64, 64, self.product.weight_numel]
+        self.radial = nn.FullyConnectedNet(sizes, torch.nn.functional.silu)
+        self.fused = _interaction.Interaction(self.product)
+        self.function: RadialFunction | None = None
 
     def tabulate(self) -> None:
         """Make `accelerated` take its weights from a radial table."""
-        self.eval().fused.radial.start(self.radial)
+        self.eval().function = _Function(self.radial)
 
     def random_atoms(self, count: int, neighbours: int) -> Atoms:
         """Return atoms on the layer's device, with that many edges each on average."""
@@ -88,7 +86,7 @@ class Interaction(torch.nn.Module):
         """Return the new features, as the model packages compute them."""
         vectors, elements, scale = self._inputs_of(atoms)
         mixed = (self.before(atoms.features) * scale).index_select(0, atoms.src)
-        weights = self.radial.network(self.radial.embedding(vectors.norm(dim=1)))
+        weights = self.radial(_embedding(vectors.norm(dim=1)))
         messages = self.product(mixed, self.harmonics(vectors), weights)
         sums = messages.new_zeros(len(elements), messages.shape[1]).index_add(
             0, atoms.dst, messages
@@ -99,21 +97,16 @@ class Interaction(torch.nn.Module):
     def accelerated(self, atoms: Atoms) -> Tensor:
         """Return the same features by keyreduce, with the graph built anew."""
         vectors, elements, scale = self._inputs_of(atoms)
-        distances, harmonics = vectors.norm(dim=1), self.harmonics(vectors)
-        features = _dense.blocks_of(atoms.features, self.irreps)
-        mixed = _dense.rows_of(_dense.linear(self.before, features), "ir_mul") * scale
-        if self.fused.radial.is_ready(distances, None):
-            edges = edges_of(atoms.src, atoms.dst, len(elements))
-            sums = self.fused.tabulated(edges, mixed, harmonics, distances)
-        else:
-            edges = paired_edges_of(atoms.src, atoms.dst, len(elements), vectors)
-            embedding = per_pair(edges, self.radial.embedding(distances))
-            weights = _dense.radial_network(self.radial.network, embedding)
-            sums = self.fused(edges, mixed, harmonics, weights)
-        out = _dense.linear(self.after, _dense.blocks_of(sums, self.product.irreps_out, "ir_mul"))
-        species = _dense.species_of(elements, atoms.species)
-        skipped = _dense.self_connection(self.skip, features, elements, species)
-        return _dense.gate(self.gate, [a + b for a, b in zip(out, skipped, strict=True)])
+        distances, features = vectors.norm(dim=1), _dense.Features(atoms.features)
+        edges = Edges(torch.stack([atoms.src, atoms.dst]), 0, self.harmonics(vectors))
+        radial = _interaction.Radial(
+            self.radial, _embedding(distances), None, self.function, Origin((), distances)
+        )
+        mixed = _dense.linear(self.before, features).scaled(scale)
+        out = self.fused.convolve(
+            self.fused.product(self.product), mixed, edges, radial, self.after
+        )
+        return _dense.gate(self.gate, out + self_connection(self.skip, features, elements))
 
     def forces(self, atoms: Atoms, accelerated: bool, create_graph: bool = False) -> list[Tensor]:
         """Return the new features, and the gradient of their squared norm by the positions."""

@@ -57,11 +57,19 @@ class SevenNet:
     """The package sevenn."""
 
     @staticmethod
-    def model(name: str = "7net-0") -> Module:
-        """Return a trained model, such as "7net-0" or "7net-l3i5"."""
+    def model(name: str = "7net-0", **options: Any) -> Module:
+        """Return a trained model, such as "7net-0", or a random one with some options changed."""
+        from sevenn.model_build import build_E3_equivariant_model
         from sevenn.util import load_checkpoint
 
-        model: Module = load_checkpoint(name).build_model()
+        checkpoint = load_checkpoint(name)
+        if options:
+            torch.manual_seed(0)
+        model: Module = (
+            build_E3_equivariant_model(checkpoint.config | options)
+            if options
+            else checkpoint.build_model()
+        )
         return model.eval()
 
     def batch(self, model: Any, structures: Sequence[Atoms]) -> dict[str, Tensor]:

@@ -16,7 +16,6 @@ from . import (
     hag,
     scatter,
 )
-from ._accelerate import accelerate, restore
 from ._block import Block, Gradient
 from ._buffers import Buffers
 from ._build_info import BuildInfo, build_info
@@ -27,6 +26,7 @@ from ._plan import Plan
 from ._reductions import by_index, by_key, by_offsets
 from ._torchscript import enable_torchscript
 from .equivariant import _transforms as _equivariant_transforms
+from .potentials._accelerate import accelerate, restore
 
 __all__ = [
     "Block",

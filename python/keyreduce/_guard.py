@@ -14,6 +14,7 @@ from torch.nn.modules import module as every_module
 # What the code that e3nn and MACE generate is called here, scripted or not, and what holds it.
 _GENERATED = "torch.GraphModule"
 _INNER_PARTS = (_GENERATED, "torch.ModuleList", "torch.ParameterList")
+_COMPILED: Any = torch.ScriptModule, torch.jit.ScriptFunction
 
 
 def package_of(definition: Any) -> str:
@@ -21,8 +22,11 @@ def package_of(definition: Any) -> str:
 
     A model from `torch.package` has its own copy of a package, such as `<torch_package_0>.nequip`.
     """
-    parts = (getattr(definition, "__module__", None) or "").split(".")
-    return parts[1] if parts[0].startswith("<torch_package") else parts[0]
+    if isinstance(definition, _COMPILED):
+        parts: list[str] = definition.qualified_name.split(".")[1:]
+    else:
+        parts = (getattr(definition, "__module__", None) or "").split(".")
+    return parts[1] if parts[0][1:].startswith("torch_package") else parts[0]
 
 
 def class_of(module: Module) -> str:
@@ -31,8 +35,10 @@ def class_of(module: Module) -> str:
     A scripted module counts as the class that it was compiled from.
     """
     if isinstance(module, torch.jit.ScriptModule):
-        _, package, *_, name = module._c.qualified_name.split(".")  # type: ignore[union-attr]
-        return f"{package}.{name}"
+        compiled: Any = module._c
+        is_generated = ".fx.graph_module." in compiled.qualified_name
+        name = compiled.qualified_name.rpartition(".")[2]
+        return _GENERATED if is_generated else f"{package_of(compiled)}.{name}"
     if isinstance(module, torch.fx.GraphModule):
         return _GENERATED
     return f"{package_of(type(module))}.{type(module).__name__}"

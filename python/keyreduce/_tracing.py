@@ -112,10 +112,11 @@ def untraced() -> Iterator[None]:
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     # Checkpointing counts the tensors that autograd saves, through such hooks.
     has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    # Turning `__torch_function__` off instead would break the copying of e3nn's generated code.
+    modes = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
     try:
         with (
             _disable_current_modes(),
-            torch._C.DisableTorchFunction(),
             torch._C._DisableFuncTorch(),
             torch._C._DisableAutocast(),
             torch.inference_mode(False),
@@ -123,4 +124,6 @@ def untraced() -> Iterator[None]:
         ):
             yield
     finally:
+        for mode in reversed(modes):
+            torch.overrides._push_mode(mode)
         torch._C._set_tracing_state(tracer)  # type: ignore[attr-defined]

@@ -10,18 +10,20 @@ class gets other attributes. The name of the folder chooses what it gets:
     pickles-N        Pickles of the classes of the first release
     table-pickles-N  Pickles of the equivariant tables, and of plans from an index or offsets
     pyg-N            Pickles of the classes of `keyreduce.pyg`
-    accelerated-N    Pickles of what `accelerate` adds to models. Run this once in each environment
+    accelerated-N    Pickles of accelerated models. Run this once in each environment
                      of `make test-potentials`, with examples/potentials on the PYTHONPATH
 
 Whatever the first release lacks is imported late, so that it too can write pickles-N.
 """
 
-import gzip
 import importlib.util
-import pickle
+import io
+import lzma
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import keyreduce
 import torch
@@ -181,49 +183,41 @@ def write_pyg(folder):
     save_objects(objects, folder)
 
 
-class PicklerByName(pickle.Pickler):
-    def __init__(self, file, parts):
-        super().__init__(file, protocol=2)
-        self.names = {id(one): name for name, one in parts}
-
-    def persistent_id(self, one):
-        return self.names.get(id(one))
-
-
-def attributes_of(module):
-    groups = vars(module), module._modules, module._parameters, module._buffers
-    return {name: value for group in groups for name, value in group.items()}
-
-
 def write_accelerated(folder):
-    """Save the class, the new attributes and the hooks of each layer that `accelerate` replaces.
-
-    The model's own modules and tensors are saved by name alone. They would be large, and would tie
-    the file to one version of their package.
-    """
-    from keyreduce._accelerate._replacement import Constants, Replacement
-    from keyreduce._accelerate._tables import Tabulation
+    """Pickle tiny accelerated models, each with an input and the stock model's results."""
     from support import models
 
+    sevennet = {
+        "channel": 2,
+        "lmax": 1,
+        "num_convolution_layer": 2,
+        "weight_nn_hidden_neurons": [3],
+    }
+    nequip = {"num_features": [2, 1, 1], "radial_mlp_width": 3, "type_embed_num_features": 2}
+    mace = {"hidden": "1x0e + 1x1o", "max_ell": 1, "correlation": 2, "radial_MLP": [3]}
+    tiny = {"sevenn": sevennet, "nequip": nequip, "mace": mace | {"elements": [1, 8]}}
     folder.mkdir(parents=True, exist_ok=True)
-    for name in *models.QUICK, "MACE-off", "MACE-density", "MACE-nonlinear", "MACE-attention":
-        path = folder / f"{name}.pickle.gz"
-        if path.exists() or not importlib.util.find_spec(models.MODELS[name][0]):
+    for name in "SevenNet", "NequIP", "MACE", "MACE-density", "MACE-nonlinear":
+        needed, package, options = models.MODELS[name]
+        path = folder / f"{name}.pt.xz"
+        if path.exists() or not importlib.util.find_spec(needed):
             continue
-        model = models.Pair(name).stock
-        parts = [*model.named_modules(), *model.named_parameters(), *model.named_buffers()]
-        before = {place: set(attributes_of(one)) for place, one in model.named_modules()}
-        keyreduce.accelerate(model, tabulate=name in models.QUICK)
-        layers = []
-        for place, one in model.named_modules():
-            if isinstance(one, Replacement):
-                added = {k: v for k, v in attributes_of(one).items() if k not in before[place]}
-                layers.append((place, type(one), added, dict(one._load_state_dict_post_hooks)))
-            elif isinstance(one, Tabulation):
-                # A radial table is large too. Without a snapshot, it is fitted again when used.
-                one.table, one.snapshot = Constants([]), []
-        with gzip.open(path, "wb") as file:
-            PicklerByName(file, parts).dump(layers)
+        model = package.model(**options | tiny[needed])
+        batch = package.batch(model, [models.small_water()])
+        expected = [one.detach() for one in package.predict(model, batch)]
+        keyreduce.accelerate(model, tabulate=name != "MACE-nonlinear")
+        file = io.BytesIO()
+        with mock.patch.object(torch.jit, "save", save_without_paths):
+            torch.save((model, batch, expected), file)
+        path.write_bytes(lzma.compress(file.getvalue()))
+
+
+def save_without_paths(scripted, file):
+    """e3nn pickles its generated code as TorchScript files."""
+    with tempfile.NamedTemporaryFile() as saved:
+        scripted.save(saved.name)
+        compress(saved.name)
+        file.write(Path(saved.name).read_bytes())
 
 
 def save_objects(objects, folder):

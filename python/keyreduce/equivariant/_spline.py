@@ -276,8 +276,9 @@ def _solver_for(terms: Tensor, ids: Tensor) -> Callable[[Tensor], Tensor]:
 def _refined(knots: Tensor, excess: Tensor) -> Tensor:
     """Cut each run of intervals whose errors are `excess` times too large into shorter ones."""
     # The error of the slope falls with the cube of the length. The least squares spread an error
-    # over the neighbouring intervals, so no interval is cut by much at once.
-    pieces = torch.where(excess > 1, (1.3 * excess ** (1 / 3)).clamp(max=3), 1)
+    # over the neighbouring intervals, so no interval is cut by much at once. Those that only just
+    # pass are cut too, because all knots move, and they would otherwise fail in later rounds.
+    pieces = (1.25 * excess ** (1 / 3)).clamp(1, 4)
     # The new knots lie at equal steps of the running total of the pieces.
     totals = torch.cat([pieces.new_zeros(1), pieces.cumsum(0)])
     steps = torch.linspace(0, totals[-1], math.ceil(totals[-1]) + 1, dtype=knots.dtype)[:-1]

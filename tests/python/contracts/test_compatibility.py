@@ -1,8 +1,5 @@
 """What earlier releases stored still loads, and no operator's schema changes unnoticed."""
 
-import gzip
-import pickle
-
 import keyreduce
 import pytest
 import torch
@@ -163,44 +160,3 @@ def test_pickles_of_pyg_modules(folder):
         if name.endswith("Conv"):  # A hook sends the layer down PyG's own path.
             module.register_message_forward_hook(lambda *_: None)
             torch.testing.assert_close(module(*inputs), expected)
-
-
-class UnpicklerOnto(pickle.Unpickler):
-    """Takes the modules and tensors that the file only names from a stock model."""
-
-    def __init__(self, file, model):
-        super().__init__(file)
-        self.parts = dict(
-            [*model.named_modules(), *model.named_parameters(), *model.named_buffers()]
-        )
-
-    def persistent_load(self, name):
-        return self.parts[name]
-
-
-@pytest.mark.parametrize(
-    "path",
-    sorted(FIXTURES.glob("accelerated-*/*.pickle.gz")),
-    ids=lambda path: f"{path.parent.name}-{path.name.split('.')[0]}",
-)
-def test_pickles_of_accelerated_models(path):
-    """Such a pickle names private classes and their attributes, which must therefore stay."""
-    from support import models
-
-    name = path.name.split(".")[0]
-    pair = models.Pair(name)
-    model = keyreduce.restore(pair.fast)
-    with gzip.open(path) as file:
-        layers = UnpicklerOnto(file, model).load()
-    for place, kind, added, hooks in layers:
-        layer = model.get_submodule(place)
-        layer.__class__ = kind
-        layer._load_state_dict_post_hooks.update(hooks)
-        for attribute, value in added.items():
-            setattr(layer, attribute, value)
-    with torch.jit.optimized_execution(False):
-        pair.assert_agree(tolerance=1e-4)
-        used = models.operators_run_by(lambda: pair.predict(model, pair.batch()))
-        assert ("convolve_radial" if name in models.QUICK else "convolve") in used
-        model.load_state_dict(pair.stock.state_dict())
-        pair.assert_agree(fast=keyreduce.restore(model))

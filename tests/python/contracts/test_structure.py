@@ -161,7 +161,6 @@ def test_this_torch_has_every_private_name_that_we_use():
         "_export",
         "_guard.py",
         "_torchscript.py",
-        "_accelerate",
         "potentials",
     }
 

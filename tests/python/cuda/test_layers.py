@@ -34,5 +34,5 @@ def test_forces_and_the_gradients_of_a_loss_on_them(layer):
 def test_forces_with_a_radial_table(layer):
     atoms = layer.random_atoms(9, 6)
     layer.tabulate()
-    assert layer.fused.radial.is_ready(atoms.positions[:, 0], None)
     assert_near(layer.forces(atoms, accelerated=True), layer.forces(atoms, accelerated=False), 1e-4)
+    assert layer.fused.table.fit.target.table is not None

@@ -3,11 +3,14 @@
 import copy
 import io
 import logging
+import lzma
+import re
 
 import keyreduce
 import pytest
 import torch
-from support.models import QUICK, Pair, each_of, operators_run_by
+from support.models import MODELS, QUICK, Pair, assert_near, each_of, operators_run_by, path_of
+from support.paths import FIXTURES
 from support.processes import run_python
 
 pytestmark = pytest.mark.no_kernels
@@ -77,8 +80,8 @@ def test_copies_and_pickles_stand_alone(name, tabulate):
     shake(pair.fast)
     for other in copies:
         pair.assert_agree(fast=other)
-        used = operators_run_by(lambda other=other: pair.predict(other, pair.batch()))
-        assert ("convolve_radial" if tabulate else "convolve") in used
+        path = path_of(lambda other=other: pair.predict(other, pair.batch()))
+        assert path == ("tables" if tabulate else "exact")
         pair.assert_agree(fast=keyreduce.restore(other))
 
 
@@ -88,7 +91,7 @@ def test_changing_the_type_rounds_no_coefficient(tabulate):
     pair = Pair("MACE", tabulate=tabulate)
     pair.dtype = torch.float64
     pair.fast.to("cpu").double(), pair.stock.double()
-    pair.assert_agree(tolerance=1e-4 if tabulate else 1e-6)
+    pair.assert_agree(tolerance=2e-6)
     pair.dtype = torch.float32
     pair.fast.float(), pair.stock.float()
     pair.assert_agree()
@@ -116,7 +119,7 @@ def test_a_version_whose_layers_compute_something_else_is_refused(monkeypatch):
 
 
 def test_a_model_of_no_known_package_is_refused():
-    with pytest.raises(ValueError, match=r"nothing to replace .* SevenNet .* NequIP .* MACE"):
+    with pytest.raises(ValueError, match=r"SevenNet .* NequIP .* MACE .*keyreduce\.equivariant"):
         keyreduce.accelerate(torch.nn.Linear(2, 2))
     with pytest.raises(TypeError, match="accelerate: model must be"):
         keyreduce.accelerate("7net-0")
@@ -127,3 +130,33 @@ def test_importing_keyreduce_imports_none_of_the_packages():
     loaded = run_python("import sys, keyreduce; print(*sys.modules)").split()
     assert "keyreduce" in loaded
     assert not {"sevenn", "nequip", "mace", "e3nn"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    "path",
+    sorted(FIXTURES.glob("accelerated-*/*.pt.xz")),
+    ids=lambda path: f"{path.parent.name}-{path.name.split('.')[0]}",
+)
+@pytest.mark.filterwarnings("error:keyreduce")
+def test_pickles_of_every_release(path):
+    name = path.name.split(".")[0]
+    needed, package, _ = MODELS[name]
+    pytest.importorskip(needed, reason=f"needs {needed}, which `make test-potentials` installs")
+    if torch.__version__ < "2.16":
+        pytest.skip("e3nn's generated code in these pickles was saved with torch 2.16")
+    file = io.BytesIO(lzma.decompress(path.read_bytes()))
+    model, batch, expected = torch.load(file, weights_only=False)
+    assert_near(package.predict(model, batch), expected, 5e-5)
+    taken = path_of(lambda: package.predict(model, batch))
+    assert taken == ("exact" if name == "MACE-nonlinear" else "tables")
+    model.load_state_dict(model.state_dict())
+    keyreduce.restore(model)
+    assert not operators_run_by(lambda: assert_near(package.predict(model, batch), expected, 1e-6))
+    torch.save(model, file := io.BytesIO())
+    assert b"keyreduce" not in file.getvalue()
+
+
+def test_a_pickle_names_one_class_of_ours():
+    torch.save(Pair("MACE", tabulate=True).fast, file := io.BytesIO())
+    named = set(re.findall(rb"ckeyreduce[\w.]*\n\w+", file.getvalue()))
+    assert named == {b"ckeyreduce.potentials._replacement\nPickledLayer"}

@@ -8,12 +8,14 @@ import torch
 from support.models import (
     MODELS,
     QUICK,
+    Atoms,
     Pair,
     assert_near,
     crystal,
     each_of,
     ethanol,
     lone_atom,
+    molecule,
     operators_run_by,
     small_water,
     water,
@@ -60,27 +62,6 @@ def test_a_lone_atom(name, tabulate):
     batch = pair.batch(lone_atom())
     assert batch["edge_index"].shape[1] == 0
     pair.assert_agree(batch)
-
-
-@each_of(*QUICK)
-def test_layers_share_one_graph_and_pairs_share_their_weights(name, monkeypatch):
-    pair, seen = Pair(name), []
-    batch, convolve = pair.batch(), torch.ops.reduce.convolve
-
-    def watched(graph, product, features, attributes, weights, per_type):
-        seen.append((graph, len(weights)))
-        return convolve(graph, product, features, attributes, weights, per_type)
-
-    monkeypatch.setattr(torch.ops.reduce, "convolve", watched)
-    counts = operators_run_by(lambda: pair.predict(pair.fast, batch))
-    assert counts["convolve"] == len(seen) == (5 if name == "SevenNet-0" else 2)
-    assert counts.get("contract", 0) == (2 if name == "MACE" else 0)
-    # An edge to another image of the same atom keeps a row of its own.
-    first, second = batch["edge_index"]
-    for graph, rows in seen:
-        assert all(a is b for a, b in zip(graph, seen[0][0], strict=True))
-        assert 1 <= rows / (first <= second).sum() < 17 / 16
-        assert rows < 0.7 * len(first)
 
 
 @each_of(*QUICK, quick=())
@@ -147,24 +128,7 @@ def test_the_hessian_of_mace(tabulate):
         [torch.tensor(pair.package.calculator(model).get_hessian(crystal()))]
         for model in (pair.fast, pair.stock)
     )
-    assert_near(ours, theirs, 3e-3 if tabulate else pair.tolerance)
-
-
-@each_of(*QUICK, quick=("NequIP",))
-def test_a_radial_network_large_enough_for_onednn(name, monkeypatch):
-    monkeypatch.setattr("keyreduce._accelerate._dense._LEAST_FOR_ONEDNN", 1)
-    test_a_batch_and_the_gradients_of_a_loss_on_forces(name, torch.float32)
-
-
-@each_of("NequIP", "MACE")
-def test_hooks_on_the_dense_layers_still_run(name):
-    pair = Pair(name)
-    kinds = "Linear", "FullyConnectedTensorProduct", "Gate", "ScalarMLPFunction", "_Layer"
-    for model in pair.fast, pair.stock:
-        for module in model.modules():
-            if type(module).__name__ in kinds:
-                module.register_forward_hook(lambda _, __, out: 1.1 * out)
-    pair.assert_agree()
+    assert_near(ours, theirs, 1e-4 if tabulate else pair.tolerance)
 
 
 def test_two_types_with_the_same_embedding_keep_their_own_gradients():
@@ -177,6 +141,64 @@ def test_two_types_with_the_same_embedding_keep_their_own_gradients():
     assert_near(*gradients, 1e-4)
 
 
+@each_of(*QUICK)
+def test_layers_share_one_graph(name):
+    pair = Pair(name)
+    counts = operators_run_by(lambda: pair.predict(pair.fast, pair.batch()))
+    assert (counts["_graph"], counts["convolve"]) == (1, 5 if name == "SevenNet-0" else 2)
+    assert counts.get("contract", 0) == (2 if name == "MACE" else 0)
+
+
+@pytest.fixture
+def small_tiles(monkeypatch):
+    """Treat a small system as a large one."""
+    limits = {"_MANY_EDGES": 100, "_TILE_BYTES": 1 << 13, "_LEAST_BYTES": 1, "_TABLE_TILE": 128}
+    for name, limit in limits.items():
+        monkeypatch.setattr(f"keyreduce.potentials._interaction.{name}", limit)
+    monkeypatch.setattr("keyreduce.potentials._radial._LEAST_FOR_ONEDNN", 1)
+
+
+@each_of("SevenNet", "NequIP", "MACE", "MACE-nonlinear", quick=("NequIP", "MACE"))
+@pytest.mark.parametrize("tabulate", [False, True])
+@pytest.mark.usefixtures("small_tiles")
+def test_a_system_that_is_cut_into_tiles(name, tabulate):
+    pair = Pair(name, tabulate=tabulate)
+    batch = pair.batch(small_water(), lone_atom(), crystal())
+    assert operators_run_by(lambda: pair.predict(pair.fast, batch))["_graph"] > 2
+    pair.assert_agree(batch)
+    pair.assert_agree(with_edges(batch, torch.randperm(batch["edge_index"].shape[1])))
+    if not tabulate:
+        test_a_batch_and_the_gradients_of_a_loss_on_forces(name, torch.float32)
+
+
+@pytest.mark.usefixtures("small_tiles")
+def test_second_derivatives_through_weights_that_are_computed_again():
+    pair, results = Pair("MACE"), []
+    for model in pair.fast, pair.stock:
+        forces = model(pair.batch(), training=True)["forces"]
+        weights = [one for key, one in model.named_parameters() if "conv_tp_weights" in key]
+        hessian = model(pair.batch(), compute_hessian=True)["hessian"]
+        results.append([hessian, *torch.autograd.grad(forces.square().sum(), weights)])
+    assert_near(*results, 1e-4)
+
+
+def test_a_large_step_keeps_no_weights_for_the_backward_pass(monkeypatch):
+    pair = Pair("MACE")
+    batch = pair.batch(water(8))
+
+    def bytes_kept():
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
+            energy = pair.fast(dict(batch), compute_force=False)["energy"]
+        assert energy.requires_grad
+        return sum(event.self_cpu_memory_usage for event in profile.events())
+
+    monkeypatch.setattr("keyreduce.potentials._interaction._LEAST_BYTES", 1)
+    whole = bytes_kept()
+    monkeypatch.setattr("keyreduce.potentials._interaction._MANY_EDGES", 100)
+    assert bytes_kept() < whole / 3
+
+
 def test_onednn_meets_few_sizes_while_the_number_of_edges_changes(monkeypatch):
     pair, sizes, convolution = Pair("NequIP"), [], torch.nn.functional.conv2d
 
@@ -184,13 +206,41 @@ def test_onednn_meets_few_sizes_while_the_number_of_edges_changes(monkeypatch):
         sizes.append(image.shape[2])
         return convolution(image, weights)
 
-    monkeypatch.setattr("keyreduce._accelerate._dense._LEAST_FOR_ONEDNN", 1)
+    monkeypatch.setattr("keyreduce.potentials._interaction._LEAST_BYTES", 1)
+    monkeypatch.setattr("keyreduce.potentials._radial._LEAST_FOR_ONEDNN", 1)
     monkeypatch.setattr(torch.nn.functional, "conv2d", watched)
     batch = pair.batch(water(8))
-    first, second = batch["edge_index"]
-    one_way = (first < second).nonzero().flatten()
     for count in range(520, 550):
-        pair.predict(pair.fast, with_edges(batch, one_way[:count]))
+        pair.predict(pair.fast, with_edges(batch, torch.arange(count)))
     assert len(sizes) == 60
     assert len(set(sizes)) == 2
-    pair.assert_agree(with_edges(batch, one_way[:521]))
+    pair.assert_agree(with_edges(batch, torch.arange(521)))
+
+
+def test_a_known_gradient_by_edge_vectors_and_a_known_energy_with_a_hook():
+    pair = Pair("SevenNet-0")
+    model = pair.fast
+    batch = pair.batch(Atoms("HF", [(0, 0, 0), (1, 0, 0)], cell=[20] * 3))
+    order = batch["edge_index"][0].argsort()
+    water_batch = pair.batch(molecule("H2O", vacuum=8))
+    model.delete_module_by_key("force_output")
+    (gradient,) = torch.autograd.grad(model(batch)["inferred_total_energy"], batch["edge_vec"])
+    assert gradient[order, 0].tolist() == pytest.approx([1.330, -0.975], abs=1e-3)
+
+    def halve(_, __, data):
+        data["edge_embedding"] = data["edge_embedding"] / (1 + (data["edge_index"][1:].T == 0))
+
+    model.edge_embedding.register_forward_hook(halve)
+    assert model(water_batch)["inferred_total_energy"].item() == pytest.approx(-12.020, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_sevennet_with_modalities():
+    pytest.importorskip("sevenn", reason="needs sevenn, which `make test-potentials` installs")
+    from sevenn.calculator import SevenNetCalculator
+
+    calculator = SevenNetCalculator("7net-mf-0", modal="R2SCAN", device="cpu")
+    expected = [torch.tensor(calculator.get_forces(crystal()))]
+    for tabulate in False, True:
+        keyreduce.accelerate(calculator, tabulate).reset()
+        assert_near([torch.tensor(calculator.get_forces(crystal()))], expected, 5e-5)

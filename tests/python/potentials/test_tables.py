@@ -17,7 +17,7 @@ from support.models import (
     each_of,
     ethanol,
     molecule,
-    operators_run_by,
+    path_of,
     small_water,
     water,
 )
@@ -26,12 +26,20 @@ pytestmark = pytest.mark.no_kernels
 
 
 def uses_tables(pair, batch=None):
-    used = operators_run_by(lambda: pair.predict(pair.fast, batch or pair.batch()))
-    assert ("convolve" in used) != ("convolve_radial" in used)
-    return "convolve_radial" in used
+    path = path_of(lambda: pair.predict(pair.fast, batch or pair.batch()))
+    assert path in ("exact", "tables")
+    return path == "tables"
 
 
-@each_of(*QUICK, "NequIP-M", "NequIP-cutoffs", "MACE-medium", "MACE-density", "MACE-late-cutoff")
+@each_of(
+    *QUICK,
+    "NequIP-M",
+    "NequIP-cutoffs",
+    "MACE-medium",
+    "MACE-density",
+    "MACE-late-cutoff",
+    "MACE-nonlinear",
+)
 def test_results_are_within_the_tolerance(name):
     pair = Pair(name, tabulate=True)
     batch = pair.batch(small_water(), crystal(), ethanol())
@@ -66,7 +74,7 @@ def test_trained_forces_in_liquids_crystals_and_molecules_also_when_squeezed(nam
     exact = keyreduce.accelerate(copy.deepcopy(pair.stock))
     for atoms in many_structures():
         batch = pair.batch(atoms)
-        assert_near(*([pair.predict(one, batch).forces] for one in (pair.fast, exact)), 1e-4)
+        assert_near(*([pair.predict(one, batch).forces] for one in (pair.fast, exact)), 1e-6)
 
 
 @pytest.mark.slow
@@ -119,18 +127,6 @@ def parameter_gradients(pair, model):
     return [torch.cat([one.flatten() for one in found if one is not None])]
 
 
-@each_of("MACE-density", "NequIP-cutoffs", quick=("MACE-density",))
-def test_only_the_pairs_of_elements_in_use_are_tabulated(name, caplog):
-    pair = Pair(name, tabulate=True)
-    counts = (3, 10) if name == "MACE-density" else (4, 16)
-    for atoms, count in (small_water(), counts[0]), (crystal(), counts[1]), (ethanol(), None):
-        caplog.clear()
-        with caplog.at_level(logging.INFO, "keyreduce"):
-            pair.assert_agree(pair.batch(atoms))
-        assert f"types={count}," in caplog.text if count else "fitted" not in caplog.text
-        assert uses_tables(pair, pair.batch(atoms))
-
-
 @each_of(*QUICK, quick=())
 def test_edges_beyond_the_cutoff_as_from_a_list_with_a_skin(name):
     pair = Pair(name, tabulate=True)
@@ -139,19 +135,66 @@ def test_edges_beyond_the_cutoff_as_from_a_list_with_a_skin(name):
     pair.assert_agree({k: 1.1 * v if k in lengths else v for k, v in batch.items()})
 
 
-@each_of("NequIP", "MACE", quick=())
-def test_a_position_that_is_nan_is_an_error(name):
-    pair = Pair(name, tabulate=True)
-    batch = pair.batch()
-    batch["positions" if name == "MACE" else "pos"][0, 0] = torch.nan
-    with pytest.raises((ValueError, IndexError), match=r"(?i)distances.*nan"):
-        pair.predict(pair.fast, batch)
+@pytest.mark.slow
+def test_a_block_whose_weights_see_more_than_the_distance_gets_a_warning():
+    pair = Pair("MACE-attention")
+    with pytest.warns(UserWarning, match="gets no table"):
+        keyreduce.accelerate(pair.fast, tabulate=True)
+    assert path_of(lambda: pair.predict(pair.fast, pair.batch())) == "both"
+    pair.assert_agree(tolerance=5e-5)
+
+
+def fits_during(call, caplog):
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "keyreduce"):
+        call()
+    return caplog.text.count("fitted")
+
+
+@pytest.mark.parametrize("most_bytes", [1 << 26, pytest.param(0, marks=pytest.mark.slow)])
+def test_each_pair_of_elements_that_occurs_is_fitted_once(most_bytes, caplog, monkeypatch):
+    pair = Pair("MACE-density", tabulate=True)
+    if most_bytes == 0:
+        monkeypatch.setattr("keyreduce.potentials._tables._MOST_BYTES", most_bytes)
+    # The model has two layers. No edge joins the two structures of a batch.
+    steps = [([small_water()], 3), ([crystal()], 3), ([small_water(), crystal()], 0)]
+    for structures, pairs in [*steps, ([ethanol()], 2), ([crystal()], 0)]:
+        batch = pair.batch(*structures)
+        assert fits_during(lambda batch=batch: pair.assert_agree(batch), caplog) == 2 * pairs
+        assert uses_tables(pair, batch)
 
 
 @pytest.mark.slow
-def test_a_block_whose_weights_see_more_than_the_distance_gets_a_warning():
-    pair = Pair("MACE-nonlinear")
-    with pytest.warns(UserWarning, match="gets no table"):
-        keyreduce.accelerate(pair.fast, tabulate=True)
-    assert not uses_tables(pair)
-    pair.assert_agree()
+def test_there_is_no_limit_on_the_pairs_of_elements():
+    pair, atoms = Pair("MACE-density", tabulate=True), bulk("Si", cubic=True).repeat((2, 1, 1))
+    atoms.numbers = 1 + np.arange(len(atoms)) % 10
+    atoms.rattle(0.1, seed=1)
+    assert uses_tables(pair, pair.batch(atoms))
+    pair.assert_agree(pair.batch(atoms))
+
+
+def test_one_table_serves_all_cutoffs_per_pair(caplog):
+    pair = Pair("NequIP-cutoffs", tabulate=True)
+    batch = pair.batch(small_water(), crystal(), ethanol())
+    assert fits_during(lambda: pair.assert_agree(batch), caplog) == 2
+
+
+@each_of("MACE-density", "MACE-nonlinear", quick=())
+def test_a_trace_has_all_pairs_of_the_elements_that_were_met(name):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    pair = Pair(name, tabulate=True)
+    pair.fast.requires_grad_(False)
+
+    def energy(model, batch):
+        return model(dict(batch), compute_force=False)["energy"].detach()
+
+    def dimer(symbols):
+        return pair.batch(Atoms(symbols, [(0, 0, 0), (1, 0, 0)], cell=[12] * 3))
+
+    energy(pair.fast, dimer("OH"))
+    program = make_fx(lambda batch: energy(pair.fast, batch))(dimer("OH"))
+    assert path_of(lambda: program(dimer("O2"))) == "tables"
+    assert_near([program(dimer("O2"))], [energy(pair.stock, dimer("O2"))], 5e-5)
+    with pytest.raises(RuntimeError, match="an element or a distance that the radial tables lack"):
+        program(dimer("CO"))

@@ -1,11 +1,12 @@
 """Real SevenNet, NequIP and MACE models for the tests of `accelerate`, and structures for them.
 
-The SevenNet models are trained. The others have random weights.
+SevenNet-0 and SevenNet-l3i5 are trained. The others have random weights.
 """
 
 import copy
 import functools
 import warnings
+from collections import Counter
 from contextlib import contextmanager
 
 import keyreduce
@@ -22,6 +23,8 @@ from water import water
 _NEQUIP = {"preset": "M", "num_layers": 2, "num_features": [8, 5, 3]}
 _NEQUIP["type_names"] = ["H", "C", "O", "Si"]
 _MACE = {"hidden": "5x0e + 5x1o", "elements": range(1, 15), "r_max": 4.5, "max_ell": 2}
+_SEVENNET = {"irreps_manual": False, "channel": 4, "num_convolution_layer": 3, "shift": 0.0}
+_SEVENNET |= {"self_connection_type": "nequip", "conv_denominator": 5.0, "scale": 1.0}
 _PLAIN, _DENSITY = "RealAgnosticInteractionBlock", "RealAgnosticDensityInteractionBlock"
 _GATED = "RealAgnosticResidualNonLinearInteractionBlock"
 _ATTENTION = "RealAgnosticAttResidualInteractionBlock"
@@ -31,6 +34,8 @@ _AGNESI = {"distance_transform": "Agnesi", "pair_repulsion": True}
 MODELS = {
     "SevenNet-0": ("sevenn", SevenNet(), {"name": "7net-0"}),
     "SevenNet-l3i5": ("sevenn", SevenNet(), {"name": "7net-l3i5"}),
+    # Its self-connection depends on the element, as that of SevenNet-Omni does.
+    "SevenNet": ("sevenn", SevenNet(), _SEVENNET),
     "NequIP": ("nequip", NequIP(), _NEQUIP),
     "NequIP-M": ("nequip", NequIP(), {}),
     "NequIP-parity": ("nequip", NequIP(), _NEQUIP | {"parity": True, "num_layers": 3}),
@@ -59,6 +64,7 @@ MODELS = {
     "MACE-late-cutoff": ("mace", Mace(), _MACE | {"apply_cutoff": False}),
 }
 QUICK = "SevenNet-0", "NequIP", "MACE"
+TABLE_TOLERANCES = {torch.float32: 5e-5, torch.float64: 1e-6}
 
 
 def each_of(*names, quick=QUICK):
@@ -77,13 +83,13 @@ def default_type(dtype):
         torch.set_default_dtype(before)
 
 
-def _one_hot_in_float64(module, _, data):
+def one_hot_in_float64(module, _, data):
     for key in filter(None, (module.key_output, module.key_additional_output)):
         data[key] = data[key].double()
 
 
 @functools.cache
-def _built(name, dtype):
+def built(name, dtype):
     needed, package, options = MODELS[name]
     pytest.importorskip(needed, reason=f"needs {needed}, which `make test-potentials` installs")
     if needed == "nequip":
@@ -92,7 +98,7 @@ def _built(name, dtype):
         model = package.model(**options).to(dtype)
     if needed == "sevenn" and dtype == torch.float64:
         # SevenNet always makes its one-hot rows in float32.
-        model.onehot_idx_to_onehot.register_forward_hook(_one_hot_in_float64)
+        model.onehot_idx_to_onehot.register_forward_hook(one_hot_in_float64)
     return model
 
 
@@ -101,11 +107,11 @@ class Pair:
 
     def __init__(self, name, dtype=torch.float32, tabulate=False):
         self.package, self.dtype = MODELS[name][1], dtype
-        self.stock = copy.deepcopy(_built(name, dtype))
+        self.stock = copy.deepcopy(built(name, dtype))
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "keyreduce")
             self.fast = keyreduce.accelerate(copy.deepcopy(self.stock), tabulate)
-        self.tolerance = 1e-4 if tabulate else 200 * torch.finfo(dtype).eps
+        self.tolerance = TABLE_TOLERANCES[dtype] if tabulate else 200 * torch.finfo(dtype).eps
 
     def batch(self, *structures):
         with default_type(self.dtype):
@@ -134,8 +140,17 @@ def operators_run_by(call):
     """Return how often each operator of keyreduce runs."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         call()
-    events = profile.key_averages()
-    return {one.key[8:]: one.count for one in events if one.key.startswith("reduce::")}
+    # The raw events will do. Arranging them in a tree would take longer than the call.
+    names = (event.name() for event in profile.profiler.kineto_results.events())
+    return Counter(name[8:] for name in names if name.startswith("reduce::"))
+
+
+def path_of(call):
+    """Return whether the convolutions of a call run with "tables", "exact" or "stock"."""
+    used = operators_run_by(call)
+    if "_spline_basis" in used:
+        return "both" if "convolve" in used else "tables"
+    return "exact" if "convolve" in used else "stock"
 
 
 def small_water():

@@ -1,0 +1,4 @@
+"""What keyreduce does with a whole SevenNet, NequIP or MACE model.
+
+Each family has one file that knows its package's layers. None of them imports its package.
+"""

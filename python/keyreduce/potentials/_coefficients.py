@@ -1,0 +1,118 @@
+"""Keeps constants that are derived from a model's tensors from going stale.
+
+Packages change a model's tensors in many ways: `load_state_dict`, `copy_`, `functional_call`, or an
+edit through `.data`, which leaves no trace but the values. So each call compares the values.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module, ModuleList
+
+from .._buffers import Buffers
+from .._tracing import has_values, is_transformed, untraced
+from ._replacement import Reference
+
+
+class Constants(Buffers):
+    """`Buffers` that are derived from the model, and so stay out of its `state_dict`."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        super().__init__(tensors)
+        self._non_persistent_buffers_set.update(self._buffers)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        Module._load_from_state_dict(self, *args, **kwargs)
+
+
+def values_of(tensors: list[Tensor], like: Tensor) -> Tensor:
+    """Return all elements of the `tensors` as one vector, with the type and device of `like`."""
+    return torch.cat([tensor.detach().reshape(-1).to(like) for tensor in tensors])
+
+
+def have_values(tensors: list[Tensor], snapshot: Tensor) -> bool:
+    """Return whether the `tensors` still hold what `values_of` once gave."""
+    values = values_of(tensors, snapshot)
+    return values.numel() == snapshot.numel() and bool((values == snapshot).all())
+
+
+class _Held(Module):
+    """Holds another module's tensor as a plain attribute, which `state_dict` leaves out."""
+
+    tensor: Tensor
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__()
+        vars(self)["tensor"] = tensor
+
+
+class Watched(Module):
+    """Gives TorchScript the very tensors of other modules, which it has no other way to list."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        super().__init__()
+        self.held: Any = ModuleList(map(_Held, tensors))
+
+    def forward(self) -> list[Tensor]:
+        """Return the tensors."""
+        tensors: list[Tensor] = []
+        for held in self.held:
+            tensors.append(held.tensor)
+        return tensors
+
+
+class Coefficients(Module):
+    """The stored form of a tensor product or a polynomial, which follows the model's buffers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # The derived tensors, and last the values that they were derived from.
+        self.stored = Constants([])
+        self.key: Reference[object] = Reference(None)
+        self.watched = Watched([])
+
+    @torch.jit.unused
+    def current(self, key: Any, sources: list[Tensor], derive: Any) -> list[Tensor]:
+        """Return what `derive()` gives for the present `sources`, or nothing if those must be used.
+
+        `key` stands for everything else that the result depends on.
+        """
+        if any(is_transformed(source) or source.requires_grad for source in sources):
+            return []
+        stored = self.stored()
+        is_known = bool(stored) and self.key.target == key
+        if all(has_values(tensor) for tensor in (*sources, *stored)):
+            with untraced():
+                if not (is_known and have_values(sources, stored[-1])):
+                    stored = self._derived(key, sources, derive)
+        elif is_known:
+            torch._assert_async(
+                (values_of(sources, stored[-1]) == stored[-1]).all(),
+                "keyreduce.accelerate: the model's coefficients have changed. Call accelerate "
+                "again, and then compile or export the model again",
+            )
+        else:
+            return []
+        return stored[:-1]
+
+    def _derived(
+        self, key: object, sources: list[Tensor], derive: Callable[[], list[Tensor]]
+    ) -> list[Tensor]:
+        tensors = [tensor.to(sources[0].device) for tensor in derive()]
+        stored = Constants([*tensors, values_of(sources, sources[0])])
+        self.stored, self.key = stored, Reference(key)
+        return stored.forward()
+
+    @torch.jit.unused
+    def prepare_script(self, sources: list[Tensor]) -> None:
+        """Let `forward` watch the `sources`. Without any, it gives nothing."""
+        self.watched = Watched(sources)
+
+    def forward(self) -> list[Tensor]:
+        """Do for TorchScript what `current` does. It cannot derive, so it only checks."""
+        sources, stored = self.watched(), self.stored()
+        if len(sources) > 0 and have_values(sources, stored[-1]):
+            return stored[:-1]
+        return []

@@ -1,0 +1,110 @@
+"""The self-connection, which is a tensor product of the node features with scalar attributes:
+
+    out[n, m, o] = Σ_uv x[n, m, u] · a[n, v] · W[u, v, o]
+
+e3nn multiplies each node by one matrix per attribute v, of which there are 32 to 89. But the nodes
+of a species have equal attributes, so one matrix per species that is present is enough.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._reductions import by_index
+from .._tracing import is_forward_mode_on, is_traced
+from ._dense import Features, is_readable, shapes_of, summed, times, weights_of
+
+
+class _Species(NamedTuple):
+    """The distinct rows of the attributes, as constants, and the row of each node among them."""
+
+    attributes: Tensor
+    row_of_node: Tensor
+
+
+def _species_of(attributes: Tensor) -> _Species | None:
+    """Group the nodes by the values of their attributes, or return `None` if that is no use."""
+    if is_traced(attributes) or is_forward_mode_on() or attributes.dim() != 2:
+        return None
+    values = attributes.detach()
+    nodes, columns = (torch.arange(size, device=values.device) for size in values.shape)
+    # Sorting one number per row is much faster than sorting the rows. The result is checked.
+    present, index = (values * (columns + 2).sqrt()).sum(1).unique(return_inverse=True)
+    if not 0 < len(present) <= len(columns):
+        return None
+    rows = values[by_index(nodes, index, len(present), "min")]
+    return _Species(rows, index) if torch.equal(rows[index], values) else None
+
+
+def _by_species(x: Tensor, species: _Species, weights: Tensor) -> Tensor:
+    """Compute the product with the attributes as constants."""
+    matrices = torch.bmm(species.attributes.expand(len(weights), -1, -1), weights)
+    products = times(x, matrices.flatten(1)).unflatten(2, matrices.shape[1:])
+    chosen = species.row_of_node.view(-1, 1, 1, 1).expand(-1, x.size(1), 1, weights.size(2))
+    return products.gather(2, chosen).squeeze(2)
+
+
+class _WithGradient(torch.autograd.Function):
+    """Gives `value`, and says that its gradient by `operand` is `gradient(grad)`."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, operand: Tensor, value: Callable[[], Tensor], gradient: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        ctx.gradient = gradient
+        return value()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.gradient(grad), None, None
+
+
+def _product(x: Tensor, attributes: Tensor, species: _Species, weights: Tensor) -> Tensor:
+    """Compute the product, with its derivatives of every order.
+
+    Each node has its own gradient by the attributes, which costs as much as e3nn's product. So each
+    operand gets its own node of autograd, and a pass that asks only for forces skips the others.
+    """
+    if not (attributes.requires_grad and torch.is_grad_enabled()):
+        return _by_species(x, species, weights)
+    shape = (*x.shape[:2], weights.size(2))
+
+    def by_features(grad: Tensor) -> Tensor:
+        return _product(grad, attributes, species, weights.permute(2, 1, 0))
+
+    def by_attributes(grad: Tensor) -> Tensor:
+        products = times(x, weights.flatten(1)).unflatten(2, weights.shape[1:])
+        return (products * grad.unsqueeze(2)).sum((1, 3))
+
+    def by_weights(grad: Tensor) -> Tensor:
+        scaled = attributes[:, None, :, None] * grad.unsqueeze(2)
+        return (x.flatten(0, 1).T @ scaled.flatten(2).flatten(0, 1)).view(weights.shape)
+
+    def zero() -> Tensor:
+        return x.new_zeros(()).expand(shape)
+
+    out: Tensor = _WithGradient.apply(x, lambda: _by_species(x, species, weights), by_features)
+    out = out + _WithGradient.apply(attributes, zero, by_attributes)
+    return out + _WithGradient.apply(weights, zero, by_weights)
+
+
+def self_connection(module: Any, features: Features, attributes: Tensor) -> Features:
+    """Apply an `e3nn.o3.FullyConnectedTensorProduct` of the features with the node attributes."""
+    is_known = (
+        is_readable(module, "e3nn.FullyConnectedTensorProduct")
+        and shapes_of(module.irreps_in2) == [(attributes.size(-1), 1)]
+        and module.internal_weights
+        and module.weight_numel > 0
+    )
+    species = _species_of(attributes) if is_known else None
+    if species is None:
+        return Features(module(features.rows(), attributes))
+    blocks, terms = features.blocks(shapes_of(module.irreps_in1)), []
+    for one, weights in weights_of(module):
+        x = blocks[one.i_in1]
+        # The Clebsch-Gordan coefficients of a product with a scalar are δ / √components.
+        x = x * (one.path_weight / x.size(1) ** 0.5)
+        terms.append((one.i_out, _product(x, attributes, species, weights)))
+    return summed(terms, module.irreps_out)
