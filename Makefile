@@ -71,6 +71,14 @@ test-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
 	$(call pytest_in,$(POTENTIALS)/sevenn) $(POTENTIAL_TESTS) $(ARGS)
 	$(call pytest_in,$(POTENTIALS)/mace) $(POTENTIAL_TESTS) $(ARGS)
 
+# `accelerate` on earlier versions of two packages, whose layers differ from today's.
+.PHONY: test-older-potentials
+OLDER := $(POTENTIALS)/older
+test-older-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(OLDER) --group older
+	PYTHONPATH=$(OLDER) $(POTENTIALS)/sevenn/bin/python -m pytest tests/older_potentials -k nequip
+	PYTHONPATH=$(OLDER) $(POTENTIALS)/mace/bin/python -m pytest tests/older_potentials -k mace
+
 # The operator tests again, with a library that sends CPU tensors down the CUDA route.
 test-emulated: test-cpp $(VENV)/.group-test
 	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce >/dev/null
@@ -87,7 +95,7 @@ test-cpp: install
 test-full:
 	$(MAKE) test MARKS= WORKERS=0
 	$(MAKE) test-aarch64 test-macos-syntax test-wheel
-	$(MAKE) test-lammps
+	$(MAKE) test-older-potentials test-lammps
 	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines test-gpu-rehearsal
 	$(MAKE) test-torch-scatter
 
@@ -181,6 +189,15 @@ build/torch_scatter/bin/python:
 bench: install $(VENV)/.group-bench $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
 	KEYREDUCE_POTENTIALS=$(abspath $(POTENTIALS)) $(BIN)/python benchmarks/main.py --peers build/peers/bin/python \
 		--torch-scatter $(TORCH_SCATTER) $(ARGS)
+
+# An earlier release, as a peer of the radial tables.
+.PHONY: bench-release
+bench-release: $(VENV)/.group-build
+	rm -rf build/release
+	mkdir -p build/release
+	git archive '$(RELEASE)' | tar --extract --directory build/release
+	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps \
+		--target build/release/installed ./build/release
 
 # DGL and torch_sparse exist only for older torch, so they get an environment of their own.
 bench-peers: | $(TORCH_SCATTER)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +22,29 @@ _ROOT = Path(__file__).resolve().parents[2]
 _TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
-def call(function: str, *arguments: object, group: str | None = None, tuned: bool = True) -> Any:
-    """Return the result of "module.function", or None if the environment `group` is missing."""
+def call(
+    function: str,
+    *arguments: object,
+    group: str | None = None,
+    tuned: bool = True,
+    first: Sequence[Path] = (),
+) -> Any:
+    """Return the result of "module.function", or None if the environment `group` is missing.
+
+    The process looks for modules in the folders `first` before all others.
+    """
     folder = Path(os.environ.get("KEYREDUCE_POTENTIALS", Path(sys.prefix, "potentials")))
     python = Path(sys.executable) if group is None else folder / group / "bin/python"
     if not python.exists():
         print(f"{function}: skipped, because {python} is missing. `make bench` installs it")
         return None
     print(f"-- with the {'tuned' if tuned else 'default'} allocator", flush=True)
-    path = [_ROOT / "benchmarks", _ROOT / "examples/potentials", os.environ.get("PYTHONPATH")]
+    path = [
+        *first,
+        _ROOT / "benchmarks",
+        _ROOT / "examples/potentials",
+        os.environ.get("PYTHONPATH"),
+    ]
     environment = {key: value for key, value in os.environ.items() if key not in _TUNED}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, path)))
     environment.update(_TUNED if tuned else {})

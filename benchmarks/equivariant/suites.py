@@ -1,14 +1,17 @@
 """The equivariant kernels and whole potentials on the CPU."""
 
+from functools import partial
 from pathlib import Path
 
 from harness import chart
+from harness.report import verdict
 from harness.selection import Suite
 
 from equivariant.process import call
 
 # The environment of each model.
 MODELS = {"SevenNet-0": "sevenn", "NequIP": "sevenn", "MACE": "mace"}
+RELEASE = Path("build/release").resolve()
 CHART = Path("build/potentials.svg")
 
 
@@ -67,6 +70,27 @@ def models_tenfold(scale: float, seconds: float) -> None:
     call("whole_models.growth", scale, seconds, "SevenNet-0", group="sevenn", tuned=False)
 
 
+def tables_beside_release(scale: float, seconds: float) -> None:
+    """Compare a step with tables with that of an earlier release. The two take turns."""
+    if not (RELEASE / "installed").exists():
+        print(
+            "tables-beside-release: skipped. `make bench-release RELEASE=<commit>` builds its peer"
+        )
+        return
+    folders = [RELEASE / "installed", RELEASE / "examples/potentials"]
+    for name, group in MODELS.items():
+        step = partial(call, "whole_models.step_with_tables", scale, seconds, name, group=group)
+        rounds = [(step(first=folders), step()) for _ in range(2)]
+        before, now = map(min, zip(*rounds, strict=True))
+        outcome = f"{before / now:.2f}x as fast; target >= 1x: {verdict(now <= before)}"
+        print(f"{name}, with tables: {now:.0f} ms, and the release {before:.0f} ms. {outcome}")
+
+
+def table_fitting(_scale: float, _seconds: float) -> None:
+    """Measure the time and the memory that fitting tables by element takes."""
+    call("whole_models.table_fitting", group="mace", tuned=False)
+
+
 def table_errors(scale: float, _seconds: float) -> None:
     """Measure the errors of the radial tables in the first and second derivatives."""
     for name, group in MODELS.items():
@@ -80,5 +104,7 @@ POTENTIALS: list[Suite] = [
     models_compiled,
     models_by_size,
     models_tenfold,
+    tables_beside_release,
+    table_fitting,
     table_errors,
 ]

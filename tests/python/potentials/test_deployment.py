@@ -237,3 +237,34 @@ def test_nequip_through_its_compile_command(flags, nequip_checkpoint, tmp_path, 
     assert_runs_our_kernels(lambda: calculator.calculate(atoms), flags)
     # NequIP reads this entry of the archive, and imports what it names.
     assert zipfile.Path(path, "nequip_custom_ops_libs.txt").read_text() == "keyreduce"
+
+
+@pytest.mark.slow
+def test_nequip_through_its_package_command(nequip_checkpoint, tmp_path):
+    """The command gets an accelerated model. What it writes is stock, and is accelerated again."""
+    path = tmp_path / "model.nequip.zip"
+    run_python(f"""
+        import keyreduce, torch
+        keyreduce.enable_torchscript()
+        from nequip.model import ModelFromPackage
+        from nequip.model.saved_models.package import data_dict_from_package
+        from nequip.scripts import package
+
+        def load_accelerated(*args, load=package.load_saved_model, **options):
+            return keyreduce.accelerate(load(*args, **options), tabulate=True)
+
+        package.load_saved_model = load_accelerated
+        package.main(["build", {str(nequip_checkpoint)!r}, {str(path)!r}])
+
+        model, data = ModelFromPackage({str(path)!r}), data_dict_from_package({str(path)!r})
+        expected = model["sole_model"].eval()(dict(data))["forces"]
+        keyreduce.accelerate(model, tabulate=True)
+        with torch.profiler.profile() as profile:
+            forces = model["sole_model"](dict(data))["forces"]
+        assert "reduce::_spline_basis" in {{event.key for event in profile.key_averages()}}
+        torch.testing.assert_close(forces, expected, rtol=0, atol=5e-5 * expected.abs().max().item())
+    """)
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if name.endswith((".pkl", "extern_modules"))]
+        assert len(names) > 2
+        assert not any(b"keyreduce" in archive.read(name) for name in names)
