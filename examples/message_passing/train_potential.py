@@ -12,9 +12,6 @@ from batches import SYMBOLS, Batch, alloy, batch_of, energies_and_forces
 from potential import Potential
 from torch import Tensor
 
-# In torch 2.16, `script` exists only under its private name.
-script = getattr(torch.jit, "script", None) or torch.jit._script.script
-
 
 class Labelled:
     """Structures with their reference energies and forces."""
@@ -84,7 +81,8 @@ def main() -> None:
     print(f"RMS of their forces: {1000 * unseen.forces.square().mean().sqrt():.0f} meV/Å")
 
     options.output.mkdir(parents=True, exist_ok=True)
-    script(model).save(options.output / "potential.pt")
+    keyreduce.enable_torchscript()
+    torch.jit.script(model).save(options.output / "potential.pt")
     start = alloy(np.random.default_rng(options.seed), (3, 3, 3), 0.08)
     ase.io.write(options.output / "start.xyz", start.copy())
     print(f"saved potential.pt and start.xyz in {options.output}")

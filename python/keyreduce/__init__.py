@@ -1,4 +1,7 @@
-"""Deterministic reductions of tensor rows by key, with their stored gradient blocks, and on graphs.
+"""Deterministic reductions of tensor rows by key, with their stored gradient blocks.
+
+Built on them are message passing on graphs, equivariant kernels, and `accelerate`, which speeds up
+the interatomic potentials SevenNet, NequIP and MACE.
 
 Importing the package loads the compiled library and registers `torch.ops.reduce`.
 """
