@@ -58,7 +58,9 @@ def main() -> None:
     original = getattr(route.module, route.function)
 
     def accelerate_first(model: Module, *args: Any, **kwargs: Any) -> Any:
-        return original(keyreduce.accelerate(model.eval(), options.tabulate), *args, **kwargs)
+        # A scripted model uses its tables only while no gradient can be asked of its parameters.
+        frozen = model.eval().requires_grad_(False)
+        return original(keyreduce.accelerate(frozen, options.tabulate), *args, **kwargs)
 
     with patch.object(route.module, route.function, side_effect=accelerate_first) as wrapped:
         route.command()

@@ -100,6 +100,18 @@ def is_transformed(tensor: Tensor) -> bool:
     )
 
 
+def is_gradient_wanted(ctx: Any, position: int) -> bool:
+    """Return whether this backward pass needs the gradient of an autograd function's tensor input.
+
+    `ctx.needs_input_grad` is also true for a parameter when the caller has asked only for forces.
+    """
+    node = ctx.next_functions[position][0]
+    # torch cannot answer for a leaf, whose node has a `variable`.
+    return node is not None and (
+        hasattr(node, "variable") or torch._C._will_engine_execute_node(node)
+    )
+
+
 def is_forward_mode_on() -> bool:
     """Return whether any tensor can have a tangent."""
     return forward_ad._current_level >= 0

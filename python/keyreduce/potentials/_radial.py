@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import Module, functional
 
 from .._guard import all_within, class_of, is_plain, is_unmodified, package_of
+from ._onednn import wide_product
 
 _Stage = Callable[[Tensor], Tensor]
 _PACKAGES = "e3nn", "sevenn", "nequip", "mace"
@@ -21,8 +22,6 @@ _OTHER_LAYERS = tuple(
     f"torch.{name}"
     for name in ("Linear", "LayerNorm", "Sequential", "ModuleList", "ParameterList", "GraphModule")
 )
-# Below this many multiplications, preparing oneDNN for a new size costs more than it gains.
-_LEAST_FOR_ONEDNN = 1 << 25
 
 
 def is_pure(module: Module) -> bool:
@@ -61,20 +60,9 @@ class Network(NamedTuple):
     def weights(
         self, rows: Tensor, factor: Tensor | None = None, *, is_round: bool = False
     ) -> Tensor:
-        """Return the weights. `is_round` says that the number of rows is one of few that occur.
-
-        The product then runs in oneDNN, as a 1x1 convolution, which on AMD processors is up to
-        twice as fast as MKL. oneDNN keeps about a megabyte for each size that it has met.
-        """
-        rows, matrix = self.hidden(rows, factor), self.matrix
-        if not (is_round and rows.dtype == torch.float32) or (
-            len(rows) * matrix.numel() < _LEAST_FOR_ONEDNN
-        ):
-            return rows @ matrix
-        # A matrix is an image of one column, with its channels last.
-        image = rows.view(1, len(rows), 1, -1).permute(0, 3, 1, 2)
-        out = functional.conv2d(image, matrix.T[:, :, None, None])
-        return out.permute(0, 2, 3, 1).reshape(len(rows), -1)
+        """Return the weights. `is_round` says that the number of rows is one of few that occur."""
+        rows = self.hidden(rows, factor)
+        return wide_product(rows, self.matrix) if is_round else rows @ self.matrix
 
 
 @dataclass

@@ -6,14 +6,13 @@ e3nn multiplies each node by one matrix per attribute v, of which there are 32 t
 of a species have equal attributes, so one matrix per species that is present is enough.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .._reductions import by_index
-from .._tracing import is_forward_mode_on, is_traced
+from .._tracing import is_forward_mode_on, is_gradient_wanted, is_traced
 from ._dense import Features, is_readable, shapes_of, summed, times, weights_of
 
 
@@ -38,56 +37,69 @@ def _species_of(attributes: Tensor) -> _Species | None:
     return _Species(rows, index) if torch.equal(rows[index], values) else None
 
 
-def _by_species(x: Tensor, species: _Species, weights: Tensor) -> Tensor:
-    """Compute the product with the attributes as constants."""
-    matrices = torch.bmm(species.attributes.expand(len(weights), -1, -1), weights)
+def _by_species(x: Tensor, species: _Species, matrices: Tensor) -> Tensor:
+    """Multiply each node by its own among the `matrices`, which are `[u, species, o]`."""
     products = times(x, matrices.flatten(1)).unflatten(2, matrices.shape[1:])
-    chosen = species.row_of_node.view(-1, 1, 1, 1).expand(-1, x.size(1), 1, weights.size(2))
+    chosen = species.row_of_node.view(-1, 1, 1, 1).expand(-1, x.size(1), 1, matrices.size(2))
     return products.gather(2, chosen).squeeze(2)
 
 
-class _WithGradient(torch.autograd.Function):
-    """Gives `value`, and says that its gradient by `operand` is `gradient(grad)`."""
+def _by_weights(x: Tensor, attributes: Tensor, grad: Tensor) -> Tensor:
+    """Return Σ_nm x[n, m, u] · attributes[n, v] · grad[n, m, o]."""
+    scaled = attributes[:, None, :, None] * grad.unsqueeze(2)
+    return (x.flatten(0, 1).T @ scaled.flatten(2).flatten(0, 1)).unflatten(1, scaled.shape[2:])
+
+
+class _Product(torch.autograd.Function):
+    """The product where the attributes need gradients, with derivatives of every order.
+
+    Each node has its own gradient by the attributes, which costs as much as e3nn's product. A pass
+    that asks only for forces skips it.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, operand: Tensor, value: Callable[[], Tensor], gradient: Callable[[Tensor], Tensor]
+        ctx: Any,
+        x: Tensor,
+        attributes: Tensor,
+        weights: Tensor,
+        species: _Species,
+        matrices: Tensor,
     ) -> Tensor:
-        ctx.gradient = gradient
-        return value()
+        ctx.save_for_backward(x, attributes, weights)
+        ctx.species, ctx.matrices = species, matrices
+        return _by_species(x, species, matrices)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.gradient(grad), None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, attributes, weights = ctx.saved_tensors
+        species, transposed = ctx.species, ctx.matrices.permute(2, 1, 0)
+        by_x = by_attributes = by_weights = None
+        if is_gradient_wanted(ctx, 0):
+            if is_traced(grad):
+                by_x = torch.einsum("nmo,nv,uvo->nmu", grad, attributes, weights)
+            else:
+                by_x = _Product.apply(
+                    grad, attributes, weights.permute(2, 1, 0), species, transposed
+                )
+        if is_gradient_wanted(ctx, 1):
+            products = times(x, weights.flatten(1)).unflatten(2, weights.shape[1:])
+            by_attributes = (products * grad.unsqueeze(2)).sum((1, 3))
+        if is_gradient_wanted(ctx, 2):
+            if torch.is_grad_enabled():
+                by_weights = _by_weights(x, attributes, grad)
+            else:
+                # Nothing will differentiate this by the attributes, so it can go by species.
+                one_hot = torch.nn.functional.one_hot(species.row_of_node).to(x.dtype)
+                by_weights = species.attributes.T @ _by_weights(x, one_hot, grad)
+        return by_x, by_attributes, by_weights, None, None
 
 
 def _product(x: Tensor, attributes: Tensor, species: _Species, weights: Tensor) -> Tensor:
-    """Compute the product, with its derivatives of every order.
-
-    Each node has its own gradient by the attributes, which costs as much as e3nn's product. So each
-    operand gets its own node of autograd, and a pass that asks only for forces skips the others.
-    """
-    if not (attributes.requires_grad and torch.is_grad_enabled()):
-        return _by_species(x, species, weights)
-    shape = (*x.shape[:2], weights.size(2))
-
-    def by_features(grad: Tensor) -> Tensor:
-        return _product(grad, attributes, species, weights.permute(2, 1, 0))
-
-    def by_attributes(grad: Tensor) -> Tensor:
-        products = times(x, weights.flatten(1)).unflatten(2, weights.shape[1:])
-        return (products * grad.unsqueeze(2)).sum((1, 3))
-
-    def by_weights(grad: Tensor) -> Tensor:
-        scaled = attributes[:, None, :, None] * grad.unsqueeze(2)
-        return (x.flatten(0, 1).T @ scaled.flatten(2).flatten(0, 1)).view(weights.shape)
-
-    def zero() -> Tensor:
-        return x.new_zeros(()).expand(shape)
-
-    out: Tensor = _WithGradient.apply(x, lambda: _by_species(x, species, weights), by_features)
-    out = out + _WithGradient.apply(attributes, zero, by_attributes)
-    return out + _WithGradient.apply(weights, zero, by_weights)
+    matrices = torch.bmm(species.attributes.expand(len(weights), -1, -1), weights)
+    if attributes.requires_grad and torch.is_grad_enabled():
+        return _Product.apply(x, attributes, weights, species, matrices.detach())
+    return _by_species(x, species, matrices)
 
 
 def self_connection(module: Any, features: Features, attributes: Tensor) -> Features:

@@ -262,7 +262,7 @@ def test_nequip_through_its_package_command(nequip_checkpoint, tmp_path):
         with torch.profiler.profile() as profile:
             forces = model["sole_model"](dict(data))["forces"]
         assert "reduce::_spline_basis" in {{event.key for event in profile.key_averages()}}
-        torch.testing.assert_close(forces, expected, rtol=0, atol=5e-5 * expected.abs().max().item())
+        assert (forces - expected).abs().max() <= 5e-5 * expected.abs().max()
     """)
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith((".pkl", "extern_modules"))]

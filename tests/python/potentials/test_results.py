@@ -155,7 +155,7 @@ def small_tiles(monkeypatch):
     limits = {"_MANY_EDGES": 100, "_TILE_BYTES": 1 << 13, "_LEAST_BYTES": 1, "_TABLE_TILE": 128}
     for name, limit in limits.items():
         monkeypatch.setattr(f"keyreduce.potentials._interaction.{name}", limit)
-    monkeypatch.setattr("keyreduce.potentials._radial._LEAST_FOR_ONEDNN", 1)
+    monkeypatch.setattr("keyreduce.potentials._onednn._LEAST_FOR_ONEDNN", 1)
 
 
 @each_of("SevenNet", "NequIP", "MACE", "MACE-nonlinear", quick=("NequIP", "MACE"))
@@ -200,19 +200,19 @@ def test_a_large_step_keeps_no_weights_for_the_backward_pass(monkeypatch):
 
 
 def test_onednn_meets_few_sizes_while_the_number_of_edges_changes(monkeypatch):
-    pair, sizes, convolution = Pair("NequIP"), [], torch.nn.functional.conv2d
+    pair, sizes, convolution = Pair("NequIP"), [], torch.mkldnn_convolution
 
-    def watched(image, weights):
+    def watched(image, *others):
         sizes.append(image.shape[2])
-        return convolution(image, weights)
+        return convolution(image, *others)
 
     monkeypatch.setattr("keyreduce.potentials._interaction._LEAST_BYTES", 1)
-    monkeypatch.setattr("keyreduce.potentials._radial._LEAST_FOR_ONEDNN", 1)
-    monkeypatch.setattr(torch.nn.functional, "conv2d", watched)
+    monkeypatch.setattr("keyreduce.potentials._onednn._LEAST_FOR_ONEDNN", 1)
+    monkeypatch.setattr(torch, "mkldnn_convolution", watched)
     batch = pair.batch(water(8))
     for count in range(520, 550):
         pair.predict(pair.fast, with_edges(batch, torch.arange(count)))
-    assert len(sizes) == 60
+    assert len(sizes) == 120
     assert len(set(sizes)) == 2
     pair.assert_agree(with_edges(batch, torch.arange(521)))
 

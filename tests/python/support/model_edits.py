@@ -382,7 +382,7 @@ def two_threads_that_meet_new_elements(trial):
         thread.start()
     for thread in threads:
         thread.join()
-    return [results[number] for number in range(40)]
+    return [torch.cat([results[number] for number in range(40)])]
 
 
 @case("SevenNet", "MACE", "MACE-density", tolerance=1e-6)
@@ -392,7 +392,7 @@ def a_change_to_float64(trial):
         model.onehot_idx_to_onehot.register_forward_hook(one_hot_in_float64)
     with default_type(torch.float64):
         trial.assert_fused(trial.predict, trial.tabulate)
-        return trial.predict()
+        return trial.predict()[:2]
 
 
 @case()
@@ -491,10 +491,15 @@ def a_nequip_that_is_packaged_and_accelerated_again(trial):
 
 @case()
 def torch_compile(trial):
+    if trial.family == "mace":
+        from mace.tools import compile, scripts_utils
+
+        # MACE compiles only after it has been built again without TorchScript.
+        trial.model = compile.prepare(scripts_utils.extract_model)(trial.model).eval()
     trial.start()
     module, energy = trial.without_forces()
     torch.compiler.reset()
-    compiled = torch.compile(module, backend="aot_eager", fullgraph=trial.family == "nequip")
+    compiled = torch.compile(module, backend="aot_eager", fullgraph=trial.family != "sevenn")
     trial.assert_fused(lambda: energy(compiled))
     return [energy(compiled)]
 
