@@ -5,6 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(keyreduce VERSION ${version} LANGUAGES CXX)
 
 option(KEYREDUCE_TESTS "Build the C++ tests" OFF)
+option(KEYREDUCE_SLOW_TESTS "Also build the C++ tests that only `make test-full` runs" OFF)
 option(KEYREDUCE_EXAMPLES "Build the C++ examples, which need vesin" OFF)
 option(KEYREDUCE_PYTHON "Install the Python package around the library" OFF)
 option(KEYREDUCE_ENGINE_ONLY "Build only the CPU kernels and their tests, which need no torch" OFF)

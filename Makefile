@@ -37,7 +37,7 @@ SOURCES := CMakeLists.txt pyproject.toml \
 .PHONY: example example-md example-links example-dynamics test test-potentials test-cpp test-python test-emulated test-full \
 	test-architectures test-oldest-torch test-engines test-gpu-rehearsal test-sanitizers \
 	test-aarch64 test-macos-syntax test-wheel test-torch-scatter \
-	bench bench-peers lint format install wheel clean
+	test-tidy build-tests bench bench-peers lint format install wheel clean
 .NOTPARALLEL:
 .SECONDARY:
 
@@ -79,21 +79,26 @@ test-older-potentials: install $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.r
 	PYTHONPATH=$(OLDER) $(POTENTIALS)/sevenn/bin/python -m pytest tests/older_potentials -k nequip
 	PYTHONPATH=$(OLDER) $(POTENTIALS)/mace/bin/python -m pytest tests/older_potentials -k mace
 
-# The operator tests again, with a library that sends CPU tensors down the CUDA route.
-test-emulated: test-cpp $(VENV)/.group-test
+# The operator tests again, with a library that sends CPU tensors down the CUDA route. All but a
+# sample of them count as slow here.
+test-emulated: build-tests $(VENV)/.group-test
 	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce >/dev/null
 	$(BIN)/cmake --install $(BUILD) --prefix $(BUILD)/emulated/keyreduce --component emulated
 	PYTHONPATH=$(abspath $(BUILD))/emulated $(call pytest_in,$(VENV)) --emulated $(ARGS)
 
-test-cpp: install
-	scripts/get-catch2
-	$(BIN)/cmake $(BUILD) -DKEYREDUCE_TESTS=ON --log-level=WARNING
-	$(BIN)/cmake --build $(BUILD)
+test-cpp: build-tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel $(CORES)
+
+build-tests: install
+	scripts/get-catch2
+	$(BIN)/cmake $(BUILD) -DKEYREDUCE_TESTS=ON --log-level=WARNING \
+		-DKEYREDUCE_SLOW_TESTS=$(if $(findstring not slow,$(MARKS)),OFF,ON)
+	$(BIN)/cmake --build $(BUILD)
 
 # The slow tests take so much memory that they run one at a time.
 test-full:
 	$(MAKE) test MARKS= WORKERS=0
+	$(MAKE) test-tidy
 	$(MAKE) test-aarch64 test-macos-syntax test-wheel
 	$(MAKE) test-older-potentials test-lammps
 	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines test-gpu-rehearsal
@@ -241,6 +246,10 @@ $(LAMMPS)/env/bin/lmp:
 lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.group-bench
 	scripts/get-catch2
 	scripts/lint
+
+# `make lint` runs clang-tidy on the CPU kernels with the widest instruction set only.
+test-tidy: lint
+	$(BIN)/python scripts/check_sources.py tidy-narrower build/lint
 
 format: $(VENV)/.group-lint
 	scripts/lint --format

@@ -1,6 +1,9 @@
 """Runs a check on each translation unit of a CMake build folder, with one process per core.
 
-Usage: check_sources.py {tidy,macos} <build folder>
+Usage: check_sources.py {tidy,tidy-narrower,macos} <build folder>
+
+The CPU kernels are compiled once per instruction set. `tidy` checks them with the widest, and
+`tidy-narrower` with the others.
 """
 
 import json
@@ -14,9 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-# The options that can change which code the compiler sees. A sanitizer or an optimisation level
-# does not, so a file that is compiled again with one is checked only once.
-CHANGES_THE_CODE = ("-D", "-U", "-I", "-m", "-std")
+ISA = "-DKEYREDUCE_ISA="
 
 
 class Unit(NamedTuple):
@@ -25,26 +26,28 @@ class Unit(NamedTuple):
     source: Path
     options: list[str]
 
+    @property
+    def isa(self) -> str | None:
+        """The instruction set that a file of kernels is compiled for."""
+        return next((one.removeprefix(ISA) for one in self.options if one.startswith(ISA)), None)
+
 
 def distinct_units(build: Path) -> list[Unit]:
-    """Give each way in which a file is compiled, with the files that take longest first."""
-    units: dict[tuple[Path, frozenset[str]], Unit] = {}
+    """Give each file once for each instruction set, with the files that take longest first."""
+    units: dict[tuple[Path, str | None], Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         # CMake ends each command with `-o <object> -c <source>`.
-        source, options = Path(entry["file"]), shlex.split(entry["command"])[1:-4]
-        # CMake defines <target>_EXPORTS for a shared library, and no source reads it.
-        relevant = frozenset(
-            option
-            for option in options
-            if option.startswith(CHANGES_THE_CODE) and not option.endswith("_EXPORTS")
-        )
-        units.setdefault((source, relevant), Unit(source, options))
+        unit = Unit(Path(entry["file"]), shlex.split(entry["command"])[1:-4])
+        # The tests compile some files again, after the library, with a sanitizer.
+        units.setdefault((unit.source, unit.isa), unit)
     longest = "unity_", "kernels"
     return sorted(units.values(), key=lambda unit: not unit.source.name.startswith(longest))
 
 
-def tidy_commands(units: list[Unit]) -> list[list[str]]:
-    """Give the commands that run clang-tidy."""
+def tidy_commands(units: list[Unit], narrower: bool = False) -> list[list[str]]:
+    """Give the commands that run clang-tidy, on the narrower instruction sets or on the rest."""
+    has_choice = any(unit.isa == "avx512" for unit in units)
+    units = [u for u in units if (has_choice and u.isa in ("baseline", "avx2")) == narrower]
     tidy = "clang-tidy", f"--config-file={ROOT / '.clang-tidy'}", "--quiet"
     commands = []
     for source, options in units:
@@ -82,12 +85,17 @@ def passes(command: list[str]) -> bool:
 
 if __name__ == "__main__":
     check, build = sys.argv[1:]
-    commands_for = {"tidy": tidy_commands, "macos": macos_commands}[check]
-    commands = commands_for(distinct_units(Path(build)))
+    units = distinct_units(Path(build))
+    commands = {
+        "tidy": lambda: tidy_commands(units),
+        "tidy-narrower": lambda: tidy_commands(units, narrower=True),
+        "macos": lambda: macos_commands(units),
+    }[check]()
     if check == "macos":
         # Zig leaves an object file in the current folder, despite `-o`.
         os.chdir(build)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(passes, commands))
     print(f"{check}: {sum(results)} of {len(results)} translation units pass")
-    sys.exit(not (results and all(results)))
+    # A processor other than x86 has no narrower instruction sets.
+    sys.exit(not ((results or check == "tidy-narrower") and all(results)))

@@ -48,17 +48,16 @@ if(KEYREDUCE_SANITIZE)
   return()
 endif()
 
-# A sample of what KEYREDUCE_SANITIZE does, for every build: the baseline instruction set alone.
+# A sample of what KEYREDUCE_SANITIZE does, for every build. It watches the code that groups, checks
+# and schedules. The vector loops take most of the time to compile, and are linked as they are.
 add_executable(engine_sanitized)
-foreach(library keyreduce_engine keyreduce_engine_baseline keyreduce_spmm keyreduce_spmm_baseline)
+foreach(library keyreduce_engine keyreduce_spmm)
   get_target_property(folder ${library} SOURCE_DIR)
   get_target_property(sources ${library} SOURCES)
   list(FILTER sources INCLUDE REGEX "[.]cpp$")
   list(TRANSFORM sources PREPEND ${folder}/)
-  target_sources(engine_sanitized PRIVATE ${sources})
+  target_sources(engine_sanitized PRIVATE ${sources} $<TARGET_OBJECTS:${library}_baseline>)
 endforeach()
-target_compile_definitions(engine_sanitized PRIVATE
-  KEYREDUCE_ISA=baseline KEYREDUCE_ISA_NAME="baseline")
 target_compile_options(engine_sanitized PRIVATE ${keyreduce_sanitizers} -ffp-contract=off -O0)
 target_link_options(engine_sanitized PRIVATE ${keyreduce_sanitizers})
 target_link_libraries(engine_sanitized PRIVATE engine_cases keyreduce::openmp)

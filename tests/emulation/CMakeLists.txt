@@ -21,7 +21,13 @@ set_target_properties(emulated_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 set(asan -fsanitize=address,alignment -fno-sanitize-recover=all)
 set(tsan -fsanitize=thread)
 
-foreach(sanitizer asan tsan)
+# Each sanitizer compiles all kernels again.
+set(sanitizers asan)
+if(KEYREDUCE_SLOW_TESTS)
+  list(APPEND sanitizers tsan)
+endif()
+
+foreach(sanitizer IN LISTS sanitizers)
   add_executable(cuda_${sanitizer} ${kernel_sources})
   target_link_libraries(cuda_${sanitizer} PRIVATE emulated_tests)
   add_executable(planted_${sanitizer} planted_faults.cpp)
@@ -38,8 +44,10 @@ function(expect_caught fault sanitizer report)
   set_tests_properties(catches_${fault} PROPERTIES PASS_REGULAR_EXPRESSION ${report})
 endfunction()
 expect_caught(overrun asan "AddressSanitizer: heap-buffer-overflow")
-expect_caught(no-barrier tsan "ThreadSanitizer: data race")
 expect_caught(divergent asan "never reach a barrier")
+if(KEYREDUCE_SLOW_TESTS)
+  expect_caught(no-barrier tsan "ThreadSanitizer: data race")
+endif()
 
 # The whole library with CPU tensors on the CUDA route. `--component emulated` installs it over the
 # real one, in a copy of the Python package.

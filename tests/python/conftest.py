@@ -1,4 +1,5 @@
 import os
+import zlib
 from pathlib import Path
 
 import keyreduce
@@ -39,6 +40,15 @@ def pytest_collection_modifyitems(config, items):
         kept = {item: unfit.isdisjoint(m.name for m in item.iter_markers()) for item in items}
         config.hook.pytest_deselected(items=[item for item in items if not kept[item]])
         items[:] = [item for item in items if kept[item]]
+        for item in items:
+            if not _is_in_emulated_sample(item):
+                item.add_marker("slow")
+
+
+def _is_in_emulated_sample(item):
+    """Choose the tests of the CUDA route itself, and a fixed tenth of the others."""
+    is_about_cuda = item.path.parent.name == "cuda" or "cuda_route" in item.fixturenames
+    return is_about_cuda or zlib.crc32(item.nodeid.encode()) % 10 == 0
 
 
 @pytest.fixture(scope="session")
