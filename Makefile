@@ -34,7 +34,7 @@ CORES := $(shell getconf _NPROCESSORS_ONLN)
 SOURCES := CMakeLists.txt pyproject.toml \
 	$(shell find cmake python reduce spmm torch_ops -type f -not -name '*.pyc')
 
-.PHONY: example example-md example-links example-dynamics test test-potentials test-cpp test-python test-emulated test-full \
+.PHONY: example example-md example-relax example-links example-dynamics test test-potentials test-cpp test-python test-emulated test-full \
 	test-architectures test-oldest-torch test-engines test-gpu-rehearsal test-sanitizers \
 	test-aarch64 test-macos-syntax test-wheel test-torch-scatter \
 	test-tidy build-tests bench bench-peers lint format install wheel clean
@@ -46,6 +46,16 @@ example: install $(VENV)/.group-example
 
 example-md: install $(POTENTIALS)/sevenn/.ready
 	$(POTENTIALS)/sevenn/bin/python examples/potentials/md.py $(ARGS)
+
+# Freezes SevenNet-0, and relaxes a structure with it from a C++ program that links no torch.
+example-relax: install $(POTENTIALS)/sevenn/.ready
+	$(BIN)/cmake -S examples/relax -B build/relax -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$$( \
+		$(BIN)/python -c 'import keyreduce_runtime; print(keyreduce_runtime.cmake_prefix_path)')"
+	$(BIN)/cmake --build build/relax
+	$(POTENTIALS)/sevenn/bin/python -W ignore -c "import keyreduce; keyreduce.enable_torchscript(); \
+		from sevenn.calculator import SevenNetCalculator; \
+		keyreduce.freeze(SevenNetCalculator('7net-0')).save('build/relax/sevennet.safetensors')"
+	build/relax/relax build/relax/sevennet.safetensors
 
 example-links: install $(VENV)/.group-example
 	$(BIN)/python examples/link_prediction/train.py $(ARGS)
@@ -288,7 +298,7 @@ build/wheel-envs/tools/.ready: pyproject.toml
 # A build needs only torch's headers and libraries, and not the gigabytes that torch depends on.
 build/wheel-envs/2.%/.ready:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet 'scikit-build-core>=1.2'
+	$(@D)/bin/python -m pip install --quiet 'scikit-build-core>=1.2' 'nlohmann-json>=3.11' 'vesin>=0.6.2,<0.8'
 	$(@D)/bin/python -m pip install --quiet --no-deps --no-compile 'torch==2.$*.*'
 	touch $@
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+from equivariant import frozen_suites
 from equivariant import suites as equivariant_suites
 from graph import fixed_costs, narrow, peer_client
 from graph import suites as graph_suites
@@ -24,6 +25,7 @@ from scatter import suites as scatter_suites
 
 # Each suite takes (scale, seconds).
 GROUPS: dict[str, Sequence[Suite]] = {
+    "frozen": frozen_suites.SUITES,
     "potentials": equivariant_suites.POTENTIALS,
     "equivariant": equivariant_suites.KERNELS,
     "keyed": [*keyed_suites.SUITES, *many.SUITES],

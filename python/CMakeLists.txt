@@ -16,3 +16,5 @@ file(GENERATE OUTPUT build.json CONTENT "{
 ")
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/build.json DESTINATION lib)
 install(DIRECTORY keyreduce/ DESTINATION . PATTERN __pycache__ EXCLUDE)
+# The package without torch lies beside that folder.
+install(DIRECTORY keyreduce_runtime DESTINATION .. PATTERN __pycache__ EXCLUDE)

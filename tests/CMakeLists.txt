@@ -43,6 +43,9 @@ add_sanitized_test(api api_tests)
 
 set_target_properties(api_tests PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY})
 
+if(TARGET keyreduce_potential)
+  add_subdirectory(potential)
+endif()
 add_subdirectory(fuzz)
 if(KEYREDUCE_SANITIZE)
   return()

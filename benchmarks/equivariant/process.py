@@ -19,7 +19,7 @@ import torch
 
 _ROOT = Path(__file__).resolve().parents[2]
 # With these settings glibc keeps freed memory. That spares the peers most of their page faults.
-_TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
 
 
 def call(
@@ -45,9 +45,9 @@ def call(
         _ROOT / "examples/potentials",
         os.environ.get("PYTHONPATH"),
     ]
-    environment = {key: value for key, value in os.environ.items() if key not in _TUNED}
+    environment = {key: value for key, value in os.environ.items() if key not in TUNED}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, path)))
-    environment.update(_TUNED if tuned else {})
+    environment.update(TUNED if tuned else {})
     request = [function, arguments, torch.get_num_threads(), torch.initial_seed()]
     with tempfile.NamedTemporaryFile("r") as result:
         subprocess.run(

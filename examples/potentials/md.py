@@ -1,4 +1,4 @@
-"""Molecular dynamics with the pretrained SevenNet-0: unchanged, accelerated, and with tables."""
+"""Molecular dynamics with pretrained SevenNet-0: stock, accelerated, with tables, and frozen."""
 
 import argparse
 import math
@@ -83,7 +83,7 @@ def save_plot(runs: dict[str, Run], timestep: float, path: Path) -> None:
     """Plot how the total energy changes."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for (name, run), style in zip(reversed(runs.items()), ("-", "--", "k."), strict=False):
+    for (name, run), style in zip(reversed(runs.items()), ("-", "--", ":", "k."), strict=False):
         changes = 1e3 * (np.array(run.energies) - run.energies[0])
         axes.plot(timestep * np.arange(len(changes)), changes, style, label=name)
     axes.set(xlabel="Time, fs", ylabel="Change of the total energy, meV per atom")
@@ -119,6 +119,7 @@ def run(options: argparse.Namespace) -> None:
 
     start, runs, frames = with_velocities(start, options.temperature), {}, []
     calculators = {name: package.calculator(model) for name, model in models.items()}
+    calculators["frozen"] = keyreduce.freeze(stock, start.symbols.species()).calculator()
     for name, calculator in calculators.items():
         frames.append(start.copy())
         steps = options.stock_steps if name == "stock" else options.steps

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 OLDEST = (2, 10)
 ANY_SUPPORTED = "torch>={}.{}".format(*OLDEST)
+# Frozen potentials take NumPy arrays, and are written as safetensors.
+_OTHERS = "numpy", "safetensors>=0.4"
 
 _PROBE = """
 import importlib.metadata, json
@@ -88,9 +90,9 @@ class Requirement:
     def dynamic_metadata(self, *_: Mapping[str, Any]) -> dict[str, list[str]]:
         """Give the project's dependencies."""
         if self._is_sdist:
-            return {"dependencies": [ANY_SUPPORTED]}
+            return {"dependencies": [ANY_SUPPORTED, *_OTHERS]}
         versions = wheel_torches() or [torch_to_build_against().version]
-        return {"dependencies": [requirement(versions)]}
+        return {"dependencies": [requirement(versions), *_OTHERS]}
 
     def dynamic_wheel(self, _: Mapping[str, Any]) -> dict[str, bool]:
         """Say that a wheel's dependencies differ from the source distribution's."""

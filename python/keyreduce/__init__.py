@@ -9,6 +9,8 @@ Importing the package loads the compiled library and registers `torch.ops.reduce
 from importlib import import_module as _import_module
 from types import ModuleType as _Module
 
+from keyreduce_runtime import Potential
+
 from . import (
     _arguments,
     _fake_kernels,
@@ -30,6 +32,7 @@ from ._reductions import by_index, by_key, by_offsets
 from ._torchscript import enable_torchscript
 from .equivariant import _transforms as _equivariant_transforms
 from .potentials._accelerate import accelerate, restore
+from .potentials.freezing import freeze
 
 __all__ = [
     "Block",
@@ -37,6 +40,7 @@ __all__ = [
     "BuildInfo",
     "Gradient",
     "Plan",
+    "Potential",
     "Schedule",
     "SparseGraph",
     "accelerate",
@@ -50,6 +54,7 @@ __all__ = [
     "enable_torchscript",
     "equivariant",
     "export_with_gradients",
+    "freeze",
     "generalized_rspmm",
     "gsddmm",
     "gspmm",

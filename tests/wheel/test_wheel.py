@@ -50,7 +50,7 @@ def test_it_holds_one_library_per_torch_and_requires_just_those(wheel):
         metadata = archive.read(next(name for name in names if name.endswith("/METADATA")))
     assert {name for name in names if ".so" in name} == {
         f"keyreduce/lib/torch-{version}/libkeyreduce.so" for version in versions
-    }
+    } | {"keyreduce/lib/libkeyreduce_runtime.so", "keyreduce/lib/libvesin.so"}
     required = map(Requirement, message_from_bytes(metadata).get_all("Requires-Dist"))
     (torch,) = (one for one in required if one.name == "torch")
     admitted = {f"2.{minor}" for minor in range(40) if f"2.{minor}.1+cpu" in torch.specifier}

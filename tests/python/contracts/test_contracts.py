@@ -62,7 +62,7 @@ def test_every_public_function_and_stored_class_has_a_row():
         public |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     functions = {name for name, thing in public.items() if inspect.isfunction(thing)}
     not_operators = {"accelerate", "build_info", "export_with_gradients", "hag.build", "restore"}
-    not_operators |= {"enable_torchscript"}
+    not_operators |= {"enable_torchscript", "freeze"}
     assert functions - {name.split("-")[0] for name in OPERATORS} == not_operators
     assert {name for name, thing in public.items() if hasattr(thing, "from_tensors")} == {*STORED}
 

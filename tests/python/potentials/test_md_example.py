@@ -11,7 +11,7 @@ pytestmark = pytest.mark.no_kernels
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["water", "CIF", "LAMMPS"])
-def test_three_columns_and_a_plot(source, tmp_path, capsys):
+def test_four_columns_and_a_plot(source, tmp_path, capsys):
     crystal().write(tmp_path / "crystal.cif")
     crystal().write(tmp_path / "data.crystal", "lammps-data", specorder=["Si", "C"])
     start = {
@@ -24,9 +24,10 @@ def test_three_columns_and_a_plot(source, tmp_path, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert ("H4O2" if source == "water" else "CSi") in lines[0]
     row = next(line for line in lines if "force difference" in line)
-    stock, exact, tables = map(float, row.split()[-3:])
+    stock, exact, tables, frozen = map(float, row.split()[-4:])
     assert stock == 0 < exact < 1e-4
     assert 0 < tables < 1e-3
+    assert 0 < frozen < 1e-3
     assert (tmp_path / "energy.png").stat().st_size > 5000
 
 

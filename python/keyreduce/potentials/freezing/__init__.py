@@ -1,0 +1,154 @@
+"""`freeze`: turns a model into data that the evaluator in spmm/potential/ runs without torch."""
+
+import copy
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from keyreduce_runtime import Potential
+from torch.nn import Module
+
+from ..._guard import class_of, is_unmodified
+from ._check import expected_results, largest_difference
+from ._edges import fit_tables
+from ._nequip import NequIPReader
+from ._program import Program, refuse
+from ._reader import Reader
+from ._sevennet import SevenNetReader
+
+# The class of a whole model, and the reader of its family.
+_READERS: dict[str, type[Reader]] = {
+    "sevenn.AtomGraphSequential": SevenNetReader,
+    "nequip.GraphModel": NequIPReader,
+    "nequip.CompileGraphModel": NequIPReader,
+}
+_DTYPES = {"float32": torch.float32, "float64": torch.float64}
+# The tolerances of the radial spline. The second is tried if the first leaves too large an error.
+_SPLINE_TOLERANCES = {torch.float32: (1.2e-5, 2e-6), torch.float64: (1.5e-7, 3e-8)}
+
+
+def _model_in(holder: Any) -> tuple[Module, Any]:
+    """Return the one model in `holder`, and the calculator if it is one."""
+    calculator = None if isinstance(holder, Module) else holder
+    roots = [holder] if calculator is None else getattr(holder, "models", None)
+    roots = roots or [getattr(holder, "model", None)]
+    if not all(isinstance(root, Module) for root in roots):
+        raise TypeError(
+            "keyreduce.freeze: model must be a torch module, or the ASE calculator of its package, "
+            f"got {type(holder).__name__}"
+        )
+    models = [one for root in roots for one in root.modules() if class_of(one) in _READERS]
+    if len(models) != 1:
+        refuse(
+            f"model must be or hold exactly one SevenNet or NequIP, got a {class_of(roots[0])} "
+            f"with {len(models)}"
+        )
+    if isinstance(models[0], torch.jit.ScriptModule):
+        refuse(
+            "a compiled model hides its layers. Freeze the checkpoint or package that it came from"
+        )
+    return models[0], calculator
+
+
+def _stock_copy(model: Module) -> Module:
+    """Return a float64 copy on the CPU, with the package's own layers."""
+    from ... import restore
+
+    stock = copy.deepcopy(model)
+    restore(stock)
+    for name, layer in stock.named_modules():
+        if not is_unmodified(layer):
+            where = f"the layer '{name}'" if name else "the model"
+            refuse(f"{where} has a hook or a forward of its own, which cannot be frozen")
+    return stock.to("cpu", torch.float64).eval().requires_grad_(False)
+
+
+def _dtype_of(model: Module, dtype: str | torch.dtype | None) -> torch.dtype:
+    if dtype is None:
+        dtype = getattr(model, "model_dtype", None) or next(model.parameters()).dtype
+    name = str(dtype).removeprefix("torch.")
+    if name not in _DTYPES:
+        refuse(f"dtype must be float32 or float64, got {name}")
+    return _DTYPES[name]
+
+
+def _atomic_numbers(elements: Iterable[str | int] | None, known: Iterable[int]) -> list[int]:
+    from ase.data import atomic_numbers, chemical_symbols
+
+    known = sorted(known)
+    if elements is None:
+        return known
+    numbers = set()
+    for one in elements.replace(",", " ").split() if isinstance(elements, str) else elements:
+        is_symbol = isinstance(one, str)
+        number = atomic_numbers.get(str(one).capitalize()) if is_symbol else operator.index(one)  # type: ignore[arg-type]
+        if number is None or number not in known:
+            symbols = " ".join(chemical_symbols[other] for other in known)
+            refuse(f"the model does not know the element {one!r}. It knows {symbols}")
+        numbers.add(number)
+    if not numbers:
+        refuse("elements must name at least one element")
+    return sorted(numbers)
+
+
+def _read(
+    stock: Module, elements: Iterable[str | int] | None, head: str | None, calculator: Any
+) -> tuple[Reader, Program]:
+    try:
+        reader = _READERS[class_of(stock)](stock, head, calculator)
+        program = Program(_atomic_numbers(elements, reader.types))
+        program.entries["origin"] = reader.origin
+        reader.read(program)
+    except AttributeError as error:
+        # A wrapper, or another version of the package, lacks a part that the reader looks for.
+        for name, layer in stock.named_modules():
+            if layer is error.obj:
+                refuse(f"the layer '{name}' is a {class_of(layer)} without the part '{error.name}'")
+        raise
+    return reader, program
+
+
+def freeze(
+    model: Any,
+    elements: Iterable[str | int] | None = None,
+    dtype: str | torch.dtype | None = None,
+    head: str | None = None,
+) -> Potential:
+    """Turn a SevenNet or a NequIP into a `Potential`, for fast simulation on CPUs.
+
+    The result is data. It runs without torch and without the model's package. Before it is
+    returned, it is compared with the model on small clusters that hold each element.
+
+    Args:
+        model: A model, accelerated or not, or a module or an ASE calculator that holds exactly one.
+            It is left unchanged.
+        elements: Chemical symbols or atomic numbers. By default, all that the model knows.
+        dtype: float32 or float64, as a string or a torch type. By default, the model's.
+        head: SevenNet's modality. A model that has several needs one.
+
+    Raises:
+        ValueError: For a layer, a hook or an option that the evaluator cannot express.
+    """
+    model, calculator = _model_in(model)
+    chosen = _dtype_of(model, dtype)
+    # Each layer runs only a few times, which would not repay TorchScript's optimisation.
+    unoptimised = torch.jit.optimized_execution(False)
+    with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"), unoptimised:
+        reader, program = _read(_stock_copy(model), elements, head, calculator)
+        cutoff = program.entries["cutoffs"].tensor.max().item()
+        clusters = expected_results(reader, program.elements, cutoff)
+        for tolerance in _SPLINE_TOLERANCES[chosen]:
+            fit_tables(program, tolerance)
+            potential = Potential(program.to_bytes(chosen))
+            difference = largest_difference(potential, clusters, chosen)
+            # Other structures than these clusters need room too.
+            if difference <= 0.5:
+                break
+    if difference <= 1:
+        return potential
+    refuse(
+        f"each layer of the model was read, but together they differ from it by {difference:.3g} "
+        "times the tolerance. Its layers may be connected in another way than the package's own"
+        + (", or float32 may be too coarse for it" if chosen == torch.float32 else "")
+    )

@@ -1,0 +1,58 @@
+#pragma once
+
+// Runs the stages of a model forward, and then in reverse. An evaluator owns all memory of a call,
+// and keeps it for the next one. It serves one call at a time.
+
+#include <cstdint>
+#include <vector>
+
+#include "spmm/potential/geometry.hpp"
+#include "spmm/potential/model.hpp"
+#include "spmm/potential/tiling.hpp"
+
+namespace keyreduce::detail::potential {
+
+template <class T> class Evaluator {
+public:
+    explicit Evaluator(const Model<T>& model)
+        : model_(model), plan_(model.plan), geometry_(model) {}
+
+    Potential::Result compute(const Potential::Domain& domain,
+                              const Potential::GhostExchange& exchange, int threads,
+                              const Potential::Poll& poll);
+
+private:
+    /// The memory of one thread.
+    struct alignas(64) Worker {
+        /// These are the values and gradients that never leave their tile.
+        Buffer<T> tile_rows;
+        Buffer<T> neighbour_gradients;
+        Buffer<T> scratch;
+        std::vector<Strided<T>> values;
+        std::vector<Strided<T>> gradients;
+    };
+
+    void allocate(std::int64_t edges, int threads);
+    Tile<T> view_of(std::int64_t tile, Worker& worker);
+    Strided<T> array_of(std::int64_t value, const Place& place) const;
+    Potential::AtomRows rows_to_exchange(std::int64_t value, const Place& place) const;
+    void clear(const Tile<T>& tile, const std::vector<std::int64_t>& values,
+               std::span<const Strided<T>> rows) const;
+
+    void forward(const Stage& stage, const Potential::GhostExchange& exchange);
+    void backward(const Stage& stage, const Potential::GhostExchange& exchange);
+    void backward_tile(const Stage& stage, std::int64_t index, Worker& worker);
+
+    const Model<T>& model_;
+    const Plan& plan_;
+    Tiling tiling_;
+    Team team_;
+    Geometry<T> geometry_;
+    std::vector<Worker> workers_;
+    /// All arrays of the plan lie in one buffer.
+    Buffer<T> memory_;
+    std::vector<T*> arrays_;
+    std::vector<double> energy_of_row_;
+};
+
+} // namespace keyreduce::detail::potential

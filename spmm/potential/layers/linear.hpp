@@ -1,0 +1,121 @@
+#pragma once
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+#include "spmm/potential/layer.hpp"
+
+namespace keyreduce::detail::potential {
+
+/// An equivariant linear map: `out[b][m, v] += Σ_u in[a][m, u] · weights[u, v]`, for some pairs of
+/// blocks a and b. The weights may depend on the atom's element.
+template <class T> class Linear final : public Layer<T> {
+public:
+    Linear(const Field& description, const ModelParts<T>& model)
+        : Layer<T>(connections_of(description, model.values)), loops_(model.loops),
+          by_element_(description["by_element"].flag()) {
+        const std::int64_t copies = by_element_ ? model.elements : 1;
+        for (const Field& part : description["parts"].items(0, 1 << 16)) {
+            const Block& in = block_of(model.values[this->connections.inputs[0]], part["from"]);
+            const Block& out = block_of(model.values[this->connections.output], part["to"]);
+            part["to"].require(in.components == out.components, "have the components of 'from'");
+            const Tensor& weights = part["weights"].tensor({copies, in.channels, out.channels});
+            forward_.add(in, out, {&weights, out.channels, 1});
+            backward_.add(out, in, {&weights, 1, out.channels});
+        }
+        forward_.packed.resize(copies);
+        backward_.packed.resize(copies);
+    }
+
+    void forward(const Tile<T>& tile) const override {
+        apply(forward_, tile, tile.values[this->connections.inputs[0]],
+              tile.values[this->connections.output]);
+    }
+
+    void backward(const Tile<T>& tile) const override {
+        apply(backward_, tile, tile.gradients[this->connections.output],
+              tile.gradients[this->connections.inputs[0]]);
+    }
+
+private:
+    /// A matrix of the file, or its transpose.
+    struct StoredMatrix {
+        const Tensor* tensor;
+        std::int64_t row_stride;
+        std::int64_t column_stride;
+    };
+
+    struct Part {
+        BlockProduct product;
+        StoredMatrix matrix;
+        std::int64_t columns;
+        /// The part's panels start this many elements into the packed weights.
+        std::int64_t start;
+    };
+
+    /// Weights are packed when they are first used, so elements that never occur cost nothing.
+    struct Packed {
+        std::once_flag once;
+        Buffer<T> weights;
+    };
+
+    /// The map, or its transpose.
+    struct Direction {
+        std::vector<Part> parts;
+        std::int64_t size = 0;
+        mutable std::deque<Packed> packed;
+
+        void add(const Block& in, const Block& out, StoredMatrix matrix) {
+            parts.push_back(
+                {{in.components, in.start, in.padded, in.channels, out.start, out.padded},
+                 matrix,
+                 out.channels,
+                 size});
+            size += in.channels * out.padded;
+        }
+    };
+
+    void pack(const Direction& direction, std::int64_t copy) const {
+        tensor_product::require_memory(static_cast<double>(direction.size) * sizeof(T),
+                                       "the weights of a linear layer");
+        T* to = direction.packed[copy].weights.reserve(direction.size);
+        const std::int64_t panel = panel_vectors * loops_.lanes;
+        for (const auto& [product, matrix, columns, start] : direction.parts) {
+            for (std::int64_t first = 0; first < product.out_channels; first += panel) {
+                const std::int64_t end = std::min(first + panel, product.out_channels);
+                for (std::int64_t u = 0; u < product.depth; ++u) {
+                    const std::int64_t row =
+                        (copy * product.depth * columns) + (u * matrix.row_stride);
+                    for (std::int64_t v = first; v < end; ++v) {
+                        *to++ = static_cast<T>(
+                            v < columns ? (*matrix.tensor)[row + (v * matrix.column_stride)] : 0);
+                    }
+                }
+            }
+        }
+    }
+
+    void apply(const Direction& direction, const Tile<T>& tile, Strided<T> in,
+               Strided<T> out) const {
+        for (std::int64_t first = 0, end = 0; first < tile.atoms; first = end) {
+            const std::int64_t copy = by_element_ ? tile.element(first) : 0;
+            while (end < tile.atoms && (!by_element_ || tile.element(end) == copy)) {
+                ++end;
+            }
+            Packed& packed = direction.packed[copy];
+            std::call_once(packed.once, [&] { pack(direction, copy); });
+            for (const Part& part : direction.parts) {
+                loops_.multiply(part.product, packed.weights.data() + part.start, end - first,
+                                {in[first], in.stride}, {out[first], out.stride});
+            }
+        }
+    }
+
+    const Loops<T>& loops_;
+    bool by_element_;
+    Direction forward_;
+    Direction backward_;
+};
+
+} // namespace keyreduce::detail::potential

@@ -1,0 +1,92 @@
+#pragma once
+
+// The vector loops of a convolution whose weights are a spline of the distance, and whose edge
+// attributes are spherical harmonics. They evaluate the spline in registers, so the weights are
+// never stored, and they take all first derivatives in one traversal of the edges.
+
+#include <cstdint>
+
+#include "spmm/tensor_product/cpu/loops.hpp"
+#include "spmm/tensor_product/jobs.hpp"
+
+namespace keyreduce::detail::tensor_product {
+
+/// The elements of one cache line. These loops need the channels of every block in whole lines.
+template <class T> inline constexpr std::int64_t line_size = 64 / sizeof(T);
+
+/// An edge's weights are `w = Σ_m basis[m] · table[row + m]`. Their derivative by the distance is
+/// `w′ = Σ_m slopes[m] · table[row + m]`.
+template <class T> struct RadialEdge {
+    T basis[spline_order];
+    std::int32_t row;
+    /// The edge reads this row of the features, and adds to the row `gradient_row` of their
+    /// gradient.
+    std::int32_t source;
+    std::int32_t gradient_row;
+    T slopes[spline_order];
+};
+
+/// A matrix whose rows lie `stride` elements apart.
+template <class T> struct Strided {
+    T* data = nullptr;
+    std::int64_t stride = 0;
+
+    KEYREDUCE_INLINE T* operator[](std::int64_t row) const { return data + (row * stride); }
+};
+
+/// Returns how many numbers an edge's gradient has for an edge block of this many components. They
+/// are dE/dr, then dE/dy[j] for each component, and then zeros up to a power of two. A block of one
+/// component is a constant harmonic, and has only dE/dr.
+KEYREDUCE_INLINE constexpr int gradient_size(std::int64_t components) {
+    return components == 1 ? 1 : (components < 4 ? 4 : (components < 8 ? 8 : 16));
+}
+
+/// A path whose single slice covers all components of its blocks.
+template <class T> struct RadialPath {
+    PathSlice<T> slice;
+    /// The path's columns of the spline, as `[line of channels][row][channel]`. The four rows that
+    /// an edge reads are thus contiguous.
+    Strided<const T> table;
+    /// Whether C[m, j, k] is zero unless m = j, as it is for every product into a scalar.
+    bool is_diagonal;
+};
+
+/// The edges into a range of nodes. Those of node n are `offsets[n]` up to `offsets[n + 1]`.
+template <class T> struct RadialRange {
+    std::int64_t nodes;
+    const std::int32_t* offsets;
+    const RadialEdge<T>* edges;
+    Strided<const T> attributes;
+    Strided<const T> features;
+};
+
+template <class T> struct RadialGradients {
+    /// The given gradient of the messages, with one row per node of the range.
+    Strided<const T> messages;
+    /// The loops add to these two. `features` may be null if the source blocks are scalars.
+    Strided<T> features;
+    Strided<T> edges;
+};
+
+/// The forward loop takes at most this many vectors of channels at a time.
+inline constexpr int most_radial_vectors = 4;
+
+template <class T> struct RadialLoops {
+    std::int64_t lanes;
+    /// Adds the messages of one path to a row per node. `matrix` has room for the path's S, and
+    /// `weights` for `most_radial_vectors` vectors per edge of a node.
+    void (*sum)(const RadialPath<T>&, const RadialRange<T>&, Strided<T> messages, T* matrix,
+                T* weights);
+    /// Adds the derivatives of paths that agree in their source block, their edge block and
+    /// `is_diagonal`. `edges` starts at that edge block's numbers, and `matrices` has room for the
+    /// B of every path.
+    void (*differentiate)(List<RadialPath<T>>, const RadialRange<T>&, const RadialGradients<T>&,
+                          T* matrices);
+};
+
+struct RadialLoopsByType {
+    RadialLoops<float> float32;
+    RadialLoops<double> float64;
+};
+
+} // namespace keyreduce::detail::tensor_product
