@@ -82,7 +82,7 @@ def main() -> None:
 
     options.output.mkdir(parents=True, exist_ok=True)
     keyreduce.enable_torchscript()
-    torch.jit.script(model).save(options.output / "potential.pt")
+    torch.jit.script(model).save(options.output / "potential.pt")  # type: ignore[attr-defined]
     start = alloy(np.random.default_rng(options.seed), (3, 3, 3), 0.08)
     ase.io.write(options.output / "start.xyz", start.copy())
     print(f"saved potential.pt and start.xyz in {options.output}")
