@@ -8,12 +8,13 @@ import ase.io
 import numpy as np
 import openmm
 import pytest
+import torch
 from ase import units
 from batches import alloy, batch_of, energies_and_forces
 from for_metatomic import atomistic_model
 from for_openmm import ForOpenMM
 from openmmtorch import TorchForce
-from train_potential import script, train
+from train_potential import train
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def problem():
 @pytest.mark.parametrize("platform", ["Reference", "CPU"])
 def test_openmm(platform, problem, tmp_path):
     model, atoms, energy, forces = problem
-    script(ForOpenMM(model, atoms.get_chemical_symbols())).save(tmp_path / "model.pt")
+    torch.jit.script(ForOpenMM(model, atoms.get_chemical_symbols())).save(tmp_path / "model.pt")
     force = TorchForce(str(tmp_path / "model.pt"))
     force.setUsesPeriodicBoundaryConditions(True)
     system = openmm.System()
