@@ -130,7 +130,7 @@ def test_a_model_with_two_heads_needs_one():
     assert abs(expected["energy"] - compute(frozen("omni", "float32"), crystal()).energy) > 1
 
 
-@pytest.mark.parametrize("name", ["small", "older"])
+@pytest.mark.parametrize("name", ["small", pytest.param("older", marks=pytest.mark.slow)])
 def test_an_accelerated_model_in_a_module_is_frozen_and_left_unchanged(name):
     model = keyreduce.accelerate(stock(name, "float32"), tabulate=True).train()
     classes = [type(layer) for layer in model.modules()]
@@ -143,11 +143,9 @@ def test_an_accelerated_model_in_a_module_is_frozen_and_left_unchanged(name):
     assert model.training
     assert classes == [type(layer) for layer in model.modules()]
     torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)
-    expected = results_of(stock(name, "float32").double(), crystal()) if name == "older" else None
-    if expected is None:
-        atoms = crystal()
-        atoms.calc = NequIP().calculator(stock(name, "float32"))
-        expected = {"forces": atoms.get_forces(), "energy": atoms.get_potential_energy()}
+    atoms = crystal()
+    atoms.calc = (NequIP() if name == "small" else SevenNet()).calculator(stock(name, "float32"))
+    expected = {"forces": atoms.get_forces(), "energy": atoms.get_potential_energy()}
     assert_within_contract(compute(potential, crystal()), expected, "float32")
 
 

@@ -100,7 +100,10 @@ def _built(name, dtype):
 
 def stock(name, dtype="float64"):
     """Return a new copy of a model."""
-    return copy.deepcopy(_built(name, dtype))
+    # SevenNet's shifted softplus cannot be copied.
+    return (
+        _built.__wrapped__(name, dtype) if name == "older" else copy.deepcopy(_built(name, dtype))
+    )
 
 
 def _in_float64(_, __, data):

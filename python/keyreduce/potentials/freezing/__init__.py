@@ -10,6 +10,7 @@ from keyreduce_runtime import Potential
 from torch.nn import Module
 
 from ..._guard import class_of, is_unmodified
+from .._accelerate import restore
 from ._check import expected_results, largest_difference
 from ._edges import fit_tables
 from ._nequip import NequIPReader
@@ -53,9 +54,10 @@ def _model_in(holder: Any) -> tuple[Module, Any]:
 
 def _stock_copy(model: Module) -> Module:
     """Return a float64 copy on the CPU, with the package's own layers."""
-    from ... import restore
-
-    stock = copy.deepcopy(model)
+    # A compiled function, such as SevenNet's shifted softplus, cannot be copied, and need not be.
+    parts = (part for layer in model.modules() for part in vars(layer).values())
+    shared = {id(part): part for part in parts if isinstance(part, torch.jit.ScriptFunction)}
+    stock = copy.deepcopy(model, shared)
     restore(stock)
     for name, layer in stock.named_modules():
         if not is_unmodified(layer):
