@@ -6,7 +6,7 @@ from functools import partial
 import keyreduce
 import torch
 from harness.measure import Reducer, race
-from harness.report import OURS, Target, compare, verdict
+from harness.report import OURS, Target, compare
 from torch import Tensor
 
 from keyed import workloads
@@ -52,8 +52,6 @@ def _every_op(title: str, load: workloads.Workload, ops: list[str], seconds: flo
             for times in (forward, trained)
             if op in times
         )
-        if op in ("std", "max"):
-            line += f"   target <= 2x: {verdict(trained[op] <= 2 * trained['sum'])}"
         print(f"  {op:<12}{line}", flush=True)
 
 

@@ -35,7 +35,7 @@ def _compare(
     lines: Mapping[str, Sequence[_Line]],
     calls: int,
     seconds: float,
-    at_least: float = 1,
+    at_least: float | None = 1,
     leaf: Tensor | None = None,
 ) -> None:
     contenders = {name: [_repeated(one, calls, leaf) for one in own] for name, own in lines.items()}
@@ -57,8 +57,9 @@ def _by_index(rows: int, groups: int, seconds: float, backward: bool = False) ->
         "torch": _torch_lines(x, index, groups),
     }
     title = f"by_index, {rows} scalars into {groups} groups{', with backward' * backward}"
-    calls = 1000 if rows + groups < 20_000 else 10
-    _compare(title, lines, calls, seconds, leaf=x if backward else None)
+    # A call of a few microseconds has no target.
+    calls, at_least = (1000, None) if rows + groups < 20_000 else (10, 1)
+    _compare(title, lines, calls, seconds, at_least, x if backward else None)
 
 
 def _through_plan(rows: int, groups: int, seconds: float, backward: bool) -> None:

@@ -67,7 +67,7 @@ double total_bytes() {
 
 double available_bytes() {
 #ifdef __linux__
-    // These are counts of pages, and stay 0 without the file.
+    // /proc/self/statm counts pages. Without that file, all counts stay 0.
     double mapped = 0;
     double resident = 0;
     double from_files = 0;

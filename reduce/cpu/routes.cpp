@@ -1,21 +1,17 @@
 // Picks the loop for each job over a mapping. The first line that fits a job decides, and
 // tuning.hpp has the thresholds with their reasons.
 //
-//   Job                          Rows                                     Loop
-//   sum, mean, min, max          narrow, and unsorted                     scatter/, by the inverse
-//   sum, mean, var, std          one contiguous column of float32 or
-//                                float64, sorted, in long groups segment/long_groups_loop.cpp
-//   sum, mean, min, max          any                                      segment/reduce_loop.hpp
-//   broadcast                    narrow                                   scatter/
-//   broadcast                    any                                      segment/map_loop.hpp
-//   var or std alone, or the
-//   gradient of var, std, min
-//   or max alone                 any                                      folds/fold_loop.hpp, with
-//   a fold
-//                                                                         of
-//                                                                         reduce/folds/single_statistics.hpp
-//   softmax and its gradient     narrow float32, two or more per group    folds/narrow_softmax.hpp
-//   any other fold               any                                      folds/fold_loop.hpp
+//   Job                         Rows                              Loop
+//   sum, mean, min, max         narrow, mapping not compact       scatter/, by the inverse
+//   sum, mean, var, std         see `suits_long_groups`           segment/long_groups_loop.cpp
+//   sum, mean, min, max         any                               segment/reduce_loop.hpp
+//   broadcast                   narrow                            scatter/
+//   broadcast                   any                               segment/map_loop.hpp
+//   softmax and its gradient    see `suits_narrow_softmax`        folds/narrow_softmax.hpp
+//   any other fold              any                               folds/fold_loop.hpp
+//
+// A var or std alone, or the gradient of one var, std, min or max, takes that last loop with a fold
+// of reduce/folds/single_statistics.hpp, which has fewer accumulators.
 
 #include "reduce/cpu/routes.hpp"
 

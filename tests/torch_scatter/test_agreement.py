@@ -54,6 +54,9 @@ def is_known_fault(call, answer, part):
     if call.op == "max" and src.dtype == torch.uint8 and part == "positions":
         # It records no position for the least number of the type.
         return answer["values"] == 0
+    if call.op == "mean" and call.name.endswith("_coo") and "out" in call.keywords:
+        # answer.py replaces this call by a scatter, which rounds integers down and not towards 0.
+        return (theirs < 0) & (not src.is_floating_point())
     if call.op == "logsumexp" and "out" in call.keywords:
         return theirs == 0  # It loses the starting value of an empty group.
     return torch.zeros_like(theirs, dtype=torch.bool)

@@ -7,7 +7,7 @@
 namespace keyreduce::detail {
 namespace {
 
-// These are in the order of `Aggregation`. Saved programs hold them, and say "each" for `none`.
+// The names follow `Aggregation`. Saved programs hold them, and say "each" for `none`.
 constexpr std::array<std::string_view, 6> aggregation_names{"sum", "mean", "min",
                                                             "max", "each", "dot"};
 

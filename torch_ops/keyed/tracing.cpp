@@ -21,6 +21,7 @@ at::Tensor traced_by_index(const at::Tensor& values, const at::Tensor& index,
                            c10::SymInt num_groups, std::string_view op, const at::Scalar& empty,
                            std::optional<at::ScalarType> dtype) {
     namespace tracer = torch::jit::tracer;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the original is reset below
     const auto state = tracer::getTracingState();
     if (!state) {
         return by_index(values, index, num_groups, op, empty, dtype);

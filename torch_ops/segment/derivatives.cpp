@@ -52,7 +52,7 @@ at::Tensor weighted(const at::Tensor& rows, const at::Tensor& values, const Mapp
     if (weights.requires_grad() || at::areAnyTensorSubclassLike({weights, rows})) {
         return weights.mul(zero_weight_masks ? rows.masked_fill(weights.eq(0), 0) : rows);
     }
-    // Otherwise it is taken in place, because fresh memory would cost more than the multiplication.
+    // A product in place spares fresh memory, which would cost more than the multiplication.
     const at::Tensor losers = zero_weight_masks ? weights.eq(0) : at::Tensor();
     weights.mul_(rows);
     return zero_weight_masks ? weights.masked_fill_(losers, 0) : weights;

@@ -18,7 +18,7 @@ namespace keyreduce::detail {
 namespace {
 
 std::optional<host::ScatterOp> scatter_op_of(std::string_view op) {
-    // These are in the order of `ScatterOp`.
+    // The names are in the order of `ScatterOp`.
     constexpr auto names =
         std::to_array<std::string_view>({"sum", "mean", "prod", "min", "max", "argmin", "argmax"});
     const auto* const found = std::ranges::find(names, op);

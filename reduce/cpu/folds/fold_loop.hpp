@@ -186,7 +186,7 @@ template <class Fold, class Tile> struct FoldLoop {
         RowWindow window(rows);
         const bool prefetches =
             tuning::fold_prefetches(rows.mapping.rows, rows.width, rows.order.data == nullptr);
-        // These serve the earlier passes, and the last pass.
+        // streams[0] is prefetched in the earlier passes, and streams[1] in the last.
         FoldStreams streams[2];
         for (int last = 0; prefetches && last < 2; ++last) {
             streams[last].watch(shared, last == 1,

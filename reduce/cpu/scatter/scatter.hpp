@@ -4,13 +4,11 @@
 // each to the accumulator of its group. A *gather* is its transpose. They serve narrow rows
 // (tuning.hpp). A scatter has two loops, both in scatter_loops.cpp:
 //
-//   add_in_place   A sum of float32 or float64, with `empty` 0, a result of the same type and fewer
-//   than
-//                  two rows per group (`adds_in_place`), adds straight into its result. The
-//                  rounding errors that could matter go to a hash table, and are added at the end.
-//   accumulate     Every other job keeps accumulators for all groups (scatter_rules.hpp). A long
-//   input
-//                  is cut into pieces with accumulators of their own, which are merged in order.
+// - `add_in_place` adds straight into the result. It takes a sum of float32 or float64 into the
+//   same type, with an `empty` of 0 and fewer than two rows per group. The rounding errors that
+//   could matter go to a hash table, and are added at the end.
+// - `accumulate` takes every other job, and keeps accumulators for all groups (scatter_rules.hpp).
+//   A long input is cut into pieces with accumulators of their own, which are merged in order.
 //
 // If there are fewer pieces than threads, each thread takes a range of the groups and skips the
 // other rows. A group still gets its rows in the same order, so no bit depends on the number of

@@ -16,7 +16,7 @@ struct Winners {
     std::int64_t element_bytes = 0;
 };
 
-// Both functions throw `std::out_of_range` for a position past the last row.
+// The next two functions throw `std::out_of_range` for a position past the last row.
 
 /// Copies each winner from `rows` to `reduced`, and its position to `marked`. An empty group gets
 /// zero bits, and the number of rows as its position.

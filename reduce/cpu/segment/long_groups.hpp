@@ -15,7 +15,7 @@ namespace keyreduce::detail::cpu {
 /// fold.
 bool suits_long_groups(const ReduceJob& job);
 
-/// Runs such a job. The result does not depend on `threads`.
+/// Runs a job that `suits_long_groups`. The result does not depend on `threads`.
 void run_long_groups(const ReduceJob& job, const Kernels& kernels, int threads);
 
 /// What each number x adds to a sum.

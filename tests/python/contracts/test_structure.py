@@ -186,6 +186,7 @@ def test_the_package_exposes_only_what_it_lists():
     assert {name for name in vars(keyreduce) if name[0] != "_"} <= {
         *keyreduce.__all__,
         "metatensor",
+        "potentials",
         "pyg",
     }
 

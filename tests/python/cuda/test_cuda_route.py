@@ -17,7 +17,7 @@ plan.tensors()[{}][1] = {}
 EDITED_GRAPH = """
 sources = tensor([0, 1, 2])
 graph = keyreduce.SparseGraph((3, 1), src_ids=sources, cdst_ids=tensor([0, 3]))
-sources[1] = 3
+graph.tensors()[5][1] = 3
 """
 BAD_CALLS = {
     "index_too_large": "keyreduce.by_index(ones, tensor([0, 2, 1]), 2)",
@@ -27,6 +27,7 @@ BAD_CALLS = {
     "offsets_decrease": "keyreduce.by_offsets(ones, tensor([0, 2, 1, 3]))",
     "edited_offsets": EDITED_PLAN.format(2, 99) + "plan.reduce(ones)",
     "edited_order": EDITED_PLAN.format(3, 3) + "plan.reduce(ones)",
+    "repeated_order": EDITED_PLAN.format(3, 1) + "plan.reduce(ones)",
     "edited_inverse": EDITED_PLAN.format(4, 2) + "plan.broadcast(ones[:2])",
     "source_too_large": "keyreduce.SparseGraph.from_edge_index(tensor([[2], [0]]).int(), 2)",
     "edited_source": EDITED_GRAPH + "keyreduce.gspmm(graph, 'copy_lhs', 'sum', ones)",
