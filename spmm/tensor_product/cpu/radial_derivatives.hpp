@@ -86,11 +86,20 @@ KEYREDUCE_LOOP void differentiate_node(List<RadialPath<T>> paths, const RadialRa
         T* const grad_row =
             grad_features ? gradients.features[edge.gradient_row] + slice.feature_start : nullptr;
         const T* spline = table.data + (edge.row * line);
+        // The rows of a later edge are fetched while this one computes.
+        const std::int64_t later = lesser<std::int64_t>(e + 2, range.offsets[range.nodes] - 1);
+        const std::int64_t ahead = (range.edges[later].row - edge.row) * line;
         const T* matrix = matrices;
         std::int64_t channel = 0;
         for (std::int64_t left = paths.size * slice.vectors; left > 0; --left) {
             P row[spline_order];
             unrolled<spline_order>([&](auto m) { row[m] = P::load(spline, m * line); });
+            // Where several vectors share a line, each fetches its share of the four rows.
+            constexpr int share = spline_order * lanes / line;
+            unrolled<share>([&](auto m) {
+                __builtin_prefetch(spline + ahead +
+                                   (((channel % line / lanes * share) + m) * line));
+            });
             P w = spline_value<P>(edge.basis, [&](int m) { return row[m]; });
             P slope = spline_value<P>(edge.slopes, [&](int m) { return row[m]; });
             P dw = P::all(0);

@@ -73,10 +73,12 @@ inline constexpr int most_radial_vectors = 4;
 
 template <class T> struct RadialLoops {
     std::int64_t lanes;
-    /// Adds the messages of one path to a row per node. `matrix` has room for the path's S, and
-    /// `weights` for `most_radial_vectors` vectors per edge of a node.
-    void (*sum)(const RadialPath<T>&, const RadialRange<T>&, Strided<T> messages, T* matrix,
-                T* weights);
+    /// Adds the messages of one path to a row per node. The edges read the `rows` of the spline,
+    /// and the loop fetches those of the `most_radial_vectors` lines that follow the path's.
+    /// `matrix` has room for the path's S, and `weights` for `most_radial_vectors` vectors per edge
+    /// of a node.
+    void (*sum)(const RadialPath<T>&, const RadialRange<T>&, Range rows, Strided<T> messages,
+                T* matrix, T* weights);
     /// Adds the derivatives of paths that agree in their source block, their edge block and
     /// `is_diagonal`. `edges` starts at that edge block's numbers, and `matrices` has room for the
     /// B of every path.

@@ -78,7 +78,7 @@ RadialProduct<T>::RadialProduct(const Coefficients& product, std::int64_t spline
     const std::vector<PlacedPath<T>> placed = placed_paths(product_.into(destination));
     // Lines that lie an odd number of rows apart do not compete for the same cache sets.
     const std::int64_t stride = (spline_rows | 1) * line;
-    const std::int64_t size = stride * (product.width[weight] / line);
+    const std::int64_t size = stride * ((product.width[weight] / line) + most_radial_vectors + 1);
     require_memory(static_cast<double>(size) * sizeof(T), "the spline");
     T* const table = table_.reserve(size);
 
@@ -114,10 +114,15 @@ void RadialProduct<T>::sum(const RadialRange<T>& range, Strided<T> messages,
         most_edges =
             std::max<std::int64_t>(most_edges, range.offsets[node + 1] - range.offsets[node]);
     }
+    Range rows{0, 0};
+    if (const std::span edges(range.edges, range.offsets[range.nodes]); !edges.empty()) {
+        const auto [least, most] = std::ranges::minmax_element(edges, {}, &RadialEdge<T>::row);
+        rows = {least->row, most->row + spline_order};
+    }
     T* const matrix =
         scratch.reserve(matrices_size_ + (most_edges * most_radial_vectors * loops_.lanes));
     for (const RadialPath<T>& path : paths_) {
-        loops_.sum(path, range, messages, matrix, matrix + matrices_size_);
+        loops_.sum(path, range, rows, messages, matrix, matrix + matrices_size_);
     }
 }
 

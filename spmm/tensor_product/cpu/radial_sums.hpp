@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "reduce/cpu/isa.hpp"
+#include "reduce/cpu/memory.hpp"
 #include "spmm/tensor_product/arithmetic.hpp"
 #include "spmm/tensor_product/cpu/apply_coefficients.hpp"
 #include "spmm/tensor_product/cpu/radial_loops.hpp"
@@ -30,7 +31,16 @@ template <class T> struct SumPass {
     T* weights;
     /// S has one row per vector of channels.
     Strided<T> matrix;
+    /// Each edge fetches a piece of the spline for the next channels, which starts `fetch` bytes
+    /// from `table`. The next edge's piece lies `fetch_step` bytes further.
+    std::int64_t fetch;
+    std::int64_t fetch_step;
 };
+
+/// Returns how many cache lines of channels some vectors reach into.
+template <class T> constexpr std::int64_t lines_of(std::int64_t vectors) {
+    return ceil_div(vectors * lanes_of<T>, line_size<T>);
+}
 
 /// Returns the place in a spline's row 0 of the vector that starts at `channel`.
 template <class T>
@@ -50,6 +60,7 @@ KEYREDUCE_LOOP void sum_pass(const SumPass<T>& given) {
         [&](auto at) { unrolled<columns>([&](auto j) { sums[at][j] = P::all(0); }); });
     const T* y = pass.attributes.data;
     T* staged = pass.weights;
+    const void* ahead = advanced<const void>(pass.table.data, pass.fetch);
     for (const RadialEdge<T>* edge = pass.first; edge != pass.end; ++edge) {
         P w[vectors];
         unrolled<vectors>([&](auto v) {
@@ -64,6 +75,17 @@ KEYREDUCE_LOOP void sum_pass(const SumPass<T>& given) {
                 w[v].store(staged, v * lanes);
             }
         });
+        if constexpr (weights != Weights::loaded) {
+            // A float64 spline has about twice as many rows as a tile has edges.
+            constexpr int per_line = sizeof(T) / sizeof(float);
+            unrolled<lines_of<T>(vectors) * per_line>([&](auto at) {
+                const std::int64_t line = at / per_line;
+                const std::int64_t part = at % per_line;
+                prefetch_line(advanced(ahead, (line * pass.table.stride * std::int64_t{sizeof(T)}) +
+                                                  (part * 64)));
+            });
+            ahead = advanced(ahead, pass.fetch_step);
+        }
         const T* const features = pass.features[edge->source];
         const auto feature = [&](int at) {
             return P::load(features + ((at % rows) * pass.channels), (at / rows) * lanes);
@@ -146,13 +168,17 @@ template <class T> SumPlan<T> plan_for(const RadialPath<T>& path, std::int64_t a
 /// A few vectors of channels go through all nodes before the next, so that their columns of the
 /// spline and of the features stay in the cache.
 template <class T>
-KEYREDUCE_LOOP void sum(const RadialPath<T>& path, const RadialRange<T>& range, Strided<T> messages,
-                        T* matrix, T* weights) {
+KEYREDUCE_LOOP void sum(const RadialPath<T>& path, const RadialRange<T>& range, Range rows,
+                        Strided<T> messages, T* matrix, T* weights) {
     constexpr int lanes = lanes_of<T>;
     const PathSlice<T>& slice = path.slice;
+    const std::int64_t step =
+        rows.size() * 64 / greater<std::int64_t>(range.offsets[range.nodes], 1);
     for (std::int64_t vector = 0; vector < slice.vectors;) {
         const SumPlan<T> plan = plan_for(path, slice.vectors - vector);
         const std::int64_t channel = vector * lanes;
+        const std::int64_t next =
+            lines_of<T>(plan.vectors) * path.table.stride * std::int64_t{sizeof(T)};
         for (std::int64_t node = 0; node < range.nodes; ++node) {
             const std::int64_t first = range.offsets[node];
             SumPass<T> pass{
@@ -163,7 +189,9 @@ KEYREDUCE_LOOP void sum(const RadialPath<T>& path, const RadialRange<T>& range, 
                 slice.channels,
                 {table_at(path.table, channel), path.table.stride},
                 weights,
-                {matrix, slice.components * slice.piece * lanes}};
+                {matrix, slice.components * slice.piece * lanes},
+                next + (rows.begin * 64) + (first * step),
+                step};
             plan.first(pass);
             for (std::int64_t m = plan.rows; m < slice.components; m += plan.rows) {
                 pass.features.data += plan.rows * slice.channels;
