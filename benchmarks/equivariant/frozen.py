@@ -43,7 +43,7 @@ print((peak() - before) / len(atoms))
 
 
 @cache
-def _file_of(name: str, dtype: str = "float32") -> Path:
+def _file_of(name: str, dtype: str) -> Path:
     model, start = model_of(name), time.process_time()
     path = Path(_FOLDER.name, f"{name}-{dtype}")
     keyreduce.freeze(model, dtype=dtype).save(path)
@@ -88,7 +88,7 @@ def _beside_peer(
     seconds: float,
     settings: dict[str, str],
 ) -> None:
-    _file_of(name)
+    _file_of(name, "float32")
     with running(Path(sys.executable), "equivariant.frozen_steps", TUNED | settings) as server:
         for molecules, threads, target in rows:
             ours = _steps(name, molecules, threads)
@@ -132,7 +132,7 @@ def threads_and_types(scale: float, seconds: float) -> None:
     )
     with peak_rate(threads=2) as peak:
         *times, rate = _in_turns(seconds, usual.seconds, alone.seconds, wide.seconds, peak)
-    count = multiply_adds(_file_of("7net-0"), usual.atoms)
+    count = multiply_adds(_file_of("7net-0", "float32"), usual.atoms)
     listed = "{:.1f} ms, on one thread {:.1f} ms, in float64 {:.1f} ms"
     print(f"7net-0, {len(usual.atoms)} atoms:", listed.format(*(1e3 * one for one in times)))
     _report("two threads beside one, speed", times[1] / times[0], at_least=1.8)
@@ -152,7 +152,7 @@ def _run(source: str, *arguments: object) -> str:
 
 def start_and_size(scale: float, seconds: float) -> None:
     """Measure the time to the first forces, the memory per atom, and the cost of 100,000 atoms."""
-    path = _file_of("7net-0")
+    path = _file_of("7net-0", "float32")
 
     def seconds_of(source: str) -> float:
         start = time.perf_counter()
