@@ -12,6 +12,13 @@ from support.tracing import saved_and_loaded
 pytestmark = pytest.mark.filterwarnings("error:keyreduce")
 
 
+@pytest.fixture(autouse=True)
+def _without_the_optimiser_of_torchscript():
+    """It is slow, and rounds differently from one call to the next."""
+    with torch.jit.optimized_execution(False):
+        yield
+
+
 @pytest.mark.parametrize("name", ["MACE", "MACE-off", "MACE-density"])
 def test_mace(name):
     assert importlib.metadata.version("mace-torch") == "0.3.13"

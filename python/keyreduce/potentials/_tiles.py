@@ -149,10 +149,8 @@ def recomputed(compute: Callable[[], Tensor]) -> Iterator[Tensor]:
             return saved
         if saved not in again:
             found: list[Tensor] = []
-            with (
-                torch.enable_grad(),
-                saved_tensors_hooks(lambda t: found.append(t.detach()), unpack),
-            ):
+            hooks = saved_tensors_hooks(lambda t: found.append(t.detach()), torch.as_tensor)
+            with torch.enable_grad(), hooks:
                 found.append(compute().detach())
             again.update(enumerate(found))
         return again.pop(saved)
