@@ -1,10 +1,8 @@
 """The equivariant kernels and whole potentials on the CPU."""
 
-from functools import partial
 from pathlib import Path
 
 from harness import chart
-from harness.report import verdict
 from harness.selection import Suite
 
 from equivariant.process import call
@@ -71,19 +69,14 @@ def models_tenfold(scale: float, seconds: float) -> None:
 
 
 def tables_beside_release(scale: float, seconds: float) -> None:
-    """Compare a step with tables with that of an earlier release. The two take turns."""
+    """Compare a step with tables with that of an earlier release."""
     if not (RELEASE / "installed").exists():
         print(
             "tables-beside-release: skipped. `make bench-release RELEASE=<commit>` builds its peer"
         )
         return
-    folders = [RELEASE / "installed", RELEASE / "examples/potentials"]
     for name, group in MODELS.items():
-        step = partial(call, "whole_models.step_with_tables", scale, seconds, name, group=group)
-        rounds = [(step(first=folders), step()) for _ in range(2)]
-        before, now = map(min, zip(*rounds, strict=True))
-        outcome = f"{before / now:.2f}x as fast; target >= 1x: {verdict(now <= before)}"
-        print(f"{name}, with tables: {now:.0f} ms, and the release {before:.0f} ms. {outcome}")
+        call("whole_models.beside_release", scale, seconds, name, str(RELEASE), group=group)
 
 
 def table_fitting(_scale: float, _seconds: float) -> None:

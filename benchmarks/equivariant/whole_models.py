@@ -5,14 +5,18 @@ graph within the step.
 """
 
 import copy
+import os
+import sys
 import time
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keyreduce
 import torch
 from ase.build import bulk
 from harness.measure import Reducer, fastest, peak_bytes, race
+from harness.remote import Peer, running
 from harness.report import OURS, check_answers, verdict
 from potentials import Mace, NequIP, SevenNet
 from torch import Tensor
@@ -148,11 +152,22 @@ def growth(scale: float, seconds: float, name: str) -> None:
             print(f"  {small:9.0f}{large:9.0f} {unit}   {outcome}", flush=True)
 
 
-def step_with_tables(scale: float, seconds: float, name: str) -> float:
-    """Return the time of a step with tables in ms, with whichever keyreduce this process has."""
+def step_with_tables(name: str, scale: float) -> Reducer:
+    """Return a step at the usual size."""
     potential = Potential(name)
-    step = partial(potential.step, TABLES, potential.batch(MOLECULES * scale))
-    return race({TABLES: [step]}, seconds)[TABLES]
+    return partial(potential.step, TABLES, potential.batch(MOLECULES * scale))
+
+
+def beside_release(scale: float, seconds: float, name: str, release: str) -> None:
+    """Time a step with tables in turns with the release that is built in the folder `release`."""
+    folders = [f"{release}/installed", f"{release}/examples/potentials", os.environ["PYTHONPATH"]]
+    settings = {"PYTHONPATH": os.pathsep.join(folders)}
+    with running(Path(sys.executable), "equivariant.release_server", settings) as server:
+        server.ask("load", name, scale, torch.initial_seed())
+        contenders = {OURS: [step_with_tables(name, scale)], "release": [Peer(server, name)]}
+        now, before = race(contenders, seconds).values()
+    outcome = _outcome(before / now, 1)
+    print(f"{name}, with tables: {now:.1f} ms, {before / now:.2f}x as fast as the release{outcome}")
 
 
 def table_fitting() -> None:

@@ -40,8 +40,10 @@ def _species_of(attributes: Tensor) -> _Species | None:
 def _by_species(x: Tensor, species: _Species, matrices: Tensor) -> Tensor:
     """Multiply each node by its own among the `matrices`, which are `[u, species, o]`."""
     products = times(x, matrices.flatten(1)).unflatten(2, matrices.shape[1:])
-    chosen = species.row_of_node.view(-1, 1, 1, 1).expand(-1, x.size(1), 1, matrices.size(2))
-    return products.gather(2, chosen).squeeze(2)
+    # Choosing whole rows is several times as fast as `gather`, which chooses single numbers.
+    first = torch.arange(0, products.shape[:3].numel(), matrices.size(1), device=x.device)
+    chosen = first.view(x.shape[:2]) + species.row_of_node.unsqueeze(1)
+    return products.flatten(0, 2).index_select(0, chosen.flatten()).unflatten(0, x.shape[:2])
 
 
 def _by_weights(x: Tensor, attributes: Tensor, grad: Tensor) -> Tensor:
@@ -76,7 +78,9 @@ class _Product(torch.autograd.Function):
         species, transposed = ctx.species, ctx.matrices.permute(2, 1, 0)
         by_x = by_attributes = by_weights = None
         if is_gradient_wanted(ctx, 0):
-            if is_traced(grad):
+            if not torch.is_grad_enabled():
+                by_x = _by_species(grad, species, transposed)
+            elif is_traced(grad):
                 by_x = torch.einsum("nmo,nv,uvo->nmu", grad, attributes, weights)
             else:
                 by_x = _Product.apply(
