@@ -35,6 +35,7 @@ at::Tensor count_rows(const at::Tensor& like, const at::Tensor& index, std::int6
 
 /// Returns whether `by_index` should call `scatter` instead of sorting its index. That is so on the
 /// CPU, for narrow rows of any type but bool, and the ops sum, mean, min, max, argmin and argmax.
+/// `scatter` itself still sorts for a min or max that has a gradient or a tangent.
 bool is_faster_to_scatter(const at::Tensor& values, std::string_view op);
 
 // The rest serves the kernels and the derivatives of the two primitives.
