@@ -30,7 +30,7 @@ def _per_edge_and_channel(coefficients: Any, has_feature_gradient: bool) -> int:
 
 def multiply_adds(path: Path, atoms: Atoms) -> int:
     """Count those of the convolutions' loops over edges, and those of the linear layers."""
-    with safe_open(path, "np") as file:  # type: ignore[no-untyped-call]
+    with safe_open(path, "np") as file:
         description = json.loads(file.metadata()["keyreduce.potential"])
         edges = len(neighbor_list("i", atoms, file.get_tensor("cutoffs").max()))
         values, count, convolutions = description["values"], 0, 0

@@ -95,7 +95,7 @@ KEYREDUCE_LOOP void differentiate_node(List<RadialPath<T>> paths, const RadialRa
             P row[spline_order];
             unrolled<spline_order>([&](auto m) { row[m] = P::load(spline, m * line); });
             // Where several vectors share a line, each fetches its share of the four rows.
-            constexpr int share = spline_order * lanes / line;
+            constexpr int share = spline_order / (line / lanes);
             unrolled<share>([&](auto m) {
                 __builtin_prefetch(spline + ahead +
                                    (((channel % line / lanes * share) + m) * line));

@@ -4,6 +4,7 @@
 // Include this header only in files that are compiled once per instruction set.
 
 #include <cstdint>
+#include <type_traits>
 
 #include "reduce/cpu/isa.hpp"
 #include "reduce/cpu/memory.hpp"
@@ -77,7 +78,7 @@ KEYREDUCE_LOOP void sum_pass(const SumPass<T>& given) {
         });
         if constexpr (weights != Weights::loaded) {
             // A float64 spline has about twice as many rows as a tile has edges.
-            constexpr int per_line = sizeof(T) / sizeof(float);
+            constexpr int per_line = std::is_same_v<T, double> ? 2 : 1;
             unrolled<lines_of<T>(vectors) * per_line>([&](auto at) {
                 const std::int64_t line = at / per_line;
                 const std::int64_t part = at % per_line;

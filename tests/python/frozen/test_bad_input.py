@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 from keyreduce_runtime import Potential
-from safetensors.numpy import save
 from support.assertions import raises
-from support.frozen import STORED, edited
+from support.frozen import STORED, edited, save
 
 pytestmark = pytest.mark.no_kernels
 DATA = STORED.read_bytes()

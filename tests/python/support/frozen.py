@@ -6,14 +6,15 @@ import zlib
 import numpy as np
 import pytest
 from keyreduce_runtime import Potential
-from safetensors.numpy import load, save
 
 from support.paths import FIXTURES
 
 pytest.importorskip("ase", reason="needs ase")
+pytest.importorskip("safetensors", reason="needs safetensors")
 
 from ase import Atoms
 from ase.build import bulk, fcc111, molecule
+from safetensors.numpy import load, save
 from water import water
 
 # A small NequIP with random weights and every kind of layer. tests/python/frozen/write_fixture.py

@@ -105,7 +105,7 @@ def _read(
     except AttributeError as error:
         # A wrapper, or another version of the package, lacks a part that the reader looks for.
         for name, layer in stock.named_modules():
-            if layer is error.obj:
+            if id(layer) == id(error.obj):
                 refuse(f"the layer '{name}' is a {class_of(layer)} without the part '{error.name}'")
         raise
     return reader, program
