@@ -26,6 +26,9 @@ MODELS = [
     *("7net-0_22May2024", "7net-l3i5", "7net-mf-0", "older"),
     *("l3-parity", "l4-parity", "linear-radial", "S", "M", "L", "XL"),
 ]
+# With 400 neighbours per atom, rounding alone moves the float32 stress of deep models. That of the
+# stock SevenNet-0 is 2e-4 of itself off, and that of the stock preset L 1e-4.
+DEEP = "7net-0", "7net-0_22May2024", "7net-l3i5", "7net-mf-0", "L", "XL"
 
 
 def each_of(*names):
@@ -47,8 +50,7 @@ def test_it_gives_the_results_of_the_stock_model(name):
         for dtype in TOLERANCES:
             print(structure, dtype)
             result = compute(frozen(name, dtype), atoms)
-            if (structure, dtype) == ("one atom in 1.1 A", "float32") and name.startswith("7net"):
-                # At 400 neighbours, the stress of the stock float32 SevenNet-0 is itself 2e-4 off.
+            if (structure, dtype) == ("one atom in 1.1 A", "float32") and name in DEEP:
                 np.testing.assert_allclose(result.stress[:3], expected["stress"][:3], rtol=1e-3)
             else:
                 assert_within_contract(result, expected, dtype)
