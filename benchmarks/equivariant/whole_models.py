@@ -15,7 +15,7 @@ from typing import Any
 import keyreduce
 import torch
 from ase.build import bulk
-from harness.measure import Reducer, fastest, peak_bytes, race
+from harness.measure import Contenders, Reducer, fastest, peak_bytes, race
 from harness.remote import Peer, running
 from harness.report import OURS, check_answers, verdict
 from potentials import Mace, NequIP, SevenNet
@@ -164,7 +164,10 @@ def beside_release(scale: float, seconds: float, name: str, release: str) -> Non
     settings = {"PYTHONPATH": os.pathsep.join(folders)}
     with running(Path(sys.executable), "equivariant.release_server", settings) as server:
         server.ask("load", name, scale, torch.initial_seed())
-        contenders = {OURS: [step_with_tables(name, scale)], "release": [Peer(server, name)]}
+        contenders: Contenders = {
+            OURS: [step_with_tables(name, scale)],
+            "release": [Peer(server, name)],
+        }
         now, before = race(contenders, seconds).values()
     outcome = _outcome(before / now, 1)
     print(f"{name}, with tables: {now:.1f} ms, {before / now:.2f}x as fast as the release{outcome}")

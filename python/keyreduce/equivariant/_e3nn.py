@@ -29,6 +29,12 @@ def blocks_of(irreps: Any) -> list[tuple[int, int]]:
 
 def table_of(module: Any) -> Table:
     """Return the table that `module` uses, or raise for what a table cannot express."""
+    table = paths_of(module)
+    return table._replace(coefficients=_probed(module, table) if table.paths else [])
+
+
+def paths_of(module: Any) -> Table:
+    """Do the same, but leave out the coefficients."""
     if not all(hasattr(module, name) for name in ("instructions", "irreps_in1", "irreps_in2")):
         raise TypeError(
             f"{_NAME}: module must be an e3nn.o3.TensorProduct, got {type(module).__name__}"
@@ -56,8 +62,7 @@ def table_of(module: Any) -> Table:
             raise ValueError(
                 f"{_NAME}: module must take one row of weights per edge, got {option}=True"
             )
-    table = Table(nodes, [channels * size for channels, size in edges], outs, paths, [])
-    return table._replace(coefficients=_probed(module, table) if paths else [])
+    return Table(nodes, [channels * size for channels, size in edges], outs, paths, [])
 
 
 def _probed(module: Any, table: Table) -> list[Tensor]:

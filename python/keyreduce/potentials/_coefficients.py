@@ -4,8 +4,7 @@ Packages change a model's tensors in many ways: `load_state_dict`, `copy_`, `fun
 edit through `.data`, which leaves no trace but the values. So each call compares the values.
 """
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -63,15 +62,25 @@ class Watched(Module):
         return tensors
 
 
+class Derived(NamedTuple):
+    """Some `tensors`, and the `key` and the values that they were derived from."""
+
+    key: Any
+    snapshot: Tensor
+    tensors: list[Tensor]
+
+
 class Coefficients(Module):
-    """The stored form of a tensor product or a polynomial, which follows the model's buffers."""
+    """The stored form of a tensor product or a polynomial, which follows the model's buffers.
+
+    It is no buffer itself, since training tools average or broadcast those.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        # The derived tensors, and last the values that they were derived from.
-        self.stored = Constants([])
-        self.key: Reference[object] = Reference(None)
-        self.watched = Watched([])
+        self.derived: Reference[Derived | None] = Reference(None)
+        # For TorchScript: the derived tensors and then the snapshot, and the sources.
+        self.stored, self.watched = Constants([]), Watched([])
 
     @torch.jit.unused
     def current(self, key: Any, sources: list[Tensor], derive: Any) -> list[Tensor]:
@@ -81,33 +90,30 @@ class Coefficients(Module):
         """
         if any(is_transformed(source) or source.requires_grad for source in sources):
             return []
-        stored = self.stored()
-        is_known = bool(stored) and self.key.target == key
-        if all(has_values(tensor) for tensor in (*sources, *stored)):
+        known, like = self.derived.target, sources[0]
+        known = known if known is not None and known.key == key else None
+        if all(has_values(source) for source in sources):
             with untraced():
-                if not (is_known and have_values(sources, stored[-1])):
-                    stored = self._derived(key, sources, derive)
-        elif is_known:
+                if (
+                    known is None
+                    or known.snapshot.device != like.device
+                    or not have_values(sources, known.snapshot.to(like))
+                ):
+                    tensors = [tensor.to(like.device) for tensor in derive()]
+                    known = self.derived.target = Derived(key, values_of(sources, like), tensors)
+        elif known is not None:
             torch._assert_async(
-                (values_of(sources, stored[-1]) == stored[-1]).all(),
+                (values_of(sources, like) == known.snapshot.to(like)).all(),
                 "keyreduce.accelerate: the model's coefficients have changed. Call accelerate "
                 "again, and then compile or export the model again",
             )
-        else:
-            return []
-        return stored[:-1]
-
-    def _derived(
-        self, key: object, sources: list[Tensor], derive: Callable[[], list[Tensor]]
-    ) -> list[Tensor]:
-        tensors = [tensor.to(sources[0].device) for tensor in derive()]
-        stored = Constants([*tensors, values_of(sources, sources[0])])
-        self.stored, self.key = stored, Reference(key)
-        return stored.forward()
+        return [] if known is None else known.tensors
 
     @torch.jit.unused
     def prepare_script(self, sources: list[Tensor]) -> None:
-        """Let `forward` watch the `sources`. Without any, it gives nothing."""
+        """Let `forward` give what `current` has just given for these `sources`, if any."""
+        known = self.derived.target
+        self.stored = Constants([*known.tensors, known.snapshot] if known and sources else [])
         self.watched = Watched(sources)
 
     def forward(self) -> list[Tensor]:

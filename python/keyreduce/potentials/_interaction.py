@@ -16,7 +16,7 @@ from .._guard import class_of, may_skip
 from .._reductions import by_index
 from .._tracing import is_forward_mode_on, is_traced
 from ..equivariant import TensorProduct
-from ..equivariant._e3nn import table_of
+from ..equivariant._e3nn import paths_of, table_of
 from ._coefficients import Coefficients
 from ._dense import Features, is_readable, linear, linear_map, shapes_of
 from ._origins import Origin
@@ -75,9 +75,8 @@ class Interaction(Module):
                 f"its tensor product is a {type(product).__name__} and not e3nn's, as when another "
                 "library's kernel is enabled"
             )
+        paths_of(product)  # It raises for what the kernel cannot express.
         self.coefficients, self.table = Coefficients(), Tabulation(embedding)
-        if is_readable(product, _PRODUCT):
-            self._product_of(product)
 
     @torch.jit.unused
     def product(self, module: Any) -> Any:
@@ -98,7 +97,8 @@ class Interaction(Module):
     def prepare_script(self, module: Any) -> None:
         """Let `scripted_product` give the coefficients of `module`, if it may be skipped."""
         # e3nn scripts a layer's children first. The result keeps the original's generated code.
-        known: Any = self.coefficients.key.target
+        derived = self.coefficients.derived.target
+        known = None if derived is None else derived.key
         is_known = known is not None and list(module.children()) == list(known.children())
         original = known if is_known else module
         is_usable = may_skip(module, _PRODUCT) and self.product(original) is not None

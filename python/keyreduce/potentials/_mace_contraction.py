@@ -19,7 +19,8 @@ def one_hot_species(attributes: Tensor) -> Tensor | None:
     species = attributes.argmax(1)
     one_hot = torch.zeros_like(attributes).scatter(1, species.unsqueeze(1), 1.0)
     if not torch.jit.is_scripting():
-        if is_transformed(attributes):
+        # `torch.jit.trace` would drop the assertion below.
+        if is_transformed(attributes) or torch.jit.is_tracing():
             return None
         if is_traced(attributes):
             message = "keyreduce.accelerate: a traced model needs one-hot node attributes"

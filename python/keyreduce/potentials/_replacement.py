@@ -10,7 +10,7 @@ import copy
 import importlib.metadata
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from types import FunctionType
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -35,6 +35,16 @@ class Package(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.models} ({self.distribution} {self.version})"
+
+    def installed(self) -> str:
+        """Return the version that is installed."""
+        return _installed_version(self.distribution)
+
+
+@cache
+def _installed_version(distribution: str) -> str:
+    found = [one.version for one in importlib.metadata.distributions(name=distribution)]
+    return found[0] if found else "(none)"
 
 
 TESTED = {
@@ -150,8 +160,15 @@ class PickledLayer(Module):
 
 
 def replace_loaded(layer: Module, **options: Any) -> None:
-    """Replace a layer that was just unpickled, perhaps beside another version of its package."""
-    replacer = LayerReplacer(layer)
+    """Replace a layer that is being unpickled.
+
+    Its tensors may still be empty, or lie on two devices. So it is checked against the stock layer
+    only where that is needed, which is beside a version of its package that was not tested.
+    """
+    package = TESTED[package_of(type(layer))]
+    replacer = LayerReplacer(
+        layer, checks=not f"{package.installed()}.".startswith(f"{package.version}.")
+    )
     replacer.replace(layer, **options)
     for note in replacer.notes:
         warnings.warn(f"keyreduce.accelerate: {note}", stacklevel=2)
@@ -185,7 +202,8 @@ def random_for(layer: Module, *shape: int) -> Tensor:
 class LayerReplacer:
     """Replaces layers of one model, and collects what `accelerate` has to say about them."""
 
-    def __init__(self, model: Module) -> None:
+    def __init__(self, model: Module, checks: bool = True) -> None:
+        self._checks = checks
         self.done: list[str] = []
         self.notes: list[str] = []
         self.has_fused = False
@@ -203,7 +221,7 @@ class LayerReplacer:
         try:
             if replacement is None or isinstance(layer, torch.jit.ScriptModule):
                 raise UnsupportedError("only the package's own classes are known, unscripted")
-            _replace(layer, replacement, options)
+            _replace(layer, replacement, options, self._checks)
         except (UnsupportedError, ValueError) as error:
             self.note(layer, "is left as it is", error)
         except (AttributeError, KeyError, TypeError, RuntimeError) as error:
@@ -226,27 +244,28 @@ def instances_of(root: Module, *classes: str) -> list[Any]:
 
 def _versions_of(layer: Module) -> str:
     package = TESTED[package_of(type(layer))]
-    found = [one.version for one in importlib.metadata.distributions(name=package.distribution)]
-    installed = f"{package.distribution} {found[0]}" if found else f"No {package.distribution}"
-    return f"{installed} is installed, and {package} was tested"
+    return f"{package.distribution} {package.installed()} is installed, and {package} was tested"
 
 
-def _replace(layer: Any, replacement: type[Replacement], options: dict[str, Any]) -> None:
-    """Change the class, and check both classes against each other.
+def _replace(
+    layer: Any, replacement: type[Replacement], options: dict[str, Any], checks: bool
+) -> None:
+    """Change the class, and with `checks` compare both classes on an example.
 
     That check catches a version of the package whose layer does something else than ours.
     """
-    with _unobserved(layer):
-        added = replacement.additions(layer, **options)
-    expected = _example_of(layer, replacement)
+    added = replacement.additions(layer, **options)
+    expected = _example_of(layer, replacement) if checks else None
     for name, value in added.items():
         setattr(layer, name, value.train(layer.training) if isinstance(value, Module) else value)
     hook = layer.register_load_state_dict_post_hook(_after_loading).id
     layer._changes = Reference(_Changes(options, list(added), hook))
     layer.__class__ = _subclass_of(type(layer), replacement)  # type: ignore[arg-type]
     try:
-        layer.read_coefficients()
-        actual = _example_of(layer, replacement)
+        # Coefficients that cannot be read yet are read at the first call.
+        with nullcontext() if checks else suppress(ValueError, RuntimeError):
+            layer.read_coefficients()
+        actual = _example_of(layer, replacement) if checks else None
         if actual is not None and expected is not None and not _agree(layer, actual, expected):
             raise UnsupportedError("it does not compute what we expect")
     except BaseException as error:

@@ -144,8 +144,8 @@ def _run(layers: Iterable[Any], data: Any) -> Any:
     def features(key: str) -> Features:
         return held[key] if key in held else held.setdefault(key, Features(data[key]))
 
-    def hand_back() -> None:
-        for key in list(held):
+    def hand_back(*kept: str) -> None:
+        for key in [key for key in held if key not in kept]:
             data[key] = held.pop(key).rows()
 
     queue = list(layers)
@@ -156,6 +156,7 @@ def _run(layers: Iterable[Any], data: Any) -> Any:
         if name == "sevenn.IrrepsConvolution" and hasattr(layer, "fused") and not layer.is_parallel:
             product = layer.fused.product(layer.convolution)
         if product is not None:
+            hand_back(layer.key_x, _SKIPPED)
             has_linear = queue and _is_linear(queue[0]) and queue[0].key_input == layer.key_x
             after = queue.pop(0).linear if has_linear else None
             held[layer.key_x] = _convolved(layer, product, features(layer.key_x), data, after)
@@ -164,6 +165,7 @@ def _run(layers: Iterable[Any], data: Any) -> Any:
         elif name == "sevenn.SelfConnectionLinearIntro":
             held[_SKIPPED] = _dense.linear(layer.linear, features(layer.key_x))
         elif name == "sevenn.SelfConnectionIntro":
+            hand_back(layer.key_x)
             x, attributes = features(layer.key_x), data[layer.key_operand]
             held[_SKIPPED] = self_connection(layer.fc_tensor_product, x, attributes)
         elif name == "sevenn.SelfConnectionOutro":

@@ -23,7 +23,7 @@ from ._radial import is_pure, network_of
 from ._replacement import Reference
 
 # A table's tolerance is a share of its largest slope, which lies at distances that hardly occur.
-TOLERANCES = {torch.float32: 3e-6, torch.float64: 2e-8}
+TOLERANCES = {torch.float32: 2e-6, torch.float64: 2e-8}
 _MOST_INTERVALS = 8192
 # A table keeps the splines of earlier structures up to this size. Beyond, it keeps only their
 # hidden layers, from which a matrix product brings them back.
@@ -265,6 +265,8 @@ class Tabulation(Module):
             or dtype not in TOLERANCES
             or is_transformed(origin.distances)
             or is_forward_mode_on()
+            # `torch.jit.trace` would drop the assertion that the table has the edges' elements.
+            or (origin.elements is not None and torch.jit.is_tracing())
             or torch.is_autocast_enabled(origin.distances.device.type)
             or not all(map(is_pure, function.modules))
         ):

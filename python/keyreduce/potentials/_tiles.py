@@ -15,7 +15,7 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._graph import SparseGraph
-from .._tracing import is_traced
+from .._tracing import is_traced, untraced
 from ._origins import Seen
 
 
@@ -150,7 +150,8 @@ def recomputed(compute: Callable[[], Tensor]) -> Iterator[Tensor]:
         if saved not in again:
             found: list[Tensor] = []
             hooks = saved_tensors_hooks(lambda t: found.append(t.detach()), torch.as_tensor)
-            with torch.enable_grad(), hooks:
+            # The backward pass may run under `vmap`, where `compute` would save other tensors.
+            with untraced(), torch.enable_grad(), hooks:
                 found.append(compute().detach())
             again.update(enumerate(found))
         return again.pop(saved)

@@ -143,11 +143,28 @@ class Halve(torch.nn.Module):
 @case("SevenNet", "NequIP")
 def an_inserted_module_that_does_so_in_place(trial):
     model = trial.start()
-    sequence = model if trial.family == "sevenn" else model.model.func
+    insert(model if trial.family == "sevenn" else model.model.func, Halve(), "0_", "layer0")
+    return trial.predict()
+
+
+def insert(sequence, module, *before):
     items = list(sequence._modules.items())
-    at = next(at for at, (name, _) in enumerate(items) if name.startswith(("0_", "layer0")))
+    at = next(at for at, (name, _) in enumerate(items) if name.startswith(before))
     sequence._modules.clear()
-    sequence._modules.update([*items[:at], ("halve", Halve()), *items[at:]])
+    sequence._modules.update([*items[:at], (f"inserted_{len(items)}", module), *items[at:]])
+
+
+@case("SevenNet")
+def sevennets_own_linear_layers_on_other_entries(trial):
+    from sevenn.nn.linear import IrrepsLinear
+
+    model = trial.start()
+    torch.manual_seed(0)
+    for key, irreps, before in (
+        ("edge_attr", model.edge_embedding.spherical.irreps_out, "1_convolution"),
+        ("node_attr", model.get_submodule("2_self_connection_intro").irreps_in2, "2_"),
+    ):
+        insert(model, IrrepsLinear(irreps, irreps, key, lazy_layer_instantiate=False), before)
     return trial.predict()
 
 
@@ -510,7 +527,8 @@ def checkpointing_around_the_blocks(trial):
         block.forward = lambda block=block, **inputs: checkpoint(
             type(block).forward, block, use_reentrant=False, **inputs
         )
-    return trial.predict()
+    energy = trial.model.train()(trial.batch(), compute_force=False)["energy"]
+    return torch.autograd.grad(energy.sum(), list(trial.radial_parameters(trial.model).values()))
 
 
 @case("MACE")
@@ -547,3 +565,42 @@ def accelerate_under_tf32(trial):
         trial.speed_up(trial.model)
     trial.assert_fused(trial.predict, trial.tabulate)
     return trial.predict()
+
+
+@case("MACE-density")
+def a_jit_trace_that_meets_other_elements_and_a_mixture(trial):
+    model = trial.start().requires_grad_(False)
+    batch = trial.batch(small_water())
+
+    def energy(attributes, positions):
+        inputs = batch | {"node_attrs": attributes, "positions": positions}
+        return model(inputs, compute_force=False)["energy"]
+
+    own, positions = batch["node_attrs"], batch["positions"]
+    traced = torch.jit.trace(energy, (own, positions), check_trace=False)
+    return [traced(rows, positions) for rows in (own.roll(2, 1), (own + own.roll(2, 1)) / 2)]
+
+
+@case()
+def an_average_that_includes_the_buffers(trial):
+    from torch.optim import swa_utils
+
+    rule = swa_utils.get_ema_multi_avg_fn(0.9)
+    average = swa_utils.AveragedModel(trial.start(), multi_avg_fn=rule, use_buffers=True)
+    for _ in range(3):
+        average.update_parameters(trial.model)
+    trial.assert_fused(lambda: trial.predict(model=average.module))
+    return trial.predict(model=average.module)
+
+
+@case()
+def pickles_in_the_old_format_and_under_inference_mode(trial):
+    torch.save(trial.start(), file := io.BytesIO(), _use_new_zipfile_serialization=False)
+    model = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    trial.assert_fused(lambda: trial.predict(model=model), trial.tabulate)
+    results = trial.predict(model=model)
+    with torch.inference_mode():
+        trial.model = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+        module, energy = trial.without_forces()
+        trial.assert_fused(lambda: energy(module), trial.tabulate)
+        return [*results, energy(module)]
