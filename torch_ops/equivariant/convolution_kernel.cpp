@@ -93,9 +93,6 @@ public:
                 }
             }
         }
-        if (wanted[Slot::edge] || wanted[Slot::weight]) {
-            check_order_on_device();
-        }
         if (at::Tensor& grad_weights = totals[Slot::weight]; grad_weights.defined()) {
             grad_weights = as_type(sums_types_later() ? sum_by_type(grad_weights) : grad_weights,
                                    convolution_.weight_type);
@@ -129,20 +126,6 @@ private:
             1, graph_.size(Axis::edge).expect_int() + graph_.size(Axis::dst).expect_int());
         check_memory(count, {"equivariant.convolve", "the number of edges and destinations"},
                      product_[0], bytes / static_cast<double>(count));
-    }
-
-    /// A stored order that names an edge twice leaves out another, whose rows of ∂T/∂y and ∂T/∂w
-    /// would stay uninitialised. The CPU's kernel refuses that itself. Other devices raise an
-    /// assertion here, which needs no wait.
-    void check_order_on_device() const {
-        if (backend_->runs_on_host() || !is_listed(job_.by_destination.edges)) {
-            return;
-        }
-        const at::Tensor order = as_type(graph_.order(Axis::dst), at::kLong);
-        const at::Tensor is_left_out = order.new_ones(order.sizes()).index_fill_(0, order, 0);
-        backend_->check_ids(is_left_out, 1,
-                            "keyreduce.SparseGraph: the graph is damaged: the count of its "
-                            "stored order's omissions of each edge");
     }
 
     at::Tensor allocate(Slot slot) const {

@@ -74,6 +74,8 @@ class RGCNConv(SameNameAsPyG, original.RGCNConv):
             weight = (self.comp @ weight.flatten(1)).unflatten(1, weight.shape[1:])
         if has_features:
             rows = gspmm(pairs.inwards, "copy_lhs", op, x_src)
+            # One `bmm` over runs that are padded to one length would need fewer calls. It is slower
+            # on the CPU, because it computes the padding and copies a matrix for every chunk.
             matrices = weight.unbind()
             runs = zip(pairs.counts, rows.split(list(pairs.counts.values())), strict=True)
             rows = torch.cat([_product(run, matrices[relation]) for relation, run in runs])

@@ -10,8 +10,6 @@
 #include <list>
 #include <memory>
 #include <span>
-#include <stdexcept>
-#include <string>
 #include <vector>
 
 #include "reduce/cpu/parallel.hpp"
@@ -33,22 +31,6 @@ constexpr std::int64_t node_cost = 8;
 cpu::TaskList tasks_of(const Mapping& mapping) {
     const std::int64_t cost = mapping.rows + (node_cost * mapping.groups);
     return cpu::cut_into_tasks(mapping, std::clamp<std::int64_t>(cost / 16, 256, 1024), node_cost);
-}
-
-/// Requires the stored order to name every edge. If it named one twice, the derivatives of the edge
-/// that it left out would never be written.
-void require_permutation(const Neighbours& neighbours) {
-    if (neighbours.edges.kind == spmm::RowIds::Kind::entry) {
-        return;
-    }
-    std::vector<std::uint8_t> is_named(neighbours.edges.rows);
-    for (std::int64_t entry = 0; entry < neighbours.mapping.rows; ++entry) {
-        is_named[id_at(neighbours.edges, entry)] = 1;
-    }
-    if (const auto left_out = std::ranges::find(is_named, 0); left_out != is_named.end()) {
-        throw std::out_of_range("its stored order leaves out edge " +
-                                std::to_string(left_out - is_named.begin()));
-    }
 }
 
 template <class T> class Convolution {
@@ -182,7 +164,6 @@ private:
 
     /// Computes the derivatives by the weights and by the edge attributes.
     void differentiate_by_edge() {
-        require_permutation(job_.by_destination);
         Pass<T> pass{job_, job_.by_destination, loops_, product_->into(destination)};
         for (const auto& [operands, differentiated] : std::span(job_.terms, job_.term_count)) {
             if (differentiated[edge] || differentiated[weight]) {
