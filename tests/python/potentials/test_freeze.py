@@ -52,9 +52,6 @@ def test_it_gives_the_results_of_the_stock_model(name):
             result = compute(frozen(name, dtype), atoms)
             if (structure, dtype) == ("one atom in 1.1 A", "float32") and name in DEEP:
                 np.testing.assert_allclose(result.stress[:3], expected["stress"][:3], rtol=1e-3)
-            elif structure == "one atom in 1.1 A" and name in ("L", "XL"):
-                # The terms that cancel in this stress magnify the error of the float64 spline too.
-                np.testing.assert_allclose(result.stress[:3], expected["stress"][:3], rtol=1e-5)
             else:
                 assert_within_contract(result, expected, dtype)
 

@@ -26,7 +26,7 @@ _READERS: dict[str, type[Reader]] = {
 }
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # The tolerances of the radial spline. The second is tried if the first leaves too large an error.
-_SPLINE_TOLERANCES = {torch.float32: (1.2e-5, 2e-6), torch.float64: (1.5e-7, 3e-8)}
+_SPLINE_TOLERANCES = {torch.float32: (1.2e-5, 2e-6), torch.float64: (4e-8, 1e-8)}
 
 
 def _model_in(holder: Any) -> tuple[Module, Any]:
