@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from support.models import (
     MODELS,
+    RANDOM_TABLE_TOLERANCE,
     Atoms,
     built,
     bulk,
@@ -39,7 +40,7 @@ class Case(NamedTuple):
 CASES = {}
 
 
-def case(*models, tolerance=5e-5):
+def case(*models, tolerance=RANDOM_TABLE_TOLERANCE):
     def enter(function):
         CASES[function.__name__] = Case(function, models or EACH_FAMILY, tolerance)
         return function
@@ -572,12 +573,17 @@ def a_jit_trace_that_meets_other_elements_and_a_mixture(trial):
     model = trial.start().requires_grad_(False)
     batch = trial.batch(small_water())
 
-    def energy(attributes, positions):
-        inputs = batch | {"node_attrs": attributes, "positions": positions}
-        return model(inputs, compute_force=False)["energy"]
+    class Energy(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, attributes, positions):
+            inputs = batch | {"node_attrs": attributes, "positions": positions}
+            return self.model(inputs, compute_force=False)["energy"]
 
     own, positions = batch["node_attrs"], batch["positions"]
-    traced = torch.jit.trace(energy, (own, positions), check_trace=False)
+    traced = torch.jit.trace(Energy(), (own, positions), check_trace=False)
     return [traced(rows, positions) for rows in (own.roll(2, 1), (own + own.roll(2, 1)) / 2)]
 
 

@@ -65,6 +65,9 @@ MODELS = {
 }
 QUICK = "SevenNet-0", "NequIP", "MACE"
 TABLE_TOLERANCES = {torch.float32: 5e-5, torch.float64: 1e-6}
+# In float32 a force may be off by a further 2e-5 eV/Å. That would hide a fault in the small forces
+# of a random model, so those get a wider share in its place.
+RANDOM_TABLE_TOLERANCE = 1e-4
 
 
 def each_of(*names, quick=QUICK):
@@ -112,6 +115,8 @@ class Pair:
             warnings.filterwarnings("error", "keyreduce")
             self.fast = keyreduce.accelerate(copy.deepcopy(self.stock), tabulate)
         self.tolerance = TABLE_TOLERANCES[dtype] if tabulate else 200 * torch.finfo(dtype).eps
+        if tabulate and dtype == torch.float32 and not name.startswith("SevenNet-"):
+            self.tolerance = RANDOM_TABLE_TOLERANCE
 
     def batch(self, *structures):
         with default_type(self.dtype):
