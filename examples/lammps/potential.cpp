@@ -98,6 +98,11 @@ Prediction Potential::predict(std::span<const std::int64_t> species, const Vecto
     }
     static_assert(sizeof(list.pairs[0][0]) == sizeof(std::int64_t));
     const auto pairs = static_cast<std::int64_t>(list.length);
+    for (std::int64_t pair = 0; pair < pairs; ++pair) {
+        if (const double* r = list.vectors[pair]; r[0] == 0 && r[1] == 0 && r[2] == 0) {
+            throw std::runtime_error("two atoms are at the same position");
+        }
+    }
     const std::vector<at::Tensor> outputs =
         loaded_->package->run({tensor_of(species.data(), {std::ssize(species)}, at::kLong),
                                tensor_of(list.pairs, {pairs, 2}, at::kLong),
@@ -113,9 +118,6 @@ Prediction Potential::predict(std::span<const std::int64_t> species, const Vecto
         const auto [i, j] = list.pairs[pair];
         const double* r = list.vectors[pair];
         const Vector g = {gradients[pair][0], gradients[pair][1], gradients[pair][2]};
-        if (r[0] == 0 && r[1] == 0 && r[2] == 0) {
-            throw std::runtime_error("two atoms are at the same position");
-        }
         for (std::size_t axis = 0; axis < 3; ++axis) {
             prediction.forces[i][axis] += g[axis];
             prediction.forces[j][axis] -= g[axis];
