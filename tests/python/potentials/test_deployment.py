@@ -241,7 +241,7 @@ def test_nequip_through_its_compile_command(flags, nequip_checkpoint, tmp_path, 
 
 @pytest.mark.slow
 def test_nequip_through_its_package_command(nequip_checkpoint, tmp_path):
-    """The command gets an accelerated model. What it writes is stock, and is accelerated again."""
+    """The command gets an accelerated model. What it writes is stock, and can be sped up."""
     path = tmp_path / "model.nequip.zip"
     run_python(f"""
         import keyreduce, torch
@@ -263,6 +263,12 @@ def test_nequip_through_its_package_command(nequip_checkpoint, tmp_path):
             forces = model["sole_model"](dict(data))["forces"]
         assert "reduce::_spline_basis" in {{event.key for event in profile.key_averages()}}
         assert (forces - expected).abs().max() <= 5e-5 * expected.abs().max()
+
+        atoms = len(data["pos"])
+        cell = data["cell"].view(3, 3).numpy()
+        frozen = keyreduce.freeze(model).compute([29] * atoms, data["pos"].detach(), cell, True)
+        difference = torch.from_numpy(frozen.forces) - expected
+        assert difference.abs().max() <= 5e-5 * expected.abs().max()
     """)
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if name.endswith((".pkl", "extern_modules"))]

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from support.paths import ROOT
+from support.paths import FIXTURES, ROOT
 from support.processes import run
 
 PACKAGES = "import sysconfig; print(sysconfig.get_path('purelib'))"
@@ -32,8 +32,19 @@ class Environment:
         return run(self.python, "-c", code, env=self.variables, cwd=self.folder)
 
     def check(self, library="lib/libkeyreduce.so"):
-        """Run the snippets of the README, and check that they used this `library`."""
+        """Run the README's snippets that need no model, and a frozen potential.
+
+        Check that the snippets used this `library`.
+        """
         snippets = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+        snippets = [one for one in snippets if "sevenn" not in one]
         assert snippets
         printed = self.run("\n".join([*snippets, "print(keyreduce.library_path)"]))
         assert printed.splitlines()[-1] == str(self.packages / "keyreduce" / library)
+        potential = FIXTURES / "potential-1/nequip.safetensors"
+        self.run(
+            "import sys, keyreduce_runtime\n"
+            f"potential = keyreduce_runtime.Potential.load({str(potential)!r})\n"
+            "assert potential.compute([8, 1], [[0, 0, 0], [1, 0, 0]]).forces.any()\n"
+            "assert 'torch' not in sys.modules"
+        )
