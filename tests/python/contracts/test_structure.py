@@ -185,6 +185,7 @@ def names():
 def test_the_package_exposes_only_what_it_lists():
     assert {name for name in vars(keyreduce) if name[0] != "_"} <= {
         *keyreduce.__all__,
+        "cli",
         "metatensor",
         "potentials",
         "pyg",

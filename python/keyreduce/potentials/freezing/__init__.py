@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from ..._guard import class_of, is_unmodified
 from .._accelerate import restore
-from ._check import expected_results, largest_difference
+from ._check import Expected, expected_results, largest_difference
 from ._edges import fit_tables
 from ._nequip import NequIPReader
 from ._program import Program, refuse
@@ -132,15 +132,29 @@ def freeze(
     Raises:
         ValueError: For a layer, a hook or an option that the evaluator cannot express.
     """
+    return freeze_and_report(model, elements, dtype, head, lambda step: None)[0]
+
+
+def freeze_and_report(
+    model: Any,
+    elements: Iterable[str | int] | None,
+    dtype: str | torch.dtype | None,
+    head: str | None,
+    announce: Callable[[str], None],
+) -> tuple[Potential, list[Expected]]:
+    """Do `freeze`, and announce each step. Also return the model's results for the clusters."""
     model, calculator = _model_in(model)
     chosen = _dtype_of(model, dtype)
     # Each layer runs only a few times, which would not repay TorchScript's optimisation.
     unoptimised = torch.jit.optimized_execution(False)
     with torch.inference_mode(False), torch.no_grad(), torch.device("cpu"), unoptimised:
+        announce("Reading the layers")
         reader, program = _read(_stock_copy(model), elements, head, calculator)
         cutoff = program.entries["cutoffs"].tensor.max().item()
+        announce("Running the model on small clusters")
         clusters = expected_results(reader, program.elements, cutoff)
         for tolerance in _SPLINE_TOLERANCES[chosen]:
+            announce(f"Fitting the radial functions to within {tolerance:g}")
             fit_tables(program, tolerance)
             potential = Potential(program.to_bytes(chosen))
             difference = largest_difference(potential, clusters, chosen)
@@ -148,7 +162,7 @@ def freeze(
             if difference <= 0.5:
                 break
     if difference <= 1:
-        return potential
+        return potential, clusters
     refuse(
         f"each layer of the model was read, but together they differ from it by {difference:.3g} "
         "times the tolerance. Its layers may be connected in another way than the package's own"
