@@ -72,6 +72,12 @@ target_include_directories(keyreduce_ops PUBLIC include)
 target_compile_definitions(keyreduce_ops PRIVATE KEYREDUCE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(keyreduce_ops PUBLIC keyreduce::torch keyreduce_spmm)
 
+# The library holds its own copy of the evaluator, since engines such as metatomic copy it alone.
+if(TARGET keyreduce_potential)
+  target_sources(keyreduce_ops PRIVATE potential/loaded.cpp potential/operator.cpp)
+  target_link_libraries(keyreduce_ops PUBLIC $<LINK_ONLY:keyreduce_potential>)
+endif()
+
 add_library(keyreduce_cuda_backend OBJECT EXCLUDE_FROM_ALL
   backend/cuda_backend.cpp backend/device_grouping.cpp)
 target_link_libraries(keyreduce_cuda_backend PRIVATE keyreduce::torch keyreduce_options)
@@ -107,6 +113,8 @@ target_link_libraries(keyreduce PUBLIC keyreduce::torch PRIVATE keyreduce_ops)
 if(NOT APPLE)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   set_target_properties(keyreduce PROPERTIES LINK_DEPENDS ${exports})
+  # keyreduce::Potential belongs to keyreduce::runtime, which a program may link as well.
+  target_link_options(keyreduce PRIVATE "LINKER:--exclude-libs=libkeyreduce_potential.a")
   # A program that only loads saved models calls none of the library's functions. Without
   # --no-as-needed, the linker would drop the library, and its operators would not be registered.
   target_link_options(keyreduce PRIVATE "LINKER:--version-script=${exports}" INTERFACE

@@ -28,6 +28,7 @@ from ._export import export_with_gradients
 from ._graph import Schedule, SparseGraph
 from ._message_passing import edge_softmax, generalized_rspmm, gsddmm, gspmm, rspmm
 from ._plan import Plan
+from ._potential_module import PotentialModule
 from ._reductions import by_index, by_key, by_offsets
 from ._torchscript import enable_torchscript
 from .equivariant import _transforms as _equivariant_transforms
@@ -41,6 +42,7 @@ __all__ = [
     "Gradient",
     "Plan",
     "Potential",
+    "PotentialModule",
     "Schedule",
     "SparseGraph",
     "accelerate",

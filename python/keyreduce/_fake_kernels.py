@@ -150,6 +150,20 @@ def _gather(reduced: Tensor, index: Tensor, dim: int, rows: int, function: str) 
     return reduced.new_empty(_with_length(reduced, dim, rows))
 
 
+def _potential(
+    file: Tensor,
+    numbers: Tensor,
+    edge_index: Tensor,
+    edge_vectors: Tensor,
+    with_gradient: bool,
+    weights: Tensor | None,
+    unweighted: Tensor | None,
+) -> tuple[Tensor, Tensor]:
+    atoms = numbers.shape[0] if weights is None else 0
+    edges = edge_vectors.shape[0] if with_gradient or weights is not None else 0
+    return edge_vectors.new_empty(atoms), edge_vectors.new_empty(edges, 3)
+
+
 def register() -> None:
     """Register each fake kernel for the primitive that has the same name."""
     for kernel in (
@@ -172,3 +186,6 @@ def register() -> None:
         torch.library.register_fake(f"reduce::{kernel.__name__}", kernel)
     for name in ("_reduction_gradient", "_segment_softmax", "_softmax_gradient"):
         torch.library.register_fake(f"reduce::{name}", _like_first)
+    # A build without vesin leaves frozen potentials out.
+    if hasattr(torch.ops.reduce, "_potential"):
+        torch.library.register_fake("reduce::_potential", _potential)

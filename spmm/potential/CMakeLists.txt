@@ -27,6 +27,7 @@ add_library(keyreduce_potential STATIC
   evaluator.cpp
   file.cpp
   geometry.cpp
+  graph_potential.cpp
   harmonics.cpp
   model.cpp
   neighbour_list.cpp

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <variant>
 #include <vector>
 
 #include "spmm/potential/errors.hpp"
@@ -48,5 +49,16 @@ private:
     std::mutex mutex_;
     std::vector<std::unique_ptr<Caller>> idle_;
 };
+
+using AnyEngine = std::variant<Engine<float>, Engine<double>>;
+
+inline AnyEngine engine_of(const Field& description) {
+    const std::string& dtype = description["dtype"].text();
+    description["dtype"].require(dtype == "float32" || dtype == "float64", "be float32 or float64");
+    if (dtype == "float32") {
+        return AnyEngine(std::in_place_index<0>, description);
+    }
+    return AnyEngine(std::in_place_index<1>, description);
+}
 
 } // namespace keyreduce::detail::potential

@@ -40,7 +40,7 @@ void add_totals(const Matrix& cell, Potential::Result& result) {
 template <class T>
 Potential::Result Evaluator<T>::compute(const Potential::Domain& domain,
                                         const Potential::GhostExchange& exchange, int threads,
-                                        const Potential::Poll& poll) {
+                                        const Potential::Poll& poll, const GivenEdges* given) {
     check_domain(domain);
     const std::int64_t atoms = std::ssize(domain.numbers);
     const std::int64_t local_atoms = std::ssize(domain.offsets) - 1;
@@ -55,21 +55,33 @@ Potential::Result Evaluator<T>::compute(const Potential::Domain& domain,
     tiling_.arrange(domain.positions, elements, local_atoms);
     allocate(std::ssize(domain.neighbours), threads);
     team_.start(threads, atoms, poll);
-    geometry_.find_edges(domain, tiling_, team_, threads);
+    const GivenEdges edges = given != nullptr ? *given : GivenEdges{};
+    geometry_.find_edges(domain, edges.vectors, tiling_, team_, threads);
     energy_of_row_.assign(atoms, 0);
+    weight_of_row_.assign(atoms, 1);
+    for (std::size_t atom = 0; atom < edges.weights.size(); ++atom) {
+        weight_of_row_[tiling_.row_of_atom[atom]] = edges.weights[atom];
+    }
 
     for (const Stage& stage : plan_.stages) {
         forward(stage, exchange);
     }
-    // Stage 0 does not depend on the positions.
-    for (std::size_t stage = plan_.stages.size() - 1; stage > 0; --stage) {
-        backward(plan_.stages[stage], exchange);
-    }
-
     Potential::Result result;
     result.energies.resize(local_atoms);
     for (std::int64_t atom = 0; atom < local_atoms; ++atom) {
         result.energies[atom] = energy_of_row_[tiling_.row_of_atom[atom]];
+    }
+    if (given != nullptr && given->gradients.empty()) {
+        return result;
+    }
+
+    // Stage 0 does not depend on the positions.
+    for (std::size_t stage = plan_.stages.size() - 1; stage > 0; --stage) {
+        backward(plan_.stages[stage], exchange);
+    }
+    if (given != nullptr) {
+        geometry_.write_edge_gradients(team_, given->gradients);
+        return result;
     }
     result.forces.resize(atoms);
     result.virials.resize(atoms);
@@ -141,6 +153,7 @@ template <class T> Tile<T> Evaluator<T>::view_of(std::int64_t tile, Worker& work
             .edges = geometry_.edges(tile),
             .neighbour_gradients = {},
             .energies = energy_of_row_.data() + rows.begin,
+            .weights = weight_of_row_.data() + rows.begin,
             .scratch = worker.scratch};
 }
 
@@ -196,7 +209,7 @@ void Evaluator<T>::backward_tile(const Stage& stage, std::int64_t index, Worker&
     clear(tile, stage.new_gradients, tile.gradients);
     for (std::int64_t atom = 0; &stage == &plan_.stages.back() && atom < tile.atoms; ++atom) {
         *tile.gradients[model_.readout.value][atom] =
-            static_cast<T>(model_.readout.scales[tile.element(atom)]);
+            static_cast<T>(tile.weights[atom] * model_.readout.scales[tile.element(atom)]);
     }
     for (std::int64_t layer = stage.end_layer - 1; layer > stage.first_layer; --layer) {
         if (plan_.is_differentiated[layer]) {

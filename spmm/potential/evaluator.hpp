@@ -12,14 +12,26 @@
 
 namespace keyreduce::detail::potential {
 
+/// What a call adds to its `Domain` if it has the vectors of the edges. The positions then only
+/// decide which atoms share a tile.
+struct GivenEdges {
+    /// These two have a row for each entry of the neighbour list. Rows beyond the cutoff are not
+    /// written, and without `gradients` there is no reverse pass.
+    std::span<const Potential::Vector> vectors;
+    std::span<Potential::Vector> gradients;
+    /// The gradients are those of `Σ weights[atom] · energies[atom]`. No weights stand for ones.
+    std::span<const double> weights;
+};
+
 template <class T> class Evaluator {
 public:
     explicit Evaluator(const Model<T>& model)
         : model_(model), plan_(model.plan), geometry_(model) {}
 
+    /// With `given` vectors, the result holds only the `energies`.
     Potential::Result compute(const Potential::Domain& domain,
                               const Potential::GhostExchange& exchange, int threads,
-                              const Potential::Poll& poll);
+                              const Potential::Poll& poll, const GivenEdges* given = nullptr);
 
 private:
     /// The memory of one thread.
@@ -53,6 +65,7 @@ private:
     Buffer<T> memory_;
     std::vector<T*> arrays_;
     std::vector<double> energy_of_row_;
+    std::vector<double> weight_of_row_;
 };
 
 } // namespace keyreduce::detail::potential

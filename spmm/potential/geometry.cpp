@@ -77,8 +77,10 @@ template <class T> double Geometry<T>::growth_for(std::int64_t edges) const {
 }
 
 template <class T>
-void Geometry<T>::find_edges(const Potential::Domain& domain, const Tiling& tiling, Team& team,
-                             int threads) {
+void Geometry<T>::find_edges(const Potential::Domain& domain,
+                             std::span<const Potential::Vector> vectors, const Tiling& tiling,
+                             Team& team, int threads) {
+    given_vectors_ = vectors;
     tiles_.resize(tiling.local_tiles());
     scratch_.resize(threads);
     for (Scratch& scratch : scratch_) {
@@ -110,14 +112,16 @@ void Geometry<T>::find_pairs(const Potential::Domain& domain, const Tiling& tili
                 refuse("atom ", centre, " has the neighbour ", other, ", but there are only ",
                        tiling.all_atoms(), " atoms");
             }
-            Pair pair{{}, 0, 0, tiling.row_of_atom[other]};
+            Pair pair{{}, 0, 0, tiling.row_of_atom[other], entry};
             const std::array<std::int32_t, 3> shift =
                 domain.shifts.empty() ? std::array<std::int32_t, 3>{} : domain.shifts[entry];
             for (int axis = 0; axis < 3; ++axis) {
                 pair.vector[axis] =
-                    (domain.positions[other][axis] - domain.positions[centre][axis]) +
-                    (shift[0] * domain.cell[0][axis] + shift[1] * domain.cell[1][axis] +
-                     shift[2] * domain.cell[2][axis]);
+                    !given_vectors_.empty()
+                        ? given_vectors_[entry][axis]
+                        : (domain.positions[other][axis] - domain.positions[centre][axis]) +
+                              (shift[0] * domain.cell[0][axis] + shift[1] * domain.cell[1][axis] +
+                               shift[2] * domain.cell[2][axis]);
                 pair.squared_length += pair.vector[axis] * pair.vector[axis];
             }
             if (pair.squared_length < nearest * nearest) {
@@ -168,6 +172,10 @@ template <class T> void Geometry<T>::fill_tile(Range rows, Scratch& scratch, OfT
         model_.spline.evaluate(length, 1 / pair.cutoff, edges[e]);
         edges[e].source = pair.row;
         edges[e].gradient_row = position_of(pair.row);
+    }
+    tile.entries.resize(given_vectors_.empty() ? 0 : count);
+    for (std::size_t e = 0; e < tile.entries.size(); ++e) {
+        tile.entries[e] = scratch.pairs[e].entry;
     }
     for (const Neighbour& neighbour : tile.neighbours) {
         scratch.position_of_row[neighbour.row] = -1;
@@ -225,6 +233,19 @@ void Geometry<T>::add_forces(const Tiling& tiling, Team& team, Potential::Result
                 }
             }
         });
+    });
+}
+
+template <class T>
+void Geometry<T>::write_edge_gradients(Team& team, std::span<Potential::Vector> gradients) {
+    team.each_tile(std::ssize(tiles_), [&](std::int64_t index, int worker) {
+        const OfTile& tile = tiles_[index];
+        std::vector<std::array<T, 3>>& own = scratch_[worker].edge_gradients;
+        own.resize(tile.entries.size());
+        model_.harmonics.differentiate(tile.edges.vectors, tile.edges.gradients.data(), own.data());
+        for (std::size_t e = 0; e < own.size(); ++e) {
+            gradients[tile.entries[e]] = {own[e][0], own[e][1], own[e][2]};
+        }
     });
 }
 

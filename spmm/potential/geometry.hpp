@@ -27,11 +27,15 @@ public:
     double growth_for(std::int64_t edges) const;
 
     /// Finds the edges of all local atoms within their cutoffs, and their derivatives start at
-    /// zero.
-    void find_edges(const Potential::Domain& domain, const Tiling& tiling, Team& team, int threads);
+    /// zero. Unless `vectors` is empty, it holds the vector of each entry of the neighbour list.
+    void find_edges(const Potential::Domain& domain, std::span<const Potential::Vector> vectors,
+                    const Tiling& tiling, Team& team, int threads);
 
     /// Adds the forces and the virials that follow from the derivatives by the edges.
     void add_forces(const Tiling& tiling, Team& team, Potential::Result& result);
+
+    /// Writes the derivative by each of the `vectors` that was within its cutoff.
+    void write_edge_gradients(Team& team, std::span<Potential::Vector> gradients);
 
     /// A tile of ghosts has no edges.
     TileEdges<T>& edges(std::int64_t tile) {
@@ -46,6 +50,8 @@ private:
     struct OfTile {
         TileEdges<T> edges;
         std::vector<Neighbour> neighbours;
+        /// If the vectors are given, this holds the entry of the neighbour list for each edge.
+        std::vector<std::int64_t> entries;
     };
 
     struct Pair {
@@ -53,6 +59,7 @@ private:
         double squared_length;
         double cutoff;
         std::int32_t row;
+        std::int64_t entry;
     };
 
     struct alignas(64) Scratch {
@@ -70,6 +77,7 @@ private:
     void number_turns(std::int64_t atoms);
 
     const Model<T>& model_;
+    std::span<const Potential::Vector> given_vectors_;
     std::vector<OfTile> tiles_;
     std::vector<Scratch> scratch_;
     TileEdges<T> no_edges_;

@@ -65,6 +65,8 @@ template <class T> struct Tile {
     Strided<T> neighbour_gradients;
     /// A layer may add energies that are not scaled.
     double* energies;
+    /// The reverse pass differentiates `Σ weights[atom] · energies[atom]`.
+    const double* weights;
     Buffer<T>& scratch;
 
     std::int64_t element(std::int64_t atom) const { return elements[first_row + atom]; }

@@ -24,17 +24,6 @@ bool is_forked = false;
 [[maybe_unused]] const int watches_forks =
     pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
 
-using AnyEngine = std::variant<Engine<float>, Engine<double>>;
-
-AnyEngine engine_of(const Field& description) {
-    const std::string& dtype = description["dtype"].text();
-    description["dtype"].require(dtype == "float32" || dtype == "float64", "be float32 or float64");
-    if (dtype == "float32") {
-        return AnyEngine(std::in_place_index<0>, description);
-    }
-    return AnyEngine(std::in_place_index<1>, description);
-}
-
 } // namespace
 
 struct __attribute__((visibility("hidden"))) Potential::State {

@@ -1,5 +1,7 @@
 # libFuzzer programs for all code that takes indices from outside. See CONTRIBUTING.md.
 
+add_compile_definitions(KEYREDUCE_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+
 if(NOT KEYREDUCE_SANITIZE)
   # So that every build notices a change that breaks them, and the linter sees them.
   add_library(fuzzers OBJECT fuzz_graph.cpp fuzz_grouping.cpp fuzz_offsets.cpp

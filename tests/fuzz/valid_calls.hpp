@@ -3,6 +3,8 @@
 // At least one valid call of every operator, private ones included, since saved programs can hold
 // any arguments for those too.
 
+#include <fstream>
+#include <iterator>
 #include <string>
 #include <vector>
 
@@ -55,6 +57,7 @@ public:
         add_convolutions("mul_ir");
         add_convolutions("ir_mul");
         add_contractions();
+        add_potentials();
     }
 
     const std::vector<Call>& all() const { return calls_; }
@@ -233,6 +236,19 @@ private:
         add("_polynomial_load", polynomial);
         const at::Tensor out = add("contract", polynomial, x, w, index_)[0].toTensor();
         add("_contract", polynomial, index_, Tensors{x, w, out, x}, 7);
+    }
+
+    void add_potentials() {
+        std::ifstream stream(KEYREDUCE_FIXTURES "/potential-1/nequip.safetensors",
+                             std::ios::binary);
+        const std::vector<std::uint8_t> bytes(std::istreambuf_iterator<char>(stream), {});
+        const at::Tensor file = at::tensor(bytes);
+        const at::Tensor elements = ids_of({1, 8, 14, 6});
+        const at::Tensor vectors = numbers(edges, 3).sin().add(1.5);
+        const at::Tensor weights = numbers(nodes, 1).flatten();
+        add("potential", file, elements, table_.t(), vectors);
+        add("_potential", file, elements, table_.t(), vectors, true, none_, none_);
+        add("_potential", file, elements, table_.t(), vectors, true, weights, vectors);
     }
 
     std::int64_t width_;

@@ -3,6 +3,8 @@
 #include <span>
 
 #include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
 
 #include "reduce/cpu/validation.hpp"
 #include "torch_ops/backend/backend.hpp"
@@ -10,6 +12,13 @@
 namespace keyreduce::detail::host {
 
 int threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+void check_signals() {
+    c10::Dispatcher::singleton()
+        .findSchemaOrThrow("reduce::_check_signals", "")
+        .typed<void(const at::Tensor&)>()
+        .call(at::empty({0}, at::kCPU));
+}
 
 bool has_loops_for(const at::Tensor& tensor) {
     return tensor.is_cpu() && backend_for(tensor.device()).runs_on_host();

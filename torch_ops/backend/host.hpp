@@ -30,6 +30,11 @@ using cpu::tuning::is_narrow;
 /// Returns the number of threads that a loop may use now.
 int threads();
 
+/// Lets Ctrl-C stop long work. This library does not link to Python, so this calls an operator that
+/// does nothing, and for which the Python package registers a kernel. Python handles pending
+/// signals when that kernel starts, and a `KeyboardInterrupt` passes through here.
+void check_signals();
+
 /// Returns whether these loops serve `tensor`. They do not where the tests send the CPU's tensors
 /// to emulated CUDA kernels.
 bool has_loops_for(const at::Tensor& tensor);

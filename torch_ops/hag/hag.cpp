@@ -5,11 +5,11 @@
 #include <chrono>
 #include <tuple>
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
 
 #include "keyreduce/message_passing.hpp"
 #include "torch_ops/backend/eager.hpp"
+#include "torch_ops/backend/host.hpp"
 #include "torch_ops/common/registration.hpp"
 #include "torch_ops/common/shapes.hpp"
 #include "torch_ops/common/stored_format.hpp"
@@ -42,17 +42,12 @@ spmm::Lists lists_of(const Graph& graph) {
     return lists;
 }
 
-/// Returns a poll that lets Ctrl-C stop long work. This library does not link to Python, so it
-/// calls an operator that does nothing, and for which the Python package registers a kernel. Python
-/// handles pending signals when that kernel starts, and a `KeyboardInterrupt` passes through here.
+/// Returns a poll that lets Ctrl-C stop long work.
 spmm::Poll signal_poll() {
     using Clock = std::chrono::steady_clock;
     return [last = Clock::now()]() mutable {
         if (Clock::now() - last > std::chrono::milliseconds(50)) {
-            c10::Dispatcher::singleton()
-                .findSchemaOrThrow("reduce::_check_signals", "")
-                .typed<void(const at::Tensor&)>()
-                .call(at::empty({0}, at::kCPU));
+            host::check_signals();
             last = Clock::now();
         }
     };

@@ -33,7 +33,8 @@ public:
                 if (r < cutoffs_[pair]) {
                     const auto [energy, slope] = evaluate(pair, r);
                     tile.energies[atom] += energy;
-                    edges.gradients[e * gradient_width_] += static_cast<T>(slope);
+                    edges.gradients[e * gradient_width_] +=
+                        static_cast<T>(tile.weights[atom] * slope);
                 }
             }
         }
