@@ -71,3 +71,5 @@ install(PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/${vesin_name} DESTINATION lib)
 install(FILES NOTICES DESTINATION lib)
 install(DIRECTORY include/keyreduce DESTINATION include)
 install(EXPORT keyreduce-runtime-targets NAMESPACE keyreduce:: DESTINATION lib/cmake/keyreduce)
+# `keyreduce lammps-plugin` compiles the pair style, since it depends on the user's LAMMPS.
+install(DIRECTORY lammps DESTINATION share)

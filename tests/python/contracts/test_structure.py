@@ -79,6 +79,8 @@ def folder_of(name):
 def test_includes_point_one_way(folder, forbidden):
     included = includes_in(ROOT / folder)
     assert included
+    # The one public header that needs no torch. The pair style is compiled against it.
+    included = [pair for pair in included if pair[1] != "keyreduce/potential.hpp"]
     assert [pair for pair in included if pair[1].startswith(forbidden)] == []
 
 
