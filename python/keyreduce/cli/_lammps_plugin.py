@@ -69,7 +69,8 @@ def _compile(headers: Path, output: Path) -> None:
         if subprocess.call([*compiler, *options, _SOURCE, *libraries, "-o", built]) != 0:
             raise ValueError(
                 f"{compiler[0]} could not build the plugin. It needs a compiler for C++20, such as "
-                "GCC 12, and the headers of LAMMPS 29 Aug 2024 or newer"
+                "GCC 12, and the headers of LAMMPS 29 Aug 2024 or newer. If one of those is "
+                "missing, pass the src of its source"
             )
         built.replace(output)
 

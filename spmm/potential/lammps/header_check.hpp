@@ -17,9 +17,16 @@
 
 #include <atom.h>
 #include <comm.h>
+#include <error.h>
 #include <force.h>
 #include <library.h>
 #include <pair.h>
+
+// `Error::all` gained an argument in 2025. Unless both forms are optional, the system's loader
+// refuses a plugin for another year before this check can run, and reports only a mangled name.
+#define KEYREDUCE_ERROR_ALL                                                                        \
+    "_ZN9LAMMPS_NS5Error3allERKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEi"
+asm(".weak " KEYREDUCE_ERROR_ALL "S8_, " KEYREDUCE_ERROR_ALL "iS8_");
 
 namespace keyreduce::lammps {
 namespace detail {
@@ -53,6 +60,12 @@ bool is_exchange(void (Comm::*function)(Pair*, Size...), const std::string& name
     const std::string symbol = "_Z" + brick + name + "EPNS_4PairE" + (sizeof...(Size) ? "i" : "");
     const VirtualTable table = table_of_program(brick + "E");
     return table != nullptr && table[slot_of(function)] == dlsym(RTLD_DEFAULT, symbol.c_str());
+}
+
+template <class Error> bool error_matches() {
+    const bool is_newer = requires { Error::NOPOINTER; };
+    const char* const symbol = is_newer ? KEYREDUCE_ERROR_ALL "iS8_" : KEYREDUCE_ERROR_ALL "S8_";
+    return dlsym(RTLD_DEFAULT, symbol) != nullptr;
 }
 
 /// The program's constructor fills this object, and the headers say where to find its members.
@@ -102,6 +115,9 @@ inline bool pair_matches(LAMMPS* lammps) {
 inline const char* mismatched_header(LAMMPS_NS::LAMMPS* lammps) {
     // The C interface knows the addresses of some members, which come after all those that we read.
     const auto address_of = [&](const char* name) { return lammps_extract_global(lammps, name); };
+    if (!detail::error_matches<LAMMPS_NS::Error>()) {
+        return "error.h";
+    }
     if (!detail::pair_matches(lammps)) {
         return "pair.h";
     }
