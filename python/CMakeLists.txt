@@ -18,3 +18,5 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/build.json DESTINATION lib)
 install(DIRECTORY keyreduce/ DESTINATION . PATTERN __pycache__ EXCLUDE)
 # The package without torch lies beside that folder.
 install(DIRECTORY keyreduce_runtime DESTINATION .. PATTERN __pycache__ EXCLUDE)
+# So does NequIP's extension, which must not import keyreduce.
+install(FILES keyreduce_nequip.py DESTINATION ..)

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Sequence
 
 from .. import __version__
-from . import _info, _lammps_plugin
+from . import _freeze, _info, _lammps_plugin, _run
 
-_SUBCOMMANDS = (_info, _lammps_plugin)
+_SUBCOMMANDS = (_run, _freeze, _info, _lammps_plugin)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from typing import TypeVar
+from weakref import WeakSet
 
 from torch.nn import Module
 
@@ -12,6 +13,8 @@ from ._models import models_of
 from ._replacement import TESTED, LayerReplacer, Replacement
 
 _Holder = TypeVar("_Holder")
+# The modules that have been accelerated or restored. `keyreduce run` leaves those as they are.
+CHOSEN: WeakSet[Module] = WeakSet()
 
 
 def accelerate(model: _Holder, tabulate: bool = False) -> _Holder:
@@ -61,6 +64,7 @@ def accelerate(model: _Holder, tabulate: bool = False) -> _Holder:
 def restore(model: _Holder) -> _Holder:
     """Undo `accelerate`, in place, and give the model back. It keeps its current parameters."""
     for root in _roots_of("restore", model):
+        CHOSEN.update(root.modules())
         for module in list(root.modules()):
             if isinstance(module, Replacement):
                 module.become_stock()

@@ -7,6 +7,7 @@ package, and also the copy of one that a packaged model brings along.
 """
 
 import copy
+import copyreg
 import importlib.metadata
 import warnings
 from collections.abc import Iterator
@@ -87,6 +88,8 @@ class Replacement:
     stock_class: ClassVar[Any]
     # Whether the layer runs one of our kernels. The other replacements only help those.
     is_fused: ClassVar[bool] = False
+    # `keyreduce run` sets this, so that what a package saves loads without keyreduce.
+    is_pickled_as_stock: ClassVar[bool] = False
     stock_forward: Any
 
     def __init_subclass__(cls, replaces: tuple[str, ...] = ()) -> None:
@@ -132,8 +135,11 @@ class Replacement:
 
     def __reduce_ex__(self: Any, protocol: Any) -> Any:
         """A pickle holds the stock layer and its options, and nothing that we derive from them."""
-        state = self.stock_class, self._stock_copy().__getstate__(), self._changes.target.options
-        return PickledLayer, (), state
+        state = self._stock_copy().__getstate__()
+        if Replacement.is_pickled_as_stock:
+            # Pickle refuses its usual constructor for another class than the object's own.
+            return copyreg._reconstructor, (self.stock_class, object, None), state  # type: ignore[attr-defined]
+        return PickledLayer, (), (self.stock_class, state, self._changes.target.options)
 
     def __reduce_package__(self, exporter: Any) -> Any:
         """A `torch.package` must load without keyreduce, so it gets the stock layer.
