@@ -201,7 +201,7 @@ build/torch_scatter/bin/python:
 	$(CONDA) create --yes --prefix $(abspath build/torch_scatter) --channel conda-forge python=3.11 \
 		pytorch_scatter=2.1.2 'pytorch=*=cpu*' 'numpy<2'
 
-bench: install $(VENV)/.group-bench $(POTENTIALS)/sevenn/.ready $(POTENTIALS)/mace/.ready
+bench: install $(VENV)/.group-bench $(patsubst %,$(POTENTIALS)/%/.ready,sevenn mace symmetrix)
 	KEYREDUCE_POTENTIALS=$(abspath $(POTENTIALS)) $(BIN)/python benchmarks/main.py --peers build/peers/bin/python \
 		--torch-scatter $(TORCH_SCATTER) $(ARGS)
 
@@ -288,6 +288,12 @@ $(POTENTIALS)/%/.ready: pyproject.toml | $(VENV)/.group-test
 	$(BIN)/python -m venv --without-pip $(@D)
 	$(BIN)/python $(SITE) >"$$($(@D)/bin/python $(SITE))/parent.pth"
 	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts --group $*
+	touch $@
+
+# Symmetrix-XL brings an OpenMP runtime of its own, so its environment has no torch.
+$(POTENTIALS)/symmetrix/.ready: pyproject.toml
+	$(MAKE) $(@D)/.created VENV=$(@D)
+	$(@D)/bin/python -m pip install --quiet --group symmetrix
 	touch $@
 
 build/wheel-envs/tools/.ready: pyproject.toml

@@ -1,57 +1,28 @@
-"""Times the steps of an ASE calculator. As a program, it serves the peers of frozen potentials.
+"""Steps on a box of water. As a program, it serves the peers of frozen potentials.
 
 The peers get a process of their own, because they run with glibc's allocator tuned, and because one
 of them may come from an earlier release.
 """
 
 import copy
-import time
 import warnings
 from functools import cache
 from typing import Any
 
 import keyreduce
-import numpy as np
 import torch
-from harness.remote import serve
+from harness.serving import serve
 from potentials import NequIP, SevenNet
 from water import water
 
-# A turn takes at least this long, so that waking the threads and filling the caches do not count.
-_TURN_SECONDS = 0.2
-# The atoms fly straight for this many steps, and then back. That renews a list about as often as
-# dynamics at 300 K with steps of 0.5 fs does.
-FLIGHT, _STEP_LENGTH = 20, 0.008
+from equivariant.moving_atoms import FLIGHT, LIQUID_STEP, MovingAtoms
 
 
-class Steps:
+class Steps(MovingAtoms):
     """A box of water whose atoms move between the calls of a calculator."""
 
     def __init__(self, calculator: Any, molecules: int, seed: int) -> None:
-        self.atoms = water(molecules, seed)
-        self.atoms.calc = calculator
-        self._start = self.atoms.get_positions()
-        self._moves = np.random.default_rng(seed).normal(0, _STEP_LENGTH, self._start.shape)
-        self._count = 0
-
-    def at(self, step: int) -> Any:
-        """Compute the energy, the forces and the stress at this step, and return the forces."""
-        self.atoms.positions = self._start + self._moves * abs(step % (2 * FLIGHT) - FLIGHT)
-        forces = self.atoms.get_forces()
-        self.atoms.get_potential_energy()
-        self.atoms.get_stress()
-        return forces
-
-    def __call__(self) -> None:
-        self._count += 1
-        self.at(self._count)
-
-    def seconds(self) -> float:
-        """Take one turn, and return the mean time of its steps."""
-        start, first = time.perf_counter(), self._count
-        while (elapsed := time.perf_counter() - start) < _TURN_SECONDS:
-            self()
-        return elapsed / (self._count - first)
+        super().__init__(calculator, water(molecules, seed), seed, LIQUID_STEP)
 
 
 @cache

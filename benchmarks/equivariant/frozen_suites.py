@@ -34,4 +34,21 @@ def frozen_sizes(scale: float, seconds: float) -> None:
     _call("frozen.start_and_size", scale, seconds)
 
 
-SUITES: list[Suite] = [frozen_models, frozen_beside_tables, frozen_threads, frozen_sizes]
+def frozen_mace(scale: float, seconds: float) -> None:
+    """Compare a frozen MACE with Symmetrix-XL."""
+    _call("frozen_mace.beside_symmetrix", scale, seconds, group="mace")
+
+
+def frozen_compounds(scale: float, seconds: float) -> None:
+    """Run a frozen MACE on crystals whose pairs of elements are new to it."""
+    _call("frozen_mace.new_compounds", group="mace")
+
+
+SUITES: list[Suite] = [
+    frozen_mace,
+    frozen_compounds,
+    frozen_models,
+    frozen_beside_tables,
+    frozen_threads,
+    frozen_sizes,
+]

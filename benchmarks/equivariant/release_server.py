@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 import keyreduce
 import torch
 from harness.measure import Call, seconds_of
-from harness.remote import serve
+from harness.serving import serve
 
 STEPS: list[Call] = []
 

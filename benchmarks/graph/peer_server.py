@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from harness.measure import peak_bytes, seconds_of
-from harness.remote import serve
+from harness.serving import serve
 from torch import Tensor
 
 MODULES = {

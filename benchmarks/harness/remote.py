@@ -6,10 +6,9 @@ Each request to that process, and each answer, is one line of JSON. Tensors trav
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -79,10 +78,3 @@ def running(python: Path, module: str, settings: Mapping[str, str]) -> Iterator[
         versions = server.versions.items()
         print("in a second process:", ", ".join(f"{name} {version}" for name, version in versions))
         yield server
-
-
-def serve(requests: Mapping[str, Callable[..., Any]]) -> None:
-    """Answer the requests of the first process, until it closes the pipe."""
-    for line in sys.stdin:
-        request, *arguments = json.loads(line)
-        print(json.dumps(requests[request](*arguments)), flush=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from harness.measure import Reducer, seconds_of
-from harness.remote import serve
+from harness.serving import serve
 
 from scatter.calls import Load, reducer
 
