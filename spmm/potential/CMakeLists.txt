@@ -33,6 +33,9 @@ add_library(keyreduce_potential STATIC
   neighbour_list.cpp
   plan.cpp
   potential.cpp
+  radial_networks.cpp
+  radial_tables.cpp
+  spline.cpp
   tiling.cpp)
 target_include_directories(keyreduce_potential SYSTEM PUBLIC ${json_include} ${vesin_include})
 target_compile_definitions(keyreduce_potential PUBLIC KEYREDUCE_VESIN_LIBRARY="${vesin_name}")

@@ -63,21 +63,23 @@ Potential::Result Evaluator<T>::compute(const Potential::Domain& domain,
         weight_of_row_[tiling_.row_of_atom[atom]] = edges.weights[atom];
     }
 
+    const bool differentiates = given == nullptr || !given->gradients.empty();
     for (const Stage& stage : plan_.stages) {
-        forward(stage, exchange);
+        const bool is_last = &stage == &plan_.stages.back();
+        run(stage, {.forward = true, .reverse = is_last && differentiates}, exchange);
     }
     Potential::Result result;
     result.energies.resize(local_atoms);
     for (std::int64_t atom = 0; atom < local_atoms; ++atom) {
         result.energies[atom] = energy_of_row_[tiling_.row_of_atom[atom]];
     }
-    if (given != nullptr && given->gradients.empty()) {
+    if (!differentiates) {
         return result;
     }
 
     // Stage 0 does not depend on the positions.
-    for (std::size_t stage = plan_.stages.size() - 1; stage > 0; --stage) {
-        backward(plan_.stages[stage], exchange);
+    for (std::int64_t stage = std::ssize(plan_.stages) - 2; stage > 0; --stage) {
+        run(plan_.stages[stage], {.reverse = true}, exchange);
     }
     if (given != nullptr) {
         geometry_.write_edge_gradients(team_, given->gradients);
@@ -166,46 +168,47 @@ void Evaluator<T>::clear(const Tile<T>& tile, const std::vector<std::int64_t>& v
 }
 
 template <class T>
-void Evaluator<T>::forward(const Stage& stage, const Potential::GhostExchange& exchange) {
+void Evaluator<T>::run(const Stage& stage, Passes passes,
+                       const Potential::GhostExchange& exchange) {
     const bool is_first = stage.gathered < 0;
-    if (!is_first && plan_.is_exchanged[stage.gathered] && exchange.forward) {
+    if (passes.forward && !is_first && plan_.is_exchanged[stage.gathered] && exchange.forward) {
         exchange.forward(rows_to_exchange(stage.gathered, plan_.values[stage.gathered]));
+    }
+    const Place gradient = passes.reverse ? plan_.gradients[stage.gathered] : Place{};
+    if (gradient.kind != Place::Kind::nowhere) {
+        // The row of a local atom is overwritten at its first turn, but a ghost may have no turn.
+        const Strided<T> rows = array_of(stage.gathered, gradient);
+        std::fill(rows[tiling_.local_atoms()], rows[tiling_.all_atoms()], T{0});
     }
     const std::int64_t tiles = is_first ? tiling_.all_tiles() : tiling_.local_tiles();
     team_.each_tile(tiles, [&](std::int64_t index, int worker) {
         const Tile<T> tile = view_of(index, workers_[worker]);
-        clear(tile, stage.new_values, tile.values);
-        for (std::int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
-            model_.layers[layer]->forward(tile);
+        if (passes.forward) {
+            forward(stage, tile);
         }
-        const auto& [value, scales, shifts] = model_.readout;
-        for (std::int64_t atom = 0; &stage == &plan_.stages.back() && atom < tile.atoms; ++atom) {
-            const std::int64_t element = tile.element(atom);
-            tile.energies[atom] += (scales[element] * *tile.values[value][atom]) + shifts[element];
+        if (passes.reverse) {
+            backward(stage, index, tile, workers_[worker]);
         }
     });
+    if (gradient.kind != Place::Kind::nowhere && exchange.reverse) {
+        exchange.reverse(rows_to_exchange(stage.gathered, gradient));
+    }
 }
 
-template <class T>
-void Evaluator<T>::backward(const Stage& stage, const Potential::GhostExchange& exchange) {
-    const Place& place = plan_.gradients[stage.gathered];
-    const bool has_gradient = place.kind != Place::Kind::nowhere;
-    if (has_gradient) {
-        // The row of a local atom is overwritten at its first turn, but a ghost may have no turn.
-        const Strided<T> rows = array_of(stage.gathered, place);
-        std::fill(rows[tiling_.local_atoms()], rows[tiling_.all_atoms()], T{0});
+template <class T> void Evaluator<T>::forward(const Stage& stage, const Tile<T>& tile) const {
+    clear(tile, stage.new_values, tile.values);
+    for (std::int64_t layer = stage.first_layer; layer < stage.end_layer; ++layer) {
+        model_.layers[layer]->forward(tile);
     }
-    team_.each_tile(tiling_.local_tiles(), [&](std::int64_t index, int worker) {
-        backward_tile(stage, index, workers_[worker]);
-    });
-    if (has_gradient && exchange.reverse) {
-        exchange.reverse(rows_to_exchange(stage.gathered, place));
+    const auto& [value, scales, shifts] = model_.readout;
+    for (std::int64_t atom = 0; &stage == &plan_.stages.back() && atom < tile.atoms; ++atom) {
+        const std::int64_t element = tile.element(atom);
+        tile.energies[atom] += (scales[element] * *tile.values[value][atom]) + shifts[element];
     }
 }
 
 template <class T>
-void Evaluator<T>::backward_tile(const Stage& stage, std::int64_t index, Worker& worker) {
-    Tile<T> tile = view_of(index, worker);
+void Evaluator<T>::backward(const Stage& stage, std::int64_t index, Tile<T> tile, Worker& worker) {
     clear(tile, stage.new_gradients, tile.gradients);
     for (std::int64_t atom = 0; &stage == &plan_.stages.back() && atom < tile.atoms; ++atom) {
         *tile.gradients[model_.readout.value][atom] =

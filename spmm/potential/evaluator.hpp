@@ -51,9 +51,15 @@ private:
     void clear(const Tile<T>& tile, const std::vector<std::int64_t>& values,
                std::span<const Strided<T>> rows) const;
 
-    void forward(const Stage& stage, const Potential::GhostExchange& exchange);
-    void backward(const Stage& stage, const Potential::GhostExchange& exchange);
-    void backward_tile(const Stage& stage, std::int64_t index, Worker& worker);
+    /// Says in which directions each tile runs a stage.
+    struct Passes {
+        bool forward = false;
+        bool reverse = false;
+    };
+
+    void run(const Stage& stage, Passes passes, const Potential::GhostExchange& exchange);
+    void forward(const Stage& stage, const Tile<T>& tile) const;
+    void backward(const Stage& stage, std::int64_t index, Tile<T> tile, Worker& worker);
 
     const Model<T>& model_;
     const Plan& plan_;

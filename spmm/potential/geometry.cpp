@@ -83,13 +83,19 @@ void Geometry<T>::find_edges(const Potential::Domain& domain,
     given_vectors_ = vectors;
     tiles_.resize(tiling.local_tiles());
     scratch_.resize(threads);
+    // The tables of the last call stay in use until this one has found its own.
+    std::vector<decltype(Scratch::held)> earlier_tables;
     for (Scratch& scratch : scratch_) {
         scratch.position_of_row.clear();
+        scratch.table_of_pair.clear();
+        earlier_tables.push_back(std::exchange(scratch.held, {}));
     }
     team.each_tile(tiling.local_tiles(), [&](std::int64_t tile, int worker) {
         Scratch& scratch = scratch_[worker];
         scratch.position_of_row.resize(tiling.all_atoms(), -1);
+        scratch.table_of_pair.resize(model_.elements.count() * model_.elements.count());
         find_pairs(domain, tiling, tiling.rows(tile), tiles_[tile].edges.offsets, scratch.pairs);
+        sort_pairs(tiles_[tile].edges.offsets, scratch);
         fill_tile(tiling.rows(tile), scratch, tiles_[tile]);
     });
     number_turns(tiling.all_atoms());
@@ -102,6 +108,8 @@ void Geometry<T>::find_pairs(const Potential::Domain& domain, const Tiling& tili
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
         const std::int32_t centre = tiling.atom_of_row[row];
         const double* const cutoffs = model_.elements.cutoffs(tiling.element_of_row[row]);
+        const auto first_pair =
+            static_cast<std::int32_t>(tiling.element_of_row[row] * model_.elements.count());
         std::size_t count = offsets.back();
         const std::int64_t first = domain.offsets[centre];
         const std::int64_t end = domain.offsets[centre + 1];
@@ -112,7 +120,7 @@ void Geometry<T>::find_pairs(const Potential::Domain& domain, const Tiling& tili
                 refuse("atom ", centre, " has the neighbour ", other, ", but there are only ",
                        tiling.all_atoms(), " atoms");
             }
-            Pair pair{{}, 0, 0, tiling.row_of_atom[other], entry};
+            Pair pair{{}, 0, 0, tiling.row_of_atom[other], 0, entry};
             const std::array<std::int32_t, 3> shift =
                 domain.shifts.empty() ? std::array<std::int32_t, 3>{} : domain.shifts[entry];
             for (int axis = 0; axis < 3; ++axis) {
@@ -129,12 +137,41 @@ void Geometry<T>::find_pairs(const Potential::Domain& domain, const Tiling& tili
                        " are at the same place");
             }
             pair.cutoff = cutoffs[tiling.element_of_row[pair.row]];
+            pair.elements = first_pair + tiling.element_of_row[pair.row];
             // Which pairs lie within the cutoff is unpredictable, so there is no branch on that.
             pairs[count] = pair;
             count += pair.squared_length < pair.cutoff * pair.cutoff ? 1 : 0;
         }
         offsets.push_back(static_cast<std::int32_t>(count));
     }
+}
+
+/// Sorts the edges of each atom by their table and their length. Successive edges then read the
+/// same rows of the spline, which are still in the first-level cache.
+template <class T>
+void Geometry<T>::sort_pairs(const std::vector<std::int32_t>& offsets, Scratch& scratch) const {
+    scratch.order.resize(offsets.back());
+    for (std::uint64_t index = 0; index < scratch.order.size(); ++index) {
+        const Pair& pair = scratch.pairs[index];
+        const auto length =
+            static_cast<std::uint64_t>(0xFFFF * pair.squared_length / (pair.cutoff * pair.cutoff));
+        scratch.order[index] =
+            (static_cast<std::uint64_t>(pair.elements) << 48U) | (length << 32U) | index;
+    }
+    for (std::size_t atom = 0; atom + 1 < offsets.size(); ++atom) {
+        std::sort(scratch.order.begin() + offsets[atom], scratch.order.begin() + offsets[atom + 1]);
+    }
+}
+
+template <class T>
+const RadialTable<T>& Geometry<T>::table_of(const Pair& pair, Scratch& scratch) const {
+    const RadialTable<T>*& table = scratch.table_of_pair[pair.elements];
+    if (table == nullptr) {
+        const std::int64_t count = model_.elements.count();
+        scratch.held.push_back(model_.tables.of(pair.elements / count, pair.elements % count));
+        table = scratch.held.back().get();
+    }
+    return *table;
 }
 
 template <class T> void Geometry<T>::fill_tile(Range rows, Scratch& scratch, OfTile& tile) const {
@@ -161,21 +198,21 @@ template <class T> void Geometry<T>::fill_tile(Range rows, Scratch& scratch, OfT
     for (std::int64_t row = rows.begin; row < rows.end; ++row) {
         position_of(static_cast<std::int32_t>(row));
     }
+    tile.entries.clear();
     for (std::size_t e = 0; e < count; ++e) {
-        const Pair& pair = scratch.pairs[e];
+        const Pair& pair = scratch.pairs[static_cast<std::uint32_t>(scratch.order[e])];
         const double length = std::sqrt(pair.squared_length);
         const double inverse = 1 / length;
         for (int axis = 0; axis < 3; ++axis) {
             vectors.direction[axis][e] = static_cast<T>(pair.vector[axis] * inverse);
         }
         vectors.length[e] = static_cast<T>(length);
-        model_.spline.evaluate(length, 1 / pair.cutoff, edges[e]);
+        table_of(pair, scratch).locate(length, 1 / pair.cutoff, edges[e]);
         edges[e].source = pair.row;
         edges[e].gradient_row = position_of(pair.row);
-    }
-    tile.entries.resize(given_vectors_.empty() ? 0 : count);
-    for (std::size_t e = 0; e < tile.entries.size(); ++e) {
-        tile.entries[e] = scratch.pairs[e].entry;
+        if (!given_vectors_.empty()) {
+            tile.entries.push_back(pair.entry);
+        }
     }
     for (const Neighbour& neighbour : tile.neighbours) {
         scratch.position_of_row[neighbour.row] = -1;

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "spmm/potential/model.hpp"
@@ -59,11 +60,18 @@ private:
         double squared_length;
         double cutoff;
         std::int32_t row;
+        /// This is `centre * elements + neighbour`, for the elements of the two atoms.
+        std::int32_t elements;
         std::int64_t entry;
     };
 
     struct alignas(64) Scratch {
         std::vector<Pair> pairs;
+        /// The low half of each is an index into `pairs`, in the order of the edges.
+        std::vector<std::uint64_t> order;
+        /// This is `[centre][neighbour]`, and is null for the tables that are not yet `held`.
+        std::vector<const RadialTable<T>*> table_of_pair;
+        std::vector<std::shared_ptr<const RadialTable<T>>> held;
         /// This gives a row's position among the current tile's neighbours, or else is -1.
         std::vector<std::int32_t> position_of_row;
         std::vector<std::array<T, 3>> edge_gradients;
@@ -73,6 +81,8 @@ private:
 
     void find_pairs(const Potential::Domain& domain, const Tiling& tiling, Range rows,
                     std::vector<std::int32_t>& offsets, std::vector<Pair>& pairs) const;
+    void sort_pairs(const std::vector<std::int32_t>& offsets, Scratch& scratch) const;
+    const RadialTable<T>& table_of(const Pair& pair, Scratch& scratch) const;
     void fill_tile(Range rows, Scratch& scratch, OfTile& tile) const;
     void number_turns(std::int64_t atoms);
 

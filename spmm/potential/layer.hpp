@@ -4,15 +4,19 @@
 // starts at zero. Every layer adds to its output, and in the reverse pass to the gradients of its
 // inputs. A sum, a bias or a residual connection is thus just a second layer with the same output.
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "reduce/cpu/kernels.hpp"
+#include "reduce/mapping.hpp"
 #include "spmm/potential/file.hpp"
 #include "spmm/potential/harmonics.hpp"
 #include "spmm/potential/loops.hpp"
+#include "spmm/potential/radial_tables.hpp"
 #include "spmm/tensor_product/cpu/buffer.hpp"
 
 namespace keyreduce::detail::potential {
@@ -70,6 +74,18 @@ template <class T> struct Tile {
     Buffer<T>& scratch;
 
     std::int64_t element(std::int64_t atom) const { return elements[first_row + atom]; }
+
+    /// Calls `body(element, atoms)` for each range of atoms that have one element. Unless
+    /// `by_element`, all atoms count as the element 0.
+    template <class Body> void each_element(bool by_element, Body body) const {
+        for (std::int64_t first = 0, end = 0; first < atoms; first = end) {
+            const std::int64_t own = by_element ? element(first) : 0;
+            while (end < atoms && (!by_element || element(end) == own)) {
+                ++end;
+            }
+            body(own, Range{first, end});
+        }
+    }
 };
 
 /// What a layer may know of its model while it is loaded. All of it outlives the layer.
@@ -77,7 +93,8 @@ template <class T> struct ModelParts {
     const std::vector<ValueLayout>& values;
     const Harmonics<T>& harmonics;
     std::int64_t elements;
-    std::int64_t spline_rows;
+    /// A layer that reads a radial network adds it to these tables.
+    RadialTables<T>& tables;
     const cpu::Kernels& kernels;
     const Loops<T>& loops;
 };
@@ -93,6 +110,8 @@ struct Connections {
     bool reads_edges = false;
     /// Whether `backward` reads the inputs, which must then be kept.
     bool keeps_inputs = false;
+    /// Whether `backward` reads the output, which then has no other writer.
+    bool keeps_output = false;
 };
 
 /// A layer never changes once it is loaded, so several tiles may run it at once.
@@ -120,6 +139,41 @@ inline Connections connections_of(const Field& description,
 /// Returns the block of `value` that a field names.
 inline const Block& block_of(const ValueLayout& value, const Field& field) {
     return value.blocks[field.index(value.blocks.size())];
+}
+
+/// Throws unless the input and the output of a layer have the same blocks.
+inline void require_same_blocks(const Field& description, const Connections& connections,
+                                const std::vector<ValueLayout>& values) {
+    const auto sizes = [](const Block& block) {
+        return std::pair(block.channels, block.components);
+    };
+    description["output"].require(std::ranges::equal(values[connections.inputs[0]].blocks,
+                                                     values[connections.output].blocks, {}, sizes,
+                                                     sizes),
+                                  "have the blocks of the input");
+}
+
+/// Weights in the order that a loop reads them. They are arranged when they are first used, so
+/// elements that never occur cost nothing.
+template <class T> class PackedWeights {
+public:
+    /// Returns the weights. The first call has `fill(weights)` write all `size` of them.
+    template <class Fill> const T* get(std::int64_t size, Fill fill) const {
+        std::call_once(once_, [&] {
+            tensor_product::require_memory(static_cast<double>(size) * sizeof(T),
+                                           "the weights of a layer");
+            fill(weights_.reserve(size));
+        });
+        return weights_.data();
+    }
+
+private:
+    mutable std::once_flag once_;
+    mutable Buffer<T> weights_;
+};
+
+template <class Row> List<Row> list_of(const std::vector<Row>& rows) {
+    return {rows.data(), std::ssize(rows)};
 }
 
 template <class T> Strided<const T> to_read(Strided<T> rows) { return {rows.data, rows.stride}; }

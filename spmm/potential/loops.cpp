@@ -8,6 +8,7 @@
 
 #include "reduce/cpu/exponential.hpp"
 #include "reduce/cpu/isa.hpp"
+#include "spmm/potential/polynomial_loops.hpp"
 #include "spmm/tensor_product/cpu/apply_coefficients.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
@@ -167,9 +168,24 @@ KEYREDUCE_LOOP void add_scaled(std::int64_t size, T factor, const T* from, T* to
     }
 }
 
+template <class T> KEYREDUCE_LOOP T dot(std::int64_t size, const T* left, const T* right) {
+    using P = Register<T>;
+    P sum = P::all(0);
+    for (std::int64_t at = 0; at < size; at += lanes_of<T>) {
+        sum = P::load(left, at).fma(P::load(right, at), sum);
+    }
+    return sum.reduce_add();
+}
+
 template <class T>
-constexpr Loops<T> layer_loops{lanes_of<T>, multiply<T>, gate<T>, differentiate_gate<T>,
-                               add_scaled<T>};
+constexpr Loops<T> layer_loops{lanes_of<T>,
+                               multiply<T>,
+                               gate<T>,
+                               differentiate_gate<T>,
+                               polynomial::evaluate<T>,
+                               polynomial::differentiate<T>,
+                               add_scaled<T>,
+                               dot<T>};
 
 } // namespace
 

@@ -10,6 +10,7 @@
 namespace keyreduce::detail::potential {
 
 using tensor_product::line_size;
+using tensor_product::List;
 using tensor_product::Strided;
 
 /// A tile has at most this many atoms, and a block at most this many components.
@@ -46,6 +47,40 @@ struct GatePart {
     std::int64_t out;
 };
 
+/// A polynomial of the components of a row, for each channel by itself, as a sum over *groups*:
+///
+///   out[group.out] += monomials[group.factor] · Σ_terms coefficients[term] · monomials[term]
+///
+/// Monomial 0 is the number 1, the components follow it, and the `products` follow those.
+struct Polynomial {
+    struct Product {
+        std::int32_t left;
+        std::int32_t right;
+    };
+    struct Group {
+        std::int32_t out;
+        std::int32_t factor;
+        /// A group has an even number of terms. They follow those of the group before it.
+        std::int32_t terms;
+    };
+
+    std::int64_t channels;
+    std::int64_t components;
+    List<Product> products;
+    List<Group> groups;
+    List<std::int32_t> terms;
+};
+
+/// The arguments of a polynomial, for atoms of one element.
+template <class T> struct PolynomialRows {
+    std::int64_t atoms;
+    /// These are `[vector of channels][term][channel]`.
+    const T* coefficients;
+    Strided<const T> in;
+    /// This has room for two vectors per monomial.
+    T* scratch;
+};
+
 template <class T> struct Loops {
     std::int64_t lanes;
     void (*multiply)(const BlockProduct&, const T* packed, std::int64_t atoms, Strided<const T> in,
@@ -53,8 +88,12 @@ template <class T> struct Loops {
     /// These two take the rows of one atom.
     void (*gate)(const GatePart&, const T* in, T* out);
     void (*differentiate_gate)(const GatePart&, const T* in, const T* grad_out, T* grad_in);
-    /// Adds `factor · from` to `to`, for a `size` of whole cache lines.
+    void (*contract)(const Polynomial&, const PolynomialRows<T>&, Strided<T> out);
+    void (*differentiate_contraction)(const Polynomial&, const PolynomialRows<T>&,
+                                      Strided<const T> grad_out, Strided<T> grad_in);
+    /// These two take a `size` of whole cache lines. The first adds `factor · from` to `to`.
     void (*add_scaled)(std::int64_t size, T factor, const T* from, T* to);
+    T (*dot)(std::int64_t size, const T* left, const T* right);
 };
 
 struct LoopsByType {

@@ -5,7 +5,9 @@
 
 #include "spmm/potential/errors.hpp"
 #include "spmm/potential/layers/by_element.hpp"
+#include "spmm/potential/layers/contraction.hpp"
 #include "spmm/potential/layers/convolution.hpp"
+#include "spmm/potential/layers/density.hpp"
 #include "spmm/potential/layers/gate.hpp"
 #include "spmm/potential/layers/linear.hpp"
 #include "spmm/potential/layers/screened_coulomb.hpp"
@@ -66,6 +68,12 @@ std::unique_ptr<Layer<T>> layer_of(const Field& description, const ModelParts<T>
     }
     if (kind == "convolution") {
         return std::make_unique<Convolution<T>>(description, model);
+    }
+    if (kind == "density") {
+        return std::make_unique<Density<T>>(description, model);
+    }
+    if (kind == "contraction") {
+        return std::make_unique<Contraction<T>>(description, model);
     }
     if (kind == "screened_coulomb") {
         return std::make_unique<ScreenedCoulomb<T>>(description, model);
@@ -131,9 +139,10 @@ std::int32_t Elements::find(std::int32_t number, std::int64_t atom) const {
 template <class T>
 Model<T>::Model(const Field& description, const cpu::Kernels& kernels)
     : loops(layer_loops_of<T>(kernels)), elements(description), harmonics(description["harmonics"]),
-      spline(description["spline"]), values(layouts_of(description["values"], line_size<T>)),
+      tables(description["radial"], elements.numbers(), layer_loops_of<double>(kernels)),
+      values(layouts_of(description["values"], line_size<T>)),
       layers(layers_of<T>(description["layers"],
-                          {values, harmonics, elements.count(), spline.rows(), kernels, loops})),
+                          {values, harmonics, elements.count(), tables, kernels, loops})),
       readout(readout_of(description["energy"], values, elements.count())), plan(plan_of(*this)) {}
 
 template class Model<float>;

@@ -10,7 +10,6 @@
 
 #include "spmm/potential/layer.hpp"
 #include "spmm/potential/plan.hpp"
-#include "spmm/potential/spline.hpp"
 
 namespace keyreduce::detail::potential {
 
@@ -52,7 +51,7 @@ public:
     const Loops<T>& loops;
     Elements elements;
     Harmonics<T> harmonics;
-    SplineBasis spline;
+    RadialTables<T> tables;
     std::vector<ValueLayout> values;
     std::vector<std::unique_ptr<Layer<T>>> layers;
     Readout readout;

@@ -14,15 +14,17 @@ struct History {
     std::int64_t last_write = -1;
     /// This is the first write of something that depends on the positions.
     std::int64_t first_moving_write = -1;
-    /// This is the first read by a layer whose reverse pass reads the value again.
+    /// This is the first use by a layer whose reverse pass reads the value.
     std::int64_t first_keep = -1;
     std::int64_t last_use = -1;
+    /// A value is complete once it is read, or written by a layer that must be its only writer.
+    bool is_complete = false;
     bool is_read = false;
     bool is_gathered = false;
 };
 
 /// A request for an array, from one time to another. Stage s runs forward at the time s, and in
-/// reverse at the time `2 * stages - 1 - s`.
+/// reverse at the time `2 * last - s`. A tile runs the last stage in reverse at once.
 struct Lifetime {
     std::int64_t begin;
     std::int64_t end;
@@ -38,14 +40,18 @@ void note_read(History& value, std::int64_t index, std::int64_t stage, bool gath
     if (value.is_gathered || (gathers && value.is_read)) {
         refuse("the file is damaged: value ", index, " is gathered, and has another reader");
     }
-    value.is_read = true;
+    value.is_complete = value.is_read = true;
     value.is_gathered = gathers;
     value.last_use = stage;
 }
 
-void note_write(History& value, std::int64_t index, std::int64_t stage, bool moves) {
-    if (value.is_read) {
-        refuse("the file is damaged: value ", index, " is written after it is read");
+void note_write(History& value, std::int64_t index, std::int64_t stage, bool moves, bool keeps) {
+    if (value.is_complete || (keeps && value.first_write >= 0)) {
+        refuse("the file is damaged: value ", index, " is written after it is read, or too often");
+    }
+    if (keeps) {
+        value.is_complete = true;
+        value.first_keep = stage;
     }
     value.first_write = value.first_write < 0 ? stage : value.first_write;
     if (moves && value.first_moving_write < 0) {
@@ -108,7 +114,7 @@ std::vector<History> follow(std::span<const Connections> layers, std::size_t val
             }
         }
         if (layer.output >= 0) {
-            note_write(histories[layer.output], layer.output, stage, moves);
+            note_write(histories[layer.output], layer.output, stage, moves, layer.keeps_output);
         }
     }
     return histories;
@@ -126,7 +132,7 @@ Plan::Plan(std::span<const Connections> layers, std::span<const ValueLayout> lay
         refuse("the file is damaged: its energy does not depend on the positions");
     }
 
-    const auto in_reverse = [&](std::int64_t stage) { return (2 * count) - 1 - stage; };
+    const auto in_reverse = [&](std::int64_t stage) { return (2 * (count - 1)) - stage; };
     std::vector<std::int64_t> used_at(2 * count);
     std::vector<Lifetime> lifetimes;
     const auto place = [&](Place& result, std::int64_t begin, std::int64_t end, Array array) {

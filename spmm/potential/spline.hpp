@@ -1,56 +1,55 @@
 #pragma once
 
-// The basis functions of the cubic B-spline that all convolutions of a potential share. Its
-// argument is an edge's length divided by the cutoff of its pair of elements.
+// A quintic B-spline of x from 0 to 1, and how it is fitted to a radial function. The variable x is
+// an edge's length divided by the cutoff of its pair of elements.
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include "spmm/potential/file.hpp"
+#include "reduce/function_ref.hpp"
 #include "spmm/tensor_product/cpu/radial_loops.hpp"
 
 namespace keyreduce::detail::potential {
 
 class SplineBasis {
 public:
-    static constexpr int order = tensor_product::spline_order;
+    static constexpr int order = tensor_product::radial_order;
 
-    explicit SplineBasis(const Field& description)
-        : knots_(description["knots"].tensor({-1}).as<double>()),
-          intervals_(std::ssize(knots_) - 1),
-          polynomials_(description["basis"].tensor({intervals_, order, order}).as<double>()) {
-        description["knots"].require(std::ranges::is_sorted(knots_) && knots_.front() >= 0 &&
-                                         knots_.back() == 1 && intervals_ < (1 << 20),
-                                     "ascend from at least 0 to 1");
-        const std::int64_t cells = cells_per_interval * intervals_;
-        for (std::int64_t cell = 0, interval = 0; cell <= cells; ++cell) {
-            interval = find(static_cast<double>(cell) / static_cast<double>(cells), interval);
-            first_interval_.push_back(static_cast<std::int32_t>(interval));
-        }
-    }
+    /// The `knots` ascend from 0 to 1. Repeating an inner knot makes the spline less smooth there.
+    explicit SplineBasis(std::vector<double> knots);
 
+    const std::vector<double>& knots() const { return knots_; }
     /// Returns how many rows of coefficients a spline has.
     std::int64_t rows() const { return intervals_ + order - 1; }
+    /// Returns the place around which the basis function of a row is centred, after Greville.
+    double centre_of(std::int64_t row) const;
 
-    /// Sets the row, the basis and the slopes of an edge whose `length` is at most its cutoff.
-    /// Below the first knot, the first polynomial continues.
-    template <class T>
-    void evaluate(double length, double inverse_cutoff, tensor_product::RadialEdge<T>& edge) const {
-        const double x = std::min(length * inverse_cutoff, 1.0);
+    /// Returns the interval of `x`, which is also the first of the rows that count there.
+    std::int64_t interval_of(double x) const {
         const auto cells = static_cast<double>(cells_per_interval * intervals_);
-        const std::int64_t interval =
-            find(x, first_interval_[static_cast<std::int64_t>(x * cells)]);
+        return find(x, first_interval_[static_cast<std::int64_t>(x * cells)]);
+    }
+
+    /// Writes the values of those rows' basis functions, and their derivatives times `factor`.
+    template <class T>
+    void evaluate(double x, std::int64_t interval, double factor, T* values, T* slopes) const {
         const double t = x - knots_[interval];
         const double* const c = &polynomials_[interval * order * order];
-        edge.row = static_cast<std::int32_t>(interval);
-        for (int m = 0; m < order; ++m) {
-            const double c1 = c[order + m];
-            const double c2 = c[(2 * order) + m];
-            const double c3 = c[(3 * order) + m];
-            edge.basis[m] = static_cast<T>(c[m] + (t * (c1 + t * (c2 + t * c3))));
-            edge.slopes[m] = static_cast<T>((c1 + t * (2 * c2 + t * 3 * c3)) * inverse_cutoff);
-        }
+        double value[order];
+        double slope[order] = {};
+        std::copy_n(c + ((order - 1) * order), order, value);
+        unrolled<order - 1>([&](auto step) {
+            unrolled<order>([&](auto m) {
+                slope[m] = (slope[m] * t) + value[m];
+                value[m] = (value[m] * t) + c[((order - 2 - step) * order) + m];
+            });
+        });
+        unrolled<order>([&](auto m) {
+            values[m] = static_cast<T>(value[m]);
+            slopes[m] = static_cast<T>(slope[m] * factor);
+        });
     }
 
 private:
@@ -64,11 +63,38 @@ private:
         return interval;
     }
 
+    /// The knots at both ends count as often as needed.
+    double knot(std::int64_t index) const {
+        return knots_[std::clamp<std::int64_t>(index, 0, intervals_)];
+    }
+
     std::vector<double> knots_;
     std::int64_t intervals_;
     /// This is `[interval][power][m]`, in powers of the distance from the interval's start.
     std::vector<double> polynomials_;
     std::vector<std::int32_t> first_interval_;
 };
+
+/// A function of x with many values, whose slopes are zero at x = 1.
+struct RadialFunction {
+    std::int64_t width;
+    FunctionRef<void(double x, double* values)> evaluate;
+    /// The values fall into `parts`, each of which measures its errors in its own `norm`.
+    std::int64_t parts;
+    FunctionRef<double(std::int64_t part, const double* values)> norm;
+    /// The second derivative may jump at these ascending places.
+    std::span<const double> breaks;
+};
+
+struct Spline {
+    SplineBasis basis;
+    /// These are `[row][value]`.
+    std::vector<double> coefficients;
+};
+
+/// Returns a spline with few knots, whose slope is off by at most `tolerance` times the largest
+/// slope from there to the cutoff. All of the outer half counts as one place. Throws
+/// `std::invalid_argument` if the function is not smooth enough for that.
+Spline fit_spline(const RadialFunction& function, double tolerance);
 
 } // namespace keyreduce::detail::potential

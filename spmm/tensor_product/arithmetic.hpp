@@ -56,11 +56,10 @@ KEYREDUCE_INLINE void add_outer_product(Pack (&sums)[rows][piece], const Pack (&
 }
 
 /// Returns the value of a spline, `Σ_m basis[m] · row(m)`.
-template <class Pack, class Row>
+template <class Pack, int order = spline_order, class Row>
 KEYREDUCE_INLINE Pack spline_value(const typename Pack::Value* basis, Row row) {
     Pack value = row(0) * Pack::all(basis[0]);
-    unrolled<spline_order - 1>(
-        [&](auto m) { value = row(m + 1).fma(Pack::all(basis[m + 1]), value); });
+    unrolled<order - 1>([&](auto m) { value = row(m + 1).fma(Pack::all(basis[m + 1]), value); });
     return value;
 }
 

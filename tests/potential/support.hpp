@@ -2,15 +2,17 @@
 
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "spmm/potential/include/keyreduce/potential.hpp"
 
 namespace keyreduce::testing {
 
-/// Returns the stored potential, a small NequIP with every kind of layer and a cutoff of 4 Å.
-inline Potential stored_potential(int threads = 2) {
-    return Potential::load(KEYREDUCE_FIXTURES "/potential-1/nequip.safetensors", threads);
+/// Returns a stored potential with a cutoff of 4 Å. The "nequip" and the "mace" have every kind of
+/// layer between them.
+inline Potential stored_potential(const std::string& family = "nequip") {
+    return Potential::load(KEYREDUCE_FIXTURES "/potential-1/" + family + ".safetensors", 2);
 }
 
 /// Atoms of four elements on a disordered grid, in a periodic box of `side`³ sites.

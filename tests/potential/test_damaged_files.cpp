@@ -129,7 +129,7 @@ TEST_CASE("a file with a changed byte, or cut short, is refused") {
 }
 
 TEST_CASE("an inconsistent file with a right checksum is refused or runs") {
-    const Parts original(stored_potential().bytes());
+    const Parts original(stored_potential(GENERATE("nequip", "mace")).bytes());
     REQUIRE(runs(Parts(original).joined()));
     std::mt19937 random(2); // NOLINT(bugprone-random-generator-seed): a failure must repeat
     int refused = 0;
@@ -139,12 +139,14 @@ TEST_CASE("an inconsistent file with a right checksum is refused or runs") {
         if (trial % 8 == 0) {
             edit_header = [&](Json& header) { damage(header, random); };
         } else if (trial % 8 == 1) {
-            const char* const names[] = {"spline.knots", "spline.basis", "cutoffs"};
-            const std::span bytes = parts.tensor(names[random() % 3]);
-            bytes[(random() % bytes.size()) | 7U] = static_cast<std::byte>(random());
+            const auto size = static_cast<std::ptrdiff_t>(parts.header.size());
+            const std::span bytes =
+                parts.tensor(std::next(parts.header.begin(), random() % size).key());
+            bytes[(random() % bytes.size()) | 3U] = static_cast<std::byte>(random());
         } else {
-            const char* const lists[] = {"layers", "layers", "layers", "values", "harmonics"};
-            damage(trial % 8 == 2 ? parts.description : parts.description[lists[random() % 5]],
+            const char* const lists[] = {"layers", "layers",    "layers",
+                                         "values", "harmonics", "radial"};
+            damage(trial % 8 == 2 ? parts.description : parts.description[lists[random() % 6]],
                    random);
         }
         CAPTURE(trial);

@@ -130,7 +130,7 @@ double largest_difference(const Potential::Result& one, const Potential::Result&
 } // namespace
 
 TEST_CASE("ranks that exchange their ghosts give the results of the whole structure") {
-    const Potential potential = stored_potential();
+    const Potential potential = stored_potential(GENERATE("nequip", "mace"));
     const Crystal crystal(3);
     const Potential::Result whole = potential.compute(crystal.structure());
     // The slice from 0 to 0.1 holds ghosts, but no atom of its own.

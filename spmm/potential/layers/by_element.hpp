@@ -2,8 +2,6 @@
 
 // The two layers that only look up numbers by an atom's element.
 
-#include <algorithm>
-
 #include "spmm/potential/layer.hpp"
 
 namespace keyreduce::detail::potential {
@@ -44,13 +42,7 @@ public:
         : Layer<T>(connections_of(description, model.values)), loops_(model.loops),
           width_(model.values[this->connections.output].width),
           factors_(description["factors"].tensor({model.elements}).template as<T>()) {
-        const auto sizes = [](const Block& block) {
-            return std::pair(block.channels, block.components);
-        };
-        description["output"].require(
-            std::ranges::equal(model.values[this->connections.inputs[0]].blocks,
-                               model.values[this->connections.output].blocks, {}, sizes, sizes),
-            "have the blocks of the input");
+        require_same_blocks(description, this->connections, model.values);
     }
 
     void forward(const Tile<T>& tile) const override {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <memory>
 #include <stdexcept>
 
@@ -22,22 +23,17 @@ public:
         for (const Field& path : description["paths"].items(1, 1 << 12)) {
             lists.add_path(path);
         }
-        const Tensor& table = description["table"].tensor({model.spline_rows, lists.weights});
-        const auto fill = [&](std::int64_t row, T* padded) {
-            std::int64_t index = row * lists.weights;
-            for (const tensor_product::Path& path : lists.paths) {
-                const Block& block = lists.input.blocks[path.block[tensor_product::source]];
-                for (std::int64_t u = 0; u < block.padded; ++u) {
-                    *padded++ = static_cast<T>(u < block.channels ? table[index++] : 0);
-                }
-            }
-        };
         try {
             product_ = std::make_unique<tensor_product::RadialProduct<T>>(
-                lists.coefficients(), model.spline_rows, fill, model.kernels);
+                lists.coefficients(), model.tables.lines(), model.kernels);
         } catch (const std::invalid_argument& error) {
             description.fail(std::string("be a convolution, but ") + error.what());
         }
+        std::vector<std::int64_t> columns;
+        for (const std::int64_t first : product_->weight_of_line()) {
+            std::copy_n(&lists.columns[first], line_size<T>, std::back_inserter(columns));
+        }
+        model.tables.add(description["network"], lists.weights, columns);
     }
 
     void forward(const Tile<T>& tile) const override {
@@ -62,7 +58,8 @@ private:
         std::vector<tensor_product::Coefficient> nonzeros;
         std::int64_t attributes = 0;
         std::int64_t weights = 0;
-        std::int64_t padded_weights = 0;
+        /// This gives the network's column for each padded weight, or -1.
+        std::vector<std::int64_t> columns;
 
         Lists(const ModelParts<T>& model, const Connections& connections)
             : input(model.values[connections.inputs[0]]), output(model.values[connections.output]) {
@@ -101,20 +98,18 @@ private:
                     }
                 }
             }
-            paths.push_back({{a, b, c}, padded_weights, first, std::ssize(nonzeros)});
-            weights += input.blocks[a].channels;
-            padded_weights += input.blocks[a].padded;
-            path.require(padded_weights <= tensor_product::max_width, "have fewer channels");
+            paths.push_back({{a, b, c}, std::ssize(columns), first, std::ssize(nonzeros)});
+            for (std::int64_t u = 0; u < input.blocks[a].padded; ++u) {
+                columns.push_back(u < input.blocks[a].channels ? weights++ : -1);
+            }
+            path.require(columns.size() <= (1 << 20), "have fewer channels");
         }
 
         tensor_product::Coefficients coefficients() const {
-            const auto list = []<class Row>(const std::vector<Row>& rows) {
-                return tensor_product::List<Row>{rows.data(), std::ssize(rows)};
-            };
-            return {.blocks = {list(blocks[0]), list(blocks[1]), list(blocks[2])},
-                    .paths = list(paths),
-                    .coefficients = list(nonzeros),
-                    .width = {input.width, attributes, output.width, padded_weights},
+            return {.blocks = {list_of(blocks[0]), list_of(blocks[1]), list_of(blocks[2])},
+                    .paths = list_of(paths),
+                    .coefficients = list_of(nonzeros),
+                    .width = {input.width, attributes, output.width, std::ssize(columns)},
                     .mul_ir = false};
         }
     };

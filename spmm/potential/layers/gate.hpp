@@ -1,9 +1,6 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
-#include <string_view>
-
+#include "spmm/potential/activation.hpp"
 #include "spmm/potential/layer.hpp"
 
 namespace keyreduce::detail::potential {
@@ -50,15 +47,6 @@ public:
     }
 
 private:
-    static Activation activation_of(const Field& field) {
-        // These are in the order of the enumeration.
-        constexpr std::array<std::string_view, 8> names{"identity", "silu", "sigmoid", "tanh",
-                                                        "ssp",      "abs",  "relu",    "elu"};
-        const auto* const found = std::ranges::find(names, field.text());
-        field.require(found != names.end(), "name an activation");
-        return static_cast<Activation>(found - names.begin());
-    }
-
     const Loops<T>& loops_;
     std::vector<GatePart> parts_;
 };

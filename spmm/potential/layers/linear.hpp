@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <mutex>
 
 #include "spmm/potential/layer.hpp"
 
@@ -54,17 +53,11 @@ private:
         std::int64_t start;
     };
 
-    /// Weights are packed when they are first used, so elements that never occur cost nothing.
-    struct Packed {
-        std::once_flag once;
-        Buffer<T> weights;
-    };
-
     /// The map, or its transpose.
     struct Direction {
         std::vector<Part> parts;
         std::int64_t size = 0;
-        mutable std::deque<Packed> packed;
+        std::deque<PackedWeights<T>> packed;
 
         void add(const Block& in, const Block& out, StoredMatrix matrix) {
             parts.push_back(
@@ -76,10 +69,7 @@ private:
         }
     };
 
-    void pack(const Direction& direction, std::int64_t copy) const {
-        tensor_product::require_memory(static_cast<double>(direction.size) * sizeof(T),
-                                       "the weights of a linear layer");
-        T* to = direction.packed[copy].weights.reserve(direction.size);
+    void pack(const Direction& direction, std::int64_t copy, T* to) const {
         const std::int64_t panel = panel_vectors * loops_.lanes;
         for (const auto& [product, matrix, columns, start] : direction.parts) {
             for (std::int64_t first = 0; first < product.out_channels; first += panel) {
@@ -98,18 +88,14 @@ private:
 
     void apply(const Direction& direction, const Tile<T>& tile, Strided<T> in,
                Strided<T> out) const {
-        for (std::int64_t first = 0, end = 0; first < tile.atoms; first = end) {
-            const std::int64_t copy = by_element_ ? tile.element(first) : 0;
-            while (end < tile.atoms && (!by_element_ || tile.element(end) == copy)) {
-                ++end;
-            }
-            Packed& packed = direction.packed[copy];
-            std::call_once(packed.once, [&] { pack(direction, copy); });
+        tile.each_element(by_element_, [&](std::int64_t copy, Range atoms) {
+            const T* const weights = direction.packed[copy].get(
+                direction.size, [&](T* to) { pack(direction, copy, to); });
             for (const Part& part : direction.parts) {
-                loops_.multiply(part.product, packed.weights.data() + part.start, end - first,
-                                {in[first], in.stride}, {out[first], out.stride});
+                loops_.multiply(part.product, weights + part.start, atoms.size(),
+                                {in[atoms.begin], in.stride}, {out[atoms.begin], out.stride});
             }
-        }
+        });
     }
 
     const Loops<T>& loops_;

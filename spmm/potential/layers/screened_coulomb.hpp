@@ -10,7 +10,8 @@ namespace keyreduce::detail::potential {
 /// length r adds this to the energy of its centre, with numbers for its pair of elements:
 ///
 ///   strength / r · Σ_k weights[k] · exp(−decays[k] · screening · r) · envelope(r / cutoff)
-///   envelope(x) = 1 − (p + 1)(p + 2)/2 · x^p + p (p + 2) · x^(p+1) − p (p + 1)/2 · x^(p+2)
+///
+/// The envelope is `polynomial_envelope`.
 template <class T> class ScreenedCoulomb final : public Layer<T> {
 public:
     ScreenedCoulomb(const Field& description, const ModelParts<T>& model)
@@ -54,9 +55,8 @@ private:
         const double p = power_;
         const double x = r / cutoffs_[pair];
         const double rest = 1 - x;
-        const double x_to_p = std::pow(x, p);
-        const double envelope = 1 - (x_to_p * (1 + (p * rest) + (p * (p + 1) / 2 * rest * rest)));
-        const double envelope_slope = -p * (p + 1) * (p + 2) / 2 * x_to_p * rest * rest / r;
+        const double envelope = polynomial_envelope(x, p);
+        const double envelope_slope = -p * (p + 1) * (p + 2) / 2 * std::pow(x, p) * rest * rest / r;
         const double coulomb = strengths_[pair] / r;
         return {coulomb * sum * envelope,
                 coulomb * (((sum_slope - (sum / r)) * envelope) + (sum * envelope_slope))};

@@ -71,7 +71,7 @@ KEYREDUCE_LOOP void differentiate_node(List<RadialPath<T>> paths, const RadialRa
     const RadialRange<T> range = given_range;
     const RadialGradients<T> gradients = given_gradients;
     const PathSlice<T> slice = paths[0].slice;
-    const Strided<const T> table = paths[0].table;
+    const std::int64_t first_line = paths[0].first_line;
     const std::int64_t rows = known_rows > 0 ? known_rows : slice.components;
     const std::int64_t end = range.offsets[node + 1];
     for (std::int64_t e = range.offsets[node]; e < end; ++e) {
@@ -85,23 +85,14 @@ KEYREDUCE_LOOP void differentiate_node(List<RadialPath<T>> paths, const RadialRa
         const T* const features = range.features[edge.source] + slice.feature_start;
         T* const grad_row =
             grad_features ? gradients.features[edge.gradient_row] + slice.feature_start : nullptr;
-        const T* spline = table.data + (edge.row * line);
-        // The rows of a later edge are fetched while this one computes.
-        const std::int64_t later = lesser<std::int64_t>(e + 2, range.offsets[range.nodes] - 1);
-        const std::int64_t ahead = (range.edges[later].row - edge.row) * line;
+        const T* spline = edge.line(first_line);
         const T* matrix = matrices;
         std::int64_t channel = 0;
         for (std::int64_t left = paths.size * slice.vectors; left > 0; --left) {
-            P row[spline_order];
-            unrolled<spline_order>([&](auto m) { row[m] = P::load(spline, m * line); });
-            // Where several vectors share a line, each fetches its share of the four rows.
-            constexpr int share = spline_order / (line / lanes);
-            unrolled<share>([&](auto m) {
-                __builtin_prefetch(spline + ahead +
-                                   (((channel % line / lanes * share) + m) * line));
-            });
-            P w = spline_value<P>(edge.basis, [&](int m) { return row[m]; });
-            P slope = spline_value<P>(edge.slopes, [&](int m) { return row[m]; });
+            P row[radial_order];
+            unrolled<radial_order>([&](auto m) { row[m] = P::load(spline, m * line); });
+            P w = spline_value<P, radial_order>(edge.basis, [&](int m) { return row[m]; });
+            P slope = spline_value<P, radial_order>(edge.slopes, [&](int m) { return row[m]; });
             P dw = P::all(0);
             const auto component = [&](auto m, bool is_first) {
                 const std::int64_t column = channel + (m * slice.channels);
@@ -132,7 +123,7 @@ KEYREDUCE_LOOP void differentiate_node(List<RadialPath<T>> paths, const RadialRa
             matrix += rows * piece * lanes;
             channel += lanes;
             // The tables of the paths follow one another.
-            spline += lanes == line || channel % line == 0 ? table.stride + lanes - line : lanes;
+            spline += lanes == line || channel % line == 0 ? edge.stride + lanes - line : lanes;
             channel = channel == slice.channels ? 0 : channel;
         }
         add_lane_sums<gradient_size(piece)>(totals, gradients.edges[e]);

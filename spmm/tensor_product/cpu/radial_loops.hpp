@@ -14,16 +14,25 @@ namespace keyreduce::detail::tensor_product {
 /// The elements of one cache line. These loops need the channels of every block in whole lines.
 template <class T> inline constexpr std::int64_t line_size = 64 / sizeof(T);
 
-/// An edge's weights are `w = Σ_m basis[m] · table[row + m]`. Their derivative by the distance is
-/// `w′ = Σ_m slopes[m] · table[row + m]`.
+/// The spline is quintic. For the same error, it has five to ten times fewer rows than a cubic one,
+/// so the tables of many pairs of elements fit in the cache.
+inline constexpr int radial_order = 6;
+
+/// An edge's weights are `w = Σ_m basis[m] · row[m]`, over the rows of the spline from `rows` on.
+/// Their derivative by the distance is `w′ = Σ_m slopes[m] · row[m]`.
 template <class T> struct RadialEdge {
-    T basis[spline_order];
-    std::int32_t row;
+    /// A table is `[line of channels][row][channel]`, so the rows that an edge reads are
+    /// contiguous. This points into line 0, and the lines lie `stride` elements apart.
+    const T* rows;
+    std::int32_t stride;
     /// The edge reads this row of the features, and adds to the row `gradient_row` of their
     /// gradient.
     std::int32_t source;
+    T basis[radial_order];
+    T slopes[radial_order];
     std::int32_t gradient_row;
-    T slopes[spline_order];
+
+    KEYREDUCE_INLINE const T* line(std::int64_t index) const { return rows + (index * stride); }
 };
 
 /// A matrix whose rows lie `stride` elements apart.
@@ -44,9 +53,8 @@ KEYREDUCE_INLINE constexpr int gradient_size(std::int64_t components) {
 /// A path whose single slice covers all components of its blocks.
 template <class T> struct RadialPath {
     PathSlice<T> slice;
-    /// The path's columns of the spline, as `[line of channels][row][channel]`. The four rows that
-    /// an edge reads are thus contiguous.
-    Strided<const T> table;
+    /// The path's weights are in the lines of the tables from this one on.
+    std::int64_t first_line;
     /// Whether C[m, j, k] is zero unless m = j, as it is for every product into a scalar.
     bool is_diagonal;
 };
@@ -73,12 +81,11 @@ inline constexpr int most_radial_vectors = 4;
 
 template <class T> struct RadialLoops {
     std::int64_t lanes;
-    /// Adds the messages of one path to a row per node. The edges read the `rows` of the spline,
-    /// and the loop fetches those of the `most_radial_vectors` lines that follow the path's.
-    /// `matrix` has room for the path's S, and `weights` for `most_radial_vectors` vectors per edge
-    /// of a node.
-    void (*sum)(const RadialPath<T>&, const RadialRange<T>&, Range rows, Strided<T> messages,
-                T* matrix, T* weights);
+    /// Adds the messages of one path to a row per node. It fetches the `most_radial_vectors` lines
+    /// of the tables that follow the path's. `matrix` has room for the path's S, and `weights` for
+    /// `most_radial_vectors` vectors per edge of a node.
+    void (*sum)(const RadialPath<T>&, const RadialRange<T>&, Strided<T> messages, T* matrix,
+                T* weights);
     /// Adds the derivatives of paths that agree in their source block, their edge block and
     /// `is_diagonal`. `edges` starts at that edge block's numbers, and `matrices` has room for the
     /// B of every path.

@@ -71,24 +71,17 @@ template <class T> std::vector<PlacedPath<T>> placed_paths(const SlicedPaths<T>&
 } // namespace
 
 template <class T>
-RadialProduct<T>::RadialProduct(const Coefficients& product, std::int64_t spline_rows, FillRow fill,
+RadialProduct<T>::RadialProduct(const Coefficients& product, std::int64_t first_line,
                                 const cpu::Kernels& kernels)
     : loops_(radial_loops_of<T>(kernels)), product_(product, loops_.lanes) {
     constexpr std::int64_t line = line_size<T>;
     const std::vector<PlacedPath<T>> placed = placed_paths(product_.into(destination));
-    // Lines that lie an odd number of rows apart do not compete for the same cache sets.
-    const std::int64_t stride = (spline_rows | 1) * line;
-    const std::int64_t size = stride * ((product.width[weight] / line) + most_radial_vectors + 1);
-    require_memory(static_cast<double>(size) * sizeof(T), "the spline");
-    T* const table = table_.reserve(size);
-
-    std::vector<std::int64_t> weight_of_line;
     paths_.reserve(placed.size());
     for (std::size_t index = 0; index < placed.size(); ++index) {
         RadialPath<T>& path = paths_.emplace_back(placed[index].path);
-        path.table = {table + (std::ssize(weight_of_line) * stride), stride};
+        path.first_line = first_line + std::ssize(weight_of_line_);
         for (std::int64_t channel = 0; channel < path.slice.channels; channel += line) {
-            weight_of_line.push_back(placed[index].weight_start + channel);
+            weight_of_line_.push_back(placed[index].weight_start + channel);
         }
         if (index == 0 || placed[index].key() != placed[index - 1].key()) {
             groups_.push_back({{&path, 0}, placed[index].gradient_start});
@@ -96,13 +89,6 @@ RadialProduct<T>::RadialProduct(const Coefficients& product, std::int64_t spline
         const std::int64_t count = ++groups_.back().paths.size;
         matrices_size_ = std::max(matrices_size_, count * path.slice.channels *
                                                       path.slice.components * path.slice.piece);
-    }
-    std::vector<T> weights(product.width[weight]);
-    for (std::int64_t row = 0; row < spline_rows; ++row) {
-        fill(row, weights.data());
-        for (std::int64_t at = 0; at < std::ssize(weight_of_line); ++at) {
-            std::copy_n(&weights[weight_of_line[at]], line, table + (at * stride) + (row * line));
-        }
     }
 }
 
@@ -114,15 +100,10 @@ void RadialProduct<T>::sum(const RadialRange<T>& range, Strided<T> messages,
         most_edges =
             std::max<std::int64_t>(most_edges, range.offsets[node + 1] - range.offsets[node]);
     }
-    Range rows{0, 0};
-    if (const std::span edges(range.edges, range.offsets[range.nodes]); !edges.empty()) {
-        const auto [least, most] = std::ranges::minmax_element(edges, {}, &RadialEdge<T>::row);
-        rows = {least->row, most->row + spline_order};
-    }
     T* const matrix =
         scratch.reserve(matrices_size_ + (most_edges * most_radial_vectors * loops_.lanes));
     for (const RadialPath<T>& path : paths_) {
-        loops_.sum(path, range, rows, messages, matrix, matrix + matrices_size_);
+        loops_.sum(path, range, messages, matrix, matrix + matrices_size_);
     }
 }
 

@@ -28,14 +28,12 @@ template <class T> struct SumPass {
     Strided<const T> features;
     /// The components of the features lie this many elements apart.
     std::int64_t channels;
-    Strided<const T> table;
+    /// The first channel lies in this line of the tables, and this far into it.
+    std::int64_t line;
+    std::int64_t offset;
     T* weights;
     /// S has one row per vector of channels.
     Strided<T> matrix;
-    /// Each edge fetches a piece of the spline for the next channels, which starts `fetch` bytes
-    /// from `table`. The next edge's piece lies `fetch_step` bytes further.
-    std::int64_t fetch;
-    std::int64_t fetch_step;
 };
 
 /// Returns how many cache lines of channels some vectors reach into.
@@ -43,17 +41,12 @@ template <class T> constexpr std::int64_t lines_of(std::int64_t vectors) {
     return ceil_div(vectors * lanes_of<T>, line_size<T>);
 }
 
-/// Returns the place in a spline's row 0 of the vector that starts at `channel`.
-template <class T>
-KEYREDUCE_INLINE const T* table_at(Strided<const T> table, std::int64_t channel) {
-    return table[channel / line_size<T>] + (channel % line_size<T>);
-}
-
 /// Computes `rows` rows of S for `vectors` vectors of channels. With `diagonal`, only S[m, m].
 template <int rows, int piece, int vectors, Weights weights, bool diagonal, class T>
 KEYREDUCE_LOOP void sum_pass(const SumPass<T>& given) {
     using P = Register<T>;
     constexpr int lanes = lanes_of<T>;
+    constexpr std::int64_t line = line_size<T>;
     constexpr int columns = diagonal ? 1 : piece;
     const SumPass<T> pass = given;
     P sums[vectors * rows][columns];
@@ -61,31 +54,28 @@ KEYREDUCE_LOOP void sum_pass(const SumPass<T>& given) {
         [&](auto at) { unrolled<columns>([&](auto j) { sums[at][j] = P::all(0); }); });
     const T* y = pass.attributes.data;
     T* staged = pass.weights;
-    const void* ahead = advanced<const void>(pass.table.data, pass.fetch);
+    std::int64_t fetched = 0;
     for (const RadialEdge<T>* edge = pass.first; edge != pass.end; ++edge) {
+        const Strided<const T> table{edge->line(pass.line) + pass.offset, edge->stride};
         P w[vectors];
         unrolled<vectors>([&](auto v) {
             if constexpr (weights == Weights::loaded) {
                 w[v] = P::load(staged, v * lanes);
             } else {
-                const T* const row = table_at(pass.table, v * lanes) + (edge->row * line_size<T>);
-                w[v] = spline_value<P>(edge->basis,
-                                       [&](int m) { return P::load(row, m * line_size<T>); });
+                const T* const row = table[v * lanes / line] + (v * lanes % line);
+                w[v] = spline_value<P, radial_order>(edge->basis,
+                                                     [&](int m) { return P::load(row, m * line); });
             }
             if constexpr (weights == Weights::stored) {
                 w[v].store(staged, v * lanes);
             }
         });
         if constexpr (weights != Weights::loaded) {
-            // A float64 spline has about twice as many rows as a tile has edges.
-            constexpr int per_line = std::is_same_v<T, double> ? 2 : 1;
-            unrolled<lines_of<T>(vectors) * per_line>([&](auto at) {
-                const std::int64_t line = at / per_line;
-                const std::int64_t part = at % per_line;
-                prefetch_line(advanced(ahead, (line * pass.table.stride * std::int64_t{sizeof(T)}) +
-                                                  (part * 64)));
-            });
-            ahead = advanced(ahead, pass.fetch_step);
+            // Many edges read each row, so it is enough that each fetches one for the next
+            // channels.
+            unrolled<lines_of<T>(vectors)>(
+                [&](auto at) { prefetch_line(table[lines_of<T>(vectors) + at] + fetched); });
+            fetched ^= (radial_order - 1) * line;
         }
         const T* const features = pass.features[edge->source];
         const auto feature = [&](int at) {
@@ -169,17 +159,13 @@ template <class T> SumPlan<T> plan_for(const RadialPath<T>& path, std::int64_t a
 /// A few vectors of channels go through all nodes before the next, so that their columns of the
 /// spline and of the features stay in the cache.
 template <class T>
-KEYREDUCE_LOOP void sum(const RadialPath<T>& path, const RadialRange<T>& range, Range rows,
-                        Strided<T> messages, T* matrix, T* weights) {
+KEYREDUCE_LOOP void sum(const RadialPath<T>& path, const RadialRange<T>& range, Strided<T> messages,
+                        T* matrix, T* weights) {
     constexpr int lanes = lanes_of<T>;
     const PathSlice<T>& slice = path.slice;
-    const std::int64_t step =
-        rows.size() * 64 / greater<std::int64_t>(range.offsets[range.nodes], 1);
     for (std::int64_t vector = 0; vector < slice.vectors;) {
         const SumPlan<T> plan = plan_for(path, slice.vectors - vector);
         const std::int64_t channel = vector * lanes;
-        const std::int64_t next =
-            lines_of<T>(plan.vectors) * path.table.stride * std::int64_t{sizeof(T)};
         for (std::int64_t node = 0; node < range.nodes; ++node) {
             const std::int64_t first = range.offsets[node];
             SumPass<T> pass{
@@ -188,11 +174,10 @@ KEYREDUCE_LOOP void sum(const RadialPath<T>& path, const RadialRange<T>& range, 
                 {range.attributes[first] + slice.attribute_start, range.attributes.stride},
                 {range.features.data + slice.feature_start + channel, range.features.stride},
                 slice.channels,
-                {table_at(path.table, channel), path.table.stride},
+                path.first_line + (channel / line_size<T>),
+                channel % line_size<T>,
                 weights,
-                {matrix, slice.components * slice.piece * lanes},
-                next + (rows.begin * 64) + (first * step),
-                step};
+                {matrix, slice.components * slice.piece * lanes}};
             plan.first(pass);
             for (std::int64_t m = plan.rows; m < slice.components; m += plan.rows) {
                 pass.features.data += plan.rows * slice.channels;

@@ -76,11 +76,11 @@ EDITS = {
     "order": (lambda one, _: one["layers"].reverse(), ["layer 0 reads edges"]),
     "missing layer": (lambda one, _: one["layers"].pop(0), ["read before it is written"]),
     "shape": (
-        lambda one, _: one.update(cutoffs="spline.knots"),
+        lambda one, _: one.update(cutoffs="energy.scales"),
         ["cutoffs must have the shape [4, 4]"],
     ),
     "NaN": (lambda _, tensors: tensors["energy.scales"].fill(np.nan), ["energy.scales", "finite"]),
-    "knots": (lambda _, tensors: tensors["spline.knots"].put(3, 0.9), ["knots must ascend"]),
+    "tolerance": (lambda one, _: one["radial"].update(tolerance=0), ["radial.tolerance must lie"]),
 }
 
 
@@ -94,7 +94,7 @@ def test_a_damaged_file(name, tmp_path):
 
 def test_forces_that_overflow_are_an_error():
     def enlarge(description, tensors):
-        tensors[layer_of(description, "convolution")["table"]].fill(1e30)
+        tensors[layer_of(description, "convolution")["network"]["matrix"]].fill(1e30)
 
     with raises(ValueError, "Potential", "not finite"):
         Potential(edited(DATA, enlarge)).compute(**GOOD)

@@ -1,4 +1,4 @@
-"""What the evaluator computes, with the stored potential. No model package is needed."""
+"""What the evaluator computes, with the stored potentials. No model package is needed."""
 
 import json
 import pickle
@@ -9,6 +9,7 @@ import pytest
 from keyreduce_runtime import Potential
 from support.frozen import (
     EXPECTED,
+    FAMILIES,
     STORED,
     STRUCTURES,
     Atoms,
@@ -21,7 +22,7 @@ from support.frozen import (
 )
 
 pytestmark = pytest.mark.no_kernels
-RECORDS = json.loads(EXPECTED.read_text())
+each_family = pytest.mark.parametrize("family", FAMILIES)
 
 
 def assert_same_bits(first, second):
@@ -34,21 +35,23 @@ def assert_close(first, second, tolerance=1e-9):
         np.testing.assert_allclose(one, other, rtol=1e-13, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", RECORDS)
-def test_the_stored_file_gives_its_models_results(name):
-    record = RECORDS[name]
+@each_family
+@pytest.mark.parametrize("name", STRUCTURES)
+def test_the_stored_file_gives_its_models_results(name, family):
+    record = json.loads(EXPECTED.with_stem(family).read_text())[name]
     given = [record[key] for key in ("numbers", "positions", "cell", "pbc")]
-    result = Potential.load(STORED).compute(*given)
+    result = Potential.load(STORED.with_stem(family)).compute(*given)
     assert_within_contract(result, record, "float32")
     np.testing.assert_allclose(result.energies, record["energies"], rtol=2e-6, atol=1e-4)
 
 
+@each_family
 @pytest.mark.parametrize("name", ["liquid", "crystal", "slab"])
-def test_forces_and_stress_are_derivatives_of_the_energy(name):
+def test_forces_and_stress_are_derivatives_of_the_energy(name, family):
     from ase.calculators.fd import calculate_numerical_forces, calculate_numerical_stress
 
     atoms = STRUCTURES[name]()
-    atoms.calc = stored("float64").calculator()
+    atoms.calc = stored("float64", family=family).calculator()
     forces, stress = atoms.get_forces(), atoms.get_stress()
     assert min(np.abs(forces).max(), 100 * np.abs(stress).max()) > 0.1
     np.testing.assert_allclose(calculate_numerical_forces(atoms, 2e-5), forces, rtol=0, atol=1e-6)
@@ -66,17 +69,19 @@ def test_the_energy_and_the_force_end_smoothly_at_the_cutoff_of_a_pair(symbols, 
     assert_close(inside, beyond, 1e-8)
 
 
+@each_family
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_the_bits_do_not_depend_on_the_threads(dtype):
+def test_the_bits_do_not_depend_on_the_threads(dtype, family):
     atoms = water(120)
-    first, *others = (compute(stored(dtype, threads), atoms) for threads in (1, 2, 3, 64))
+    first, *others = (compute(stored(dtype, threads, family), atoms) for threads in (1, 2, 3, 64))
     for other in others:
         assert_same_bits(first, other)
 
 
-def test_a_large_cell_gives_the_results_of_its_small_one():
+@each_family
+def test_a_large_cell_gives_the_results_of_its_small_one(family):
     """Here atoms have neighbours in other tiles, and not only their own images."""
-    small, potential = crystal(), stored("float64")
+    small, potential = crystal(), stored("float64", family=family)
     one, many = compute(potential, small), compute(potential, small.repeat((3, 5, 4)))
     assert_close(
         (many.energy / 60, many.stress, many.forces, many.virials),
@@ -99,9 +104,10 @@ def test_a_float32_total_keeps_the_digits_of_large_energies_per_element():
     assert compute(stored(), atoms).energy == pytest.approx(1000 * lone, rel=1e-13)
 
 
-def test_results_do_not_depend_on_earlier_calls():
+@each_family
+def test_results_do_not_depend_on_earlier_calls(family):
     """Atoms drift, and the cell shrinks and shears, so that the list is kept and rebuilt."""
-    random, used, atoms = np.random.default_rng(0), stored("float64"), water(8)
+    random, used, atoms = np.random.default_rng(0), stored("float64", family=family), water(8)
     data = pickle.dumps(used)
     for step in range(60):
         if step < 20:
@@ -134,13 +140,14 @@ def test_no_atoms():
     assert [one.shape for one in result[1:]] == [(0,), (0, 3), (6,), (0, 3, 3)]
 
 
-def test_several_python_threads_and_both_types_at_once():
-    potentials = [stored("float32", 2), stored("float64", 1)]
+@each_family
+def test_several_python_threads_and_both_types_at_once(family):
+    potentials = [stored("float32", 2, family), stored("float64", 1, family)]
     calls = [(potentials[step % 2], water(5 + step % 7, step)) for step in range(40)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda call: compute(*call), calls))
     for (potential, atoms), result in zip(calls, results, strict=True):
-        assert_same_bits(result, compute(stored(potential.dtype.name), atoms))
+        assert_same_bits(result, compute(stored(potential.dtype.name, None, family), atoms))
 
 
 def test_the_calculator():

@@ -209,7 +209,7 @@ EDITS = {
     ),
     "radial network": (
         lambda model: _wrap(model, f"{BLOCK}.conv.edge_mlp", torch.tanh),
-        [f"{BLOCK}.conv", "last layer is linear"],
+        [f"{BLOCK}.conv.edge_mlp", "perceptron"],
     ),
     "one more layer": (
         lambda model: model.model.func.add_module("extra", torch.nn.Identity()),

@@ -1,4 +1,4 @@
-"""A stored frozen potential, structures for it, and the tolerances that `freeze` promises."""
+"""Stored frozen potentials, structures for them, and the tolerances that `freeze` promises."""
 
 import json
 import zlib
@@ -17,10 +17,11 @@ from ase.build import bulk, fcc111, molecule
 from safetensors.numpy import load, save
 from water import water
 
-# A small NequIP with random weights and every kind of layer. tests/python/frozen/write_fixture.py
-# wrote it, and what the stock model gives for `STRUCTURES`.
+# A small NequIP and a small MACE, with random weights and between them every kind of layer.
+# tests/python/frozen/write_fixture.py wrote them, and what the stock models give for `STRUCTURES`.
+FAMILIES = "nequip", "mace"
 STORED = FIXTURES / "potential-1/nequip.safetensors"
-EXPECTED = FIXTURES / "potential-1/expected.json"
+EXPECTED = STORED.with_suffix(".json")
 TOLERANCES = {"float32": (5e-5, 2e-5), "float64": (1e-6, 1e-7)}
 
 
@@ -98,6 +99,7 @@ def edited(data, edit):
     return save(tensors, {"keyreduce.potential": text, "keyreduce.crc32": str(checksum)})
 
 
-def stored(dtype="float32", threads=None):
-    """Return the stored potential, which computes in `dtype`."""
-    return Potential(edited(STORED.read_bytes(), lambda one, _: one.update(dtype=dtype)), threads)
+def stored(dtype="float32", threads=None, family="nequip"):
+    """Return a stored potential, which computes in `dtype`."""
+    data = STORED.with_stem(family).read_bytes()
+    return Potential(edited(data, lambda one, _: one.update(dtype=dtype)), threads)

@@ -26,6 +26,7 @@ NEQUIPS = {
         "num_layers": 4,
         "num_features": [3, 2, 1],
         "type_embed_num_features": 3,
+        "radial_mlp_width": 5,
         "parity": True,
         "r_max": 4.0,
         "per_edge_type_cutoff": {"H": {"H": 2.5, "O": 3.0}, "C": 3.5},

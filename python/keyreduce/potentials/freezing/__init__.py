@@ -12,7 +12,8 @@ from torch.nn import Module
 from ..._guard import class_of, is_unmodified
 from .._accelerate import restore
 from ._check import Expected, expected_results, largest_difference
-from ._edges import fit_tables
+from ._folding import fold
+from ._mace import OTHER_MODELS, MaceReader
 from ._nequip import NequIPReader
 from ._program import Program, refuse
 from ._reader import Reader
@@ -23,10 +24,12 @@ _READERS: dict[str, type[Reader]] = {
     "sevenn.AtomGraphSequential": SevenNetReader,
     "nequip.GraphModel": NequIPReader,
     "nequip.CompileGraphModel": NequIPReader,
+    "mace.MACE": MaceReader,
+    "mace.ScaleShiftMACE": MaceReader,
 }
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 # The tolerances of the radial spline. The second is tried if the first leaves too large an error.
-_SPLINE_TOLERANCES = {torch.float32: (1.2e-5, 2e-6), torch.float64: (4e-8, 1e-8)}
+_SPLINE_TOLERANCES = {torch.float32: (2e-5, 2e-6), torch.float64: (2e-7, 1e-8)}
 
 
 def _model_in(holder: Any) -> tuple[Module, Any]:
@@ -39,11 +42,14 @@ def _model_in(holder: Any) -> tuple[Module, Any]:
             "keyreduce.freeze: model must be a torch module, or the ASE calculator of its package, "
             f"got {type(holder).__name__}"
         )
-    models = [one for root in roots for one in root.modules() if class_of(one) in _READERS]
+    parts = [one for root in roots for one in root.modules()]
+    for name in OTHER_MODELS.keys() & map(class_of, parts):
+        refuse(f"a {name} has {OTHER_MODELS[name]}, which cannot be frozen")
+    models = [one for one in parts if class_of(one) in _READERS]
     if len(models) != 1:
         refuse(
-            f"model must be or hold exactly one SevenNet or NequIP, got a {class_of(roots[0])} "
-            f"with {len(models)}"
+            f"model must be or hold exactly one SevenNet, NequIP or MACE, got a "
+            f"{class_of(roots[0])} with {len(models)}"
         )
     if isinstance(models[0], torch.jit.ScriptModule):
         refuse(
@@ -108,6 +114,7 @@ def _read(
             if id(layer) == id(error.obj):
                 refuse(f"the layer '{name}' is a {class_of(layer)} without the part '{error.name}'")
         raise
+    fold(program)
     return reader, program
 
 
@@ -117,7 +124,7 @@ def freeze(
     dtype: str | torch.dtype | None = None,
     head: str | None = None,
 ) -> Potential:
-    """Turn a SevenNet or a NequIP into a `Potential`, for fast simulation on CPUs.
+    """Turn a SevenNet, a NequIP or a MACE into a `Potential`, for fast simulation on CPUs.
 
     The result is data. It runs without torch and without the model's package. Before it is
     returned, it is compared with the model on small clusters that hold each element.
@@ -127,7 +134,7 @@ def freeze(
             It is left unchanged.
         elements: Chemical symbols or atomic numbers. By default, all that the model knows.
         dtype: float32 or float64, as a string or a torch type. By default, the model's.
-        head: SevenNet's modality. A model that has several needs one.
+        head: MACE's head, or SevenNet's modality. A model that has several needs one.
 
     Raises:
         ValueError: For a layer, a hook or an option that the evaluator cannot express.
@@ -154,10 +161,13 @@ def freeze_and_report(
         announce("Running the model on small clusters")
         clusters = expected_results(reader, program.elements, cutoff)
         for tolerance in _SPLINE_TOLERANCES[chosen]:
-            announce(f"Fitting the radial functions to within {tolerance:g}")
-            fit_tables(program, tolerance)
-            potential = Potential(program.to_bytes(chosen))
-            difference = largest_difference(potential, clusters, chosen)
+            announce(f"Comparing with the model, with splines to within {tolerance:g}")
+            program.entries["radial"]["tolerance"] = tolerance
+            try:
+                potential = Potential(program.to_bytes(chosen))
+                difference = largest_difference(potential, clusters, chosen)
+            except ValueError as error:
+                refuse(str(error).partition(": ")[2])
             # Other structures than these clusters need room too.
             if difference <= 0.5:
                 break

@@ -4,12 +4,12 @@ A reader takes its numbers by calling the layer, in float64. It then compares wh
 the layer on random input, so a layer that does anything else is refused by its `name`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, functional
+from torch.nn import Module, Sequential, functional
 
 from ..._guard import class_of
 from ._program import Program, Value, columns_of, refuse, scalar_columns
@@ -132,7 +132,7 @@ def add_by_element(
     _add_parts(program, parts, source, target)
 
 
-def _activation_of(name: str, function: Function, width: int, column: int) -> tuple[str, float]:
+def activation_of(name: str, function: Function, width: int, column: int = 0) -> tuple[str, float]:
     """Return which activation `function` applies to one column, and the factor on its result."""
     x = torch.linspace(-12, 12, 97, dtype=torch.float64)
     own = function(x.unsqueeze(1).expand(-1, width))[:, column]
@@ -162,44 +162,68 @@ def _add_gate_parts(
 
 
 class Gate:
-    """An `e3nn.nn.Gate`. Its `input` has the blocks of the scalars, the gates and the gated."""
+    """The gate of e3nn, or MACE's own. Its `input` has blocks of scalars, gates and the gated."""
 
     def __init__(self, program: Program, name: str, gate: Any) -> None:
-        require_class(name, gate, "e3nn.Gate")
-        self._program, self._name, self._gate = program, name, gate
-        every_column = torch.arange(gate.irreps_in.dim, dtype=torch.float64).unsqueeze(0)
-        scalars, gates, gated = (part[0].long() for part in gate.sc(every_column))
-        self._scalars = [one for one in columns_of(gate.act_scalars.irreps_in) if one.numel()]
-        self._gated = [one for one in columns_of(gate.irreps_gated) if one.numel()]
-        self._gates = torch.arange(len(gates)).unsqueeze(1).split([len(b) for b in self._gated])
+        require_class(name, gate, "e3nn.Gate", "mace.GatedEquivariantBlock")
+        self._program, self._name = program, name
+        irreps = gate.irreps_scalars, gate.irreps_gates, gate.irreps_gated
+        columns = torch.arange(gate.irreps_in.dim, dtype=torch.float64).unsqueeze(0)
+        is_e3nn = class_of(gate) == "e3nn.Gate"
+        parts = gate.sc(columns) if is_e3nn else columns.split([one.dim for one in irreps], 1)
+        scalars, gates, gated = (part[0].long() for part in parts)
+        scalar_blocks, _, gated_blocks = (
+            [block for block in columns_of(one) if block.numel()] for one in irreps
+        )
+        self._scalars = len(scalar_blocks)
+        self._results = [*scalar_blocks, *(block + len(scalars) for block in gated_blocks)]
         self.input = program.new_value(
             name,
             [
-                *(scalars[block] for block in self._scalars),
-                *(gates[block] for block in self._gates),
-                *(gated[block] for block in self._gated),
+                *(scalars[block] for block in scalar_blocks),
+                *gates.unsqueeze(1).split([len(block) for block in gated_blocks]),
+                *(gated[block] for block in gated_blocks),
             ],
         )
 
     def add(self, function: Function) -> Value:
         """Add the layer, once all of its input is written. `function` calls the whole layer."""
-        scalar_width = self._gate.act_scalars.irreps_in.dim
-        target = self._program.new_value(
-            self._name, [*self._scalars, *(block + scalar_width for block in self._gated)]
-        )
+        target = self._program.new_value(self._name, self._results)
         parts: list[dict[str, Any]] = []
-        for activation, blocks in (
-            (self._gate.act_scalars, self._scalars),
-            (self._gate.act_gates, self._gates),
-        ):
-            for block in blocks:
-                width, index = activation.irreps_in.dim, len(parts)
-                kind, factor = _activation_of(self._name, activation, width, int(block[0]))
-                parts.append({"activation": kind, "factor": factor, "scalars": index, "to": index})
-                if index >= len(self._scalars):
-                    parts[-1]["gated"] = index + len(self._gated)
+        for index, block in enumerate(self._results):
+
+            def among_ones(x: Tensor, column: Tensor = self.input.blocks[index][0]) -> Tensor:
+                return function(x.new_ones(len(x), self.input.width).index_copy(1, column, x))
+
+            kind, factor = activation_of(self._name, among_ones, 1, int(block[0, 0]))
+            parts.append({"activation": kind, "factor": factor, "scalars": index, "to": index})
+            if index >= self._scalars:
+                parts[-1]["gated"] = index + len(self._results) - self._scalars
         _add_gate_parts(self._program, self._name, function, parts, self.input, target)
         return target
+
+
+def network_steps(network: Any) -> Iterator[tuple[Function, bool]]:
+    """Yield the affine maps and the other steps of a perceptron, and whether each has weights."""
+    inner = getattr(network, "mlp", getattr(network, "net", network))
+    steps: list[Any] = list(inner) if isinstance(inner, Sequential) else [inner]
+    for step in steps:
+        if class_of(step) == "e3nn._Layer" and (activation := step.act) is not None:
+            # Such a layer is act(x @ weight), and both have constant factors.
+            step.act = torch.nn.Identity()
+            yield step, True
+            step.act = activation
+            yield activation, False
+        else:
+            yield step, next(step.parameters(), None) is not None
+
+
+def add_perceptron(program: Program, name: str, network: Any, source: Value) -> Value:
+    """Add a perceptron of scalars, and return its results."""
+    for step, has_weights in network_steps(network):
+        add = add_linear_to_scalars if has_weights else add_activation
+        source = add(program, name, step, source)
+    return source
 
 
 def add_linear_to_scalars(program: Program, name: str, function: Function, source: Value) -> Value:
@@ -212,7 +236,7 @@ def add_linear_to_scalars(program: Program, name: str, function: Function, sourc
 
 def add_activation(program: Program, name: str, function: Function, source: Value) -> Value:
     """Add one activation of a block of scalars, and return its results."""
-    kind, factor = _activation_of(name, function, source.width, 0)
+    kind, factor = activation_of(name, function, source.width)
     target = program.new_value(name, source.blocks)
     parts = [{"activation": kind, "factor": factor, "scalars": 0, "to": 0}]
     _add_gate_parts(program, name, function, parts, source, target)

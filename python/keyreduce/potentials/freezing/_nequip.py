@@ -1,31 +1,29 @@
 """Reads a NequIP. It imports nothing from that package, since a `.nequip.zip` brings its own."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Module, Sequential
+from torch.nn import Module
 
 from ..._guard import class_of
 from ._edges import add_convolution, read_harmonics
 from ._layers import (
-    Function,
     Gate,
-    add_activation,
     add_affine,
     add_by_element,
     add_embedding,
-    add_linear_to_scalars,
+    add_perceptron,
     add_scaled,
-    require_agreement,
     require_class,
     scales_and_shifts,
 )
 from ._program import Exact, Program, Value, columns_of, refuse, scalar_columns
-from ._reader import Layers, chosen_head
+from ._radial import bessel_basis, describe_embedding, read_network
+from ._reader import Layers, chosen_head, require_own_units
+from ._repulsion import Repulsion, add_repulsion
 
-# NequIP has the constants of Ziegler, Biersack and Littmark in its code, and not in the model.
-# `_read_repulsion` compares the result with the layer.
 _ZBL_WEIGHTS = 0.02817, 0.28022, 0.50986, 0.18175
 _ZBL_DECAYS = 0.20162, 0.4029, 0.94229, 3.1998
 _ZBL_EXPONENT, _ZBL_LENGTH = 0.23, 0.4685
@@ -51,40 +49,31 @@ def _read_repulsion(
     program: Program, name: str, layer: Any, types: Tensor, cutoffs: Tensor
 ) -> None:
     charges = layer.atomic_numbers[types]
-    strengths = layer._qqr2exesquare * charges.outer(charges)
-    screenings = (charges[:, None] ** _ZBL_EXPONENT + charges**_ZBL_EXPONENT) / _ZBL_LENGTH
-    weights, decays = charges.new_tensor(_ZBL_WEIGHTS), charges.new_tensor(_ZBL_DECAYS)
-    p = float(layer.cutoff.p)
-
-    # Each element is the centre of one edge, whose neighbour is the next element.
-    centres = torch.arange(len(types))
-    pairs = centres, centres.roll(1)
-    x = torch.linspace(0.3, 0.6, len(types), dtype=torch.float64)
-    r = x * cutoffs[pairs]
-    data = {
-        "atom_types": types,
-        "edge_index": torch.stack(pairs),
-        "edge_vectors": r.outer(r.new_tensor([1, 0, 0])),
-        "normed_edge_lengths": x.unsqueeze(1),
-        layer.per_atom_energy_field: x.new_zeros(len(x), 1),
-    }
-    envelope = 1 - x**p * (1 + p * (1 - x) + p * (p + 1) / 2 * (1 - x) ** 2)
-    read = strengths[pairs] / r * (-(screenings[pairs] * r).outer(decays)).exp().mv(weights)
-    own = layer(data)[layer.per_atom_energy_field].flatten()
-    require_agreement(name, read * envelope, own, "the repulsion of Ziegler, Biersack and Littmark")
-    program.add_layer(
-        "screened_coulomb",
-        power=p,
-        weights=Exact(weights),
-        decays=Exact(decays),
-        strengths=Exact(strengths),
-        screenings=Exact(screenings),
-        cutoffs=Exact(cutoffs),
+    powers = charges**_ZBL_EXPONENT
+    repulsion = Repulsion(
+        power=float(layer.cutoff.p),
+        weights=charges.new_tensor(_ZBL_WEIGHTS),
+        decays=charges.new_tensor(_ZBL_DECAYS),
+        strengths=layer._qqr2exesquare * charges.outer(charges),
+        screenings=(powers[:, None] + powers) / _ZBL_LENGTH,
+        cutoffs=cutoffs,
     )
 
+    def energies(edges: Tensor, lengths: Tensor) -> Tensor:
+        data = {
+            "atom_types": types,
+            "edge_index": edges,
+            "edge_vectors": lengths.outer(lengths.new_tensor([1, 0, 0])),
+            "normed_edge_lengths": (lengths / cutoffs[edges.unbind()]).unsqueeze(1),
+            layer.per_atom_energy_field: lengths.new_zeros(len(lengths), 1),
+        }
+        return layer(data)[layer.per_atom_energy_field]  # type: ignore[no-any-return]
 
-def _read_edges(program: Program, layers: Layers, types: Tensor) -> tuple[Tensor, Function]:
-    """Return the cutoff of each pair, and the radial embedding as a function of length / cutoff."""
+    add_repulsion(program, name, repulsion, energies)
+
+
+def _read_edges(program: Program, layers: Layers, types: Tensor) -> Tensor:
+    """Read the harmonics and the radial embedding, and return the cutoff of each pair."""
     name, harmonics = layers.take("SphericalHarmonicEdgeAttrs")
     read_harmonics(
         program,
@@ -97,15 +86,13 @@ def _read_edges(program: Program, layers: Layers, types: Tensor) -> tuple[Tensor
     unit_vectors = torch.eye(3, dtype=torch.float64)[0].expand(pairs.shape[1], 3)
     data = normalizer({"atom_types": types, "edge_index": pairs, "edge_vectors": unit_vectors})
     cutoffs = data[normalizer.norm_length_field].reciprocal().view(len(types), len(types))
-    steps = [layers.take("BesselEdgeLengthEncoding")[1]]
+    (name, encoding), factor = layers.take("BesselEdgeLengthEncoding"), 1.0
+    require_class(f"{name}.cutoff", encoding.cutoff, "nequip.PolynomialCutoff")
     while layers.is_next("ApplyFactor"):
-        steps.append(layers.take("ApplyFactor")[1])
-
-    def embedding(shares: Tensor) -> Tensor:
-        data = Sequential(*steps)({normalizer.norm_length_field: shares.unsqueeze(1)})
-        return data["edge_embedding"]  # type: ignore[no-any-return]
-
-    return cutoffs, embedding
+        factor *= float(layers.take("ApplyFactor")[1].factor)
+    basis = bessel_basis(math.pi * encoding.bessel_weights, factor / math.pi)
+    describe_embedding(program, basis, {"power": float(encoding.cutoff.p)})
+    return cutoffs  # type: ignore[no-any-return]
 
 
 def _normalisation_of(block: Any, types: Tensor) -> Tensor:
@@ -119,13 +106,7 @@ def _normalisation_of(block: Any, types: Tensor) -> Tensor:
 
 
 def _read_interaction(
-    program: Program,
-    name: str,
-    layer: Any,
-    embedding: Function,
-    types: Tensor,
-    attributes: Tensor,
-    features: Value,
+    program: Program, name: str, layer: Any, types: Tensor, attributes: Tensor, features: Value
 ) -> Value:
     block, inner = layer.conv, f"{name}.conv"
     require_class(inner, block, "nequip.InteractionBlock")
@@ -140,9 +121,8 @@ def _read_interaction(
     if (factors != factors[0]).any():
         unscaled, sources = sources, program.new_value(inner, sources.blocks)
         add_scaled(program, factors / factors[0], unscaled, sources)
-    messages = add_convolution(
-        program, inner, product, embedding, block.edge_mlp, sources, factors[0].item()
-    )
+    network = read_network(program, f"{inner}.edge_mlp", block.edge_mlp)
+    messages = add_convolution(program, inner, product, network, sources, factors[0].item())
     add_affine(program, f"{inner}.linear_2", block.linear_2, messages, gate.input)
     result = gate.add(layer.equivariant_nonlin)
     if layer.resnet:
@@ -153,11 +133,8 @@ def _read_interaction(
 def _read_readout(program: Program, layers: Layers, features: Value) -> Value:
     while True:
         name, layer = layers.take("ScalarMLP", "AtomwiseLinear")
-        network = layer.mlp_module.mlp if hasattr(layer, "mlp_module") else layer.linear
-        for step in network if isinstance(network, Sequential) else [network]:
-            has_weights = next(step.parameters(), None) is not None
-            add = add_linear_to_scalars if has_weights else add_activation
-            features = add(program, name, step, features)
+        network = layer.mlp_module if hasattr(layer, "mlp_module") else layer.linear
+        features = add_perceptron(program, name, network, features)
         if not layers.is_next("ScalarMLP", "AtomwiseLinear"):
             return features
 
@@ -167,9 +144,7 @@ class NequIPReader:
 
     def __init__(self, model: Any, head: str | None, calculator: Any) -> None:
         chosen_head(head, ())
-        for unit in "energy_units_to_eV", "length_units_to_A":
-            if getattr(calculator, unit, 1) != 1:
-                refuse(f"the calculator converts units, by {unit}. Freeze its model to keep those")
+        require_own_units(calculator)
         self.types = _types_of(model, calculator)
         self._network: Module = model.model
         self._prefix = "model."
@@ -193,13 +168,11 @@ class NequIPReader:
         attributes = layer({"atom_types": types})["node_attrs"]
         features = program.new_value(name, scalar_columns(attributes.shape[1]))
         add_embedding(program, name, attributes, features)
-        cutoffs, embedding = _read_edges(program, layers, types)
+        cutoffs = _read_edges(program, layers, types)
         program.entries["cutoffs"] = Exact(cutoffs)
         while True:
             name, layer = layers.take("ConvNetLayer")
-            features = _read_interaction(
-                program, name, layer, embedding, types, attributes, features
-            )
+            features = _read_interaction(program, name, layer, types, attributes, features)
             if not layers.is_next("ConvNetLayer"):
                 break
         features = _read_readout(program, layers, features)

@@ -5,7 +5,7 @@ docs/architecture-frozen.md defines the format, and spmm/potential/ reads it.
 
 import json
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -56,14 +56,6 @@ class Exact(NamedTuple):
     tensor: Tensor
 
 
-class RadialWeights(NamedTuple):
-    """The weights of a convolution are `hidden(length / cutoff) @ matrix`."""
-
-    layer: dict[str, Any]
-    hidden: Callable[[Tensor], Tensor]
-    matrix: Tensor
-
-
 class Program:
     """A potential while it is being read. Every tensor with a row per element follows `elements`.
 
@@ -75,9 +67,6 @@ class Program:
         self.elements = list(elements)
         self.values: list[Value] = []
         self.layers: list[dict[str, Any]] = []
-        self.radial_weights: list[RadialWeights] = []
-        # Where the second derivative of the radial functions jumps, as a share of the cutoff.
-        self.breaks: list[float] = []
         # The entries of the description besides the three lists above.
         self.entries: dict[str, Any] = {}
         self._generator = torch.Generator().manual_seed(0)
@@ -104,10 +93,19 @@ class Program:
         from safetensors.numpy import save
 
         arrays: dict[str, Any] = {}
+        # A value that was folded away is left out.
+        used = sorted(
+            {
+                one.number
+                for layer in self.layers
+                for one in layer.values()
+                if isinstance(one, Value)
+            }
+        )
 
         def plain(item: Any, place: str) -> Any:
             if isinstance(item, Value):
-                return item.number
+                return used.index(item.number)
             if isinstance(item, Exact | Tensor):
                 tensor = item.tensor.double() if isinstance(item, Exact) else item.to(dtype)
                 arrays[place[1:]] = tensor.detach().contiguous().numpy()
@@ -125,7 +123,7 @@ class Program:
             **self.entries,
             "values": [
                 [{"channels": len(one), "degree": one.shape[1] // 2} for one in value.blocks]
-                for value in self.values
+                for value in (self.values[number] for number in used)
             ],
             "layers": self.layers,
         }

@@ -23,7 +23,7 @@ class Reader(Protocol):
         """`calculator` is the package's ASE calculator that held the model, or `None`."""
 
     def read(self, program: Program) -> None:
-        """Add all layers, and the entries "cutoffs", "harmonics" and "energy"."""
+        """Add all layers, and the entries "cutoffs", "harmonics", "radial" and "energy"."""
 
     def energies(self, numbers: Tensor, edges: Tensor, vectors: Tensor) -> Tensor:
         """Call the whole model, and return the energy of each atom.
@@ -41,6 +41,13 @@ def chosen_head(head: str | None, heads: Iterable[str]) -> str | None:
         choices = f"one of {', '.join(map(repr, known))}" if known else "None for this model"
         refuse(f"head must be {choices}, got {head!r}")
     return head
+
+
+def require_own_units(calculator: Any) -> None:
+    """Refuse a calculator that converts its model's units."""
+    for unit in "energy_units_to_eV", "length_units_to_A":
+        if getattr(calculator, unit, 1) != 1:
+            refuse(f"the calculator converts units, by {unit}. Freeze its model to keep those")
 
 
 class Layers:

@@ -10,16 +10,17 @@ from torch.nn.functional import one_hot
 from ..._guard import class_of
 from ._edges import add_convolution, read_harmonics
 from ._layers import (
-    Function,
     Gate,
-    add_activation,
     add_affine,
     add_by_element,
     add_embedding,
     add_linear_to_scalars,
+    add_perceptron,
+    require_class,
     scales_and_shifts,
 )
 from ._program import Exact, Program, Value, columns_of, refuse
+from ._radial import bessel_basis, describe_embedding, read_network, require_cutoff
 from ._reader import Layers, chosen_head
 
 _SELF_CONNECTIONS = "SelfConnectionIntro", "SelfConnectionLinearIntro"
@@ -69,7 +70,7 @@ class SevenNetReader:
         layers = Layers(self._model, "sevenn")
         if layers.is_next("EdgePreprocess"):
             layers.take("EdgePreprocess")
-        embedding = self._read_edges(program, *layers.take("EdgeEmbedding"))
+        self._read_edges(program, *layers.take("EdgeEmbedding"))
         attributes = one_hot(types, layers.take("OnehotEmbedding")[1].num_classes).double()
         if self._modalities:
             layers.take("OnehotEmbedding")
@@ -77,7 +78,7 @@ class SevenNetReader:
         features = program.new_value(name, columns_of(layer.irreps_out))
         add_embedding(program, name, self._call(layer, attributes), features)
         while layers.is_next(*_SELF_CONNECTIONS):
-            features = self._read_interaction(program, layers, embedding, attributes, features)
+            features = self._read_interaction(program, layers, attributes, features)
         features = self._read_readout(program, layers, features)
 
         name, layer = layers.take("Rescale", "SpeciesWiseRescale", "ModalWiseRescale")
@@ -104,30 +105,31 @@ class SevenNetReader:
         }
         return layer(data)[layer.key_output]  # type: ignore[no-any-return]
 
-    def _read_edges(self, program: Program, name: str, layer: Any) -> Function:
-        """Read the harmonics, and return the radial embedding as a function of length / cutoff."""
+    def _read_edges(self, program: Program, name: str, layer: Any) -> None:
+        """Read the harmonics and the radial embedding."""
         cutoff = float(self._model.cutoff)
 
         def harmonics(vectors: Tensor) -> Tensor:
             return layer({"edge_vec": vectors})["edge_attr"]  # type: ignore[no-any-return]
 
-        def embedding(shares: Tensor) -> Tensor:
-            lengths = shares * cutoff
-            envelope: Tensor = layer.cutoff_function(lengths).unsqueeze(1)
-            return envelope * layer.basis_function(lengths)  # type: ignore[no-any-return]
-
         read_harmonics(program, name, harmonics, layer.spherical.irreps_out)
-        if hasattr(layer.cutoff_function, "r_on"):
-            program.breaks.append(float(layer.cutoff_function.r_on) / cutoff)
-        return embedding
+        functions, own, own_name = (
+            layer.basis_function,
+            layer.cutoff_function,
+            f"{name}.cutoff_function",
+        )
+        require_class(f"{name}.basis_function", functions, "sevenn.BesselBasis")
+        require_class(own_name, own, "sevenn.PolynomialCutoff", "sevenn.XPLORCutoff")
+        is_xplor = class_of(own) == "sevenn.XPLORCutoff"
+        require_cutoff(own_name, own.r_cut if is_xplor else own.cutoff_length, cutoff)
+        describe_embedding(
+            program,
+            bessel_basis(functions.coeffs * cutoff, functions.prefactor / cutoff),
+            {"start": float(own.r_on) / cutoff} if is_xplor else {"power": float(own.p)},
+        )
 
     def _read_interaction(
-        self,
-        program: Program,
-        layers: Layers,
-        embedding: Function,
-        attributes: Tensor,
-        features: Value,
+        self, program: Program, layers: Layers, attributes: Tensor, features: Value
     ) -> Value:
         skip_name, skip = layers.take(*_SELF_CONNECTIONS)
         first_name, first = layers.take("IrrepsLinear")
@@ -147,23 +149,15 @@ class SevenNetReader:
         sources = program.new_value(name, columns_of(product.irreps_in1))
         add_affine(program, first_name, partial(self._call, first), features, sources)
         factor = 1 / convolution.denominator.item()
-        messages = add_convolution(
-            program, name, product, embedding, convolution.weight_nn, sources, factor
-        )
+        network = read_network(program, f"{name}.weight_nn", convolution.weight_nn)
+        messages = add_convolution(program, name, product, network, sources, factor)
         add_affine(program, second_name, partial(self._call, second), messages, gate.input)
         return gate.add(lambda rows: gate_layer({gate_layer.key_x: rows})[gate_layer.key_x])
 
     def _read_readout(self, program: Program, layers: Layers, features: Value) -> Value:
         if layers.is_next("FCN_e3nn"):
             name, network = layers.take("FCN_e3nn")
-            for layer in network.fcn:
-                # Such a layer is act(x @ weight), and both have constant factors.
-                act, layer.act = layer.act, torch.nn.Identity() if layer.act else None
-                features = add_linear_to_scalars(program, name, layer, features)
-                layer.act = act
-                if act is not None:
-                    features = add_activation(program, name, act, features)
-            return features
+            return add_perceptron(program, name, network.fcn, features)
         while True:
             name, layer = layers.take("IrrepsLinear")
             features = add_linear_to_scalars(program, name, partial(self._call, layer), features)

@@ -1,0 +1,118 @@
+#include "spmm/potential/radial_tables.hpp"
+
+#include <algorithm>
+
+#include "spmm/potential/errors.hpp"
+
+namespace keyreduce::detail::potential {
+namespace {
+
+/// The tables that no call uses may take this many bytes. A run over many compounds would otherwise
+/// keep gigabytes.
+constexpr std::int64_t most_idle_bytes = std::int64_t{128} << 20;
+
+} // namespace
+
+template <class T>
+RadialTables<T>::RadialTables(const Field& description, const std::vector<std::int32_t>& numbers,
+                              const Loops<double>& loops)
+    : numbers_(numbers), loops_(loops), embedding_(description, std::ssize(numbers)),
+      tolerance_(description["tolerance"].number()) {
+    description["tolerance"].require(tolerance_ >= 1e-10 && tolerance_ <= 1,
+                                     "lie between 1e-10 and 1");
+}
+
+template <class T>
+void RadialTables<T>::add(const Field& network, std::int64_t results,
+                          std::span<const std::int64_t> columns) {
+    const RadialNetwork& added = networks_.emplace_back(
+        network, embedding_.width(), std::ssize(numbers_), results, columns, loops_);
+    starts_.push_back(starts_.back() + added.hidden_width());
+    lines_ += std::ssize(columns) / line_size<T>;
+    reads_elements_ = reads_elements_ || added.reads_elements();
+}
+
+template <class T>
+std::shared_ptr<const RadialTable<T>> RadialTables<T>::of(std::int64_t centre,
+                                                          std::int64_t neighbour) const {
+    const PairKind pair{embedding_.radius_of(centre, neighbour), reads_elements_ ? centre : 0,
+                        reads_elements_ ? neighbour : 0};
+    std::shared_ptr<Entry> entry;
+    {
+        const std::scoped_lock lock(mutex_);
+        std::shared_ptr<Entry>& stored = entries_[pair];
+        entry = stored = stored ? stored : std::make_shared<Entry>();
+        entry->last_use = ++uses_;
+    }
+    const std::scoped_lock fitting(entry->fitting);
+    if (!entry->table) {
+        try {
+            entry->table = std::make_unique<RadialTable<T>>(fit(pair));
+        } catch (const std::invalid_argument& error) {
+            refuse("the radial networks cannot be tabulated for the atomic numbers ",
+                   numbers_[centre], " and ", numbers_[neighbour], ": ", error.what());
+        }
+        const std::scoped_lock lock(mutex_);
+        entry->bytes = entry->table->coefficients.capacity() * std::int64_t{sizeof(T)};
+        forget_oldest();
+    }
+    return {entry, entry->table.get()};
+}
+
+template <class T> RadialTable<T> RadialTables<T>::fit(const PairKind& pair) const {
+    std::vector<double> inputs(embedding_.width());
+    const auto evaluate = [&](double x, double* hidden) {
+        const double factor = embedding_.evaluate(x, pair.radius, inputs.data());
+        for (std::size_t at = 0; at < networks_.size(); ++at) {
+            networks_[at].evaluate(inputs, pair, factor, hidden + starts_[at]);
+        }
+    };
+    const auto norm = [&](std::int64_t at, const double* hidden) {
+        return networks_[at].norm_of(hidden + starts_[at]);
+    };
+    auto [basis, hidden] = fit_spline(
+        {starts_.back(), evaluate, std::ssize(networks_), norm, embedding_.breaks()}, tolerance_);
+
+    constexpr std::int64_t line = line_size<T>;
+    const std::int64_t rows = basis.rows();
+    // Lines that lie an odd number of rows apart do not compete for the same cache sets.
+    const std::int64_t stride = (rows | 1) * line;
+    const std::int64_t size = stride * (lines_ + tensor_product::most_radial_vectors);
+    tensor_product::require_memory(static_cast<double>(size) * sizeof(T), "the spline");
+    RadialTable<T> table{std::move(basis), tensor_product::Buffer<T>(size),
+                         static_cast<std::int32_t>(stride)};
+    T* first = table.coefficients.data();
+    for (std::size_t at = 0; at < networks_.size(); ++at) {
+        const std::int64_t lines = networks_[at].columns() / line;
+        for (std::int64_t row = 0; row < rows; ++row) {
+            const std::vector<double> results =
+                networks_[at].results_of(&hidden[(row * starts_.back()) + starts_[at]]);
+            for (std::int64_t own = 0; own < lines; ++own) {
+                std::copy_n(&results[own * line], line, first + (own * stride) + (row * line));
+            }
+        }
+        first += lines * stride;
+    }
+    return table;
+}
+
+template <class T> void RadialTables<T>::forget_oldest() const {
+    std::vector<typename decltype(entries_)::iterator> idle;
+    for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+        if (entry->second.use_count() == 1) {
+            idle.push_back(entry);
+        }
+    }
+    std::ranges::sort(idle, std::greater(), [](auto entry) { return entry->second->last_use; });
+    std::int64_t bytes = 0;
+    for (const auto entry : idle) {
+        if (bytes += entry->second->bytes; bytes > most_idle_bytes) {
+            entries_.erase(entry);
+        }
+    }
+}
+
+template class RadialTables<float>;
+template class RadialTables<double>;
+
+} // namespace keyreduce::detail::potential
