@@ -16,6 +16,9 @@ namespace {
 
 using namespace potential;
 
+/// Six rows of this many vectors fill three quarters of the registers with sums.
+constexpr int panel_vectors = register_count / 8;
+
 /// Multiplies `rows` rows by one panel. The sums stay in registers.
 template <int rows, int vectors, class T>
 KEYREDUCE_LOOP void multiply_panel(const T* const* in, T* const* out, std::int64_t column,
@@ -46,7 +49,6 @@ template <class T>
 KEYREDUCE_LOOP void multiply(const BlockProduct& product, const T* packed, std::int64_t atoms,
                              Strided<const T> in, Strided<T> out) {
     constexpr std::int64_t lanes = lanes_of<T>;
-    // Twelve sums hide the latency of a multiply-add, and fit in 16 registers.
     constexpr int most_rows = few_loops ? 1 : 6;
     const T* from[max_tile_atoms * max_components];
     T* to[max_tile_atoms * max_components];
@@ -63,14 +65,16 @@ KEYREDUCE_LOOP void multiply(const BlockProduct& product, const T* packed, std::
     const std::int64_t longer = count % passes;
     for (std::int64_t column = 0; column < product.out_channels; column += panel_vectors * lanes) {
         const T* const panel = packed + (column * product.depth);
-        const bool is_whole = column + (panel_vectors * lanes) <= product.out_channels;
+        const std::int64_t vectors =
+            lesser<std::int64_t>((product.out_channels - column) / lanes, panel_vectors);
         for (std::int64_t pass = 0, first = 0; pass < passes; ++pass) {
             const std::int64_t rows = shorter + (pass < longer ? 1 : 0);
-            unrolled<most_rows>([&](auto fewer) {
-                if (rows == fewer + 1) {
-                    (is_whole ? multiply_panel<fewer + 1, panel_vectors, T>
-                              : multiply_panel<fewer + 1, 1, T>)(from + first, to + first, column,
-                                                                 panel, product.depth);
+            unrolled<most_rows * panel_vectors>([&](auto shape) {
+                constexpr int own_rows = (shape / panel_vectors) + 1;
+                constexpr int own_vectors = (shape % panel_vectors) + 1;
+                if (rows == own_rows && vectors == own_vectors) {
+                    multiply_panel<own_rows, own_vectors>(from + first, to + first, column, panel,
+                                                          product.depth);
                 }
             });
             first += rows;
@@ -179,6 +183,7 @@ template <class T> KEYREDUCE_LOOP T dot(std::int64_t size, const T* left, const 
 
 template <class T>
 constexpr Loops<T> layer_loops{lanes_of<T>,
+                               panel_vectors * lanes_of<T>,
                                multiply<T>,
                                gate<T>,
                                differentiate_gate<T>,

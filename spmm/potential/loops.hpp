@@ -17,10 +17,6 @@ using tensor_product::Strided;
 inline constexpr std::int64_t max_tile_atoms = 32;
 inline constexpr std::int64_t max_components = 9;
 
-/// A matrix is packed in panels of this many vectors, as `[panel][row][column]`. The last panel may
-/// be narrower.
-inline constexpr int panel_vectors = 2;
-
 /// `out[m, v] += Σ_u in[m, u] · weights[u, v]`, from one block to another.
 struct BlockProduct {
     std::int64_t components;
@@ -83,6 +79,9 @@ template <class T> struct PolynomialRows {
 
 template <class T> struct Loops {
     std::int64_t lanes;
+    /// A matrix is packed in panels of this many columns, as `[panel][row][column]`. The last panel
+    /// may be narrower.
+    std::int64_t panel;
     void (*multiply)(const BlockProduct&, const T* packed, std::int64_t atoms, Strided<const T> in,
                      Strided<T> out);
     /// These two take the rows of one atom.

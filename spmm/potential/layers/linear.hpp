@@ -70,7 +70,7 @@ private:
     };
 
     void pack(const Direction& direction, std::int64_t copy, T* to) const {
-        const std::int64_t panel = panel_vectors * loops_.lanes;
+        const std::int64_t panel = loops_.panel;
         for (const auto& [product, matrix, columns, start] : direction.parts) {
             for (std::int64_t first = 0; first < product.out_channels; first += panel) {
                 const std::int64_t end = std::min(first + panel, product.out_channels);

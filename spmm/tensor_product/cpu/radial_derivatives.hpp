@@ -58,6 +58,19 @@ KEYREDUCE_INLINE void add_lane_sums(const Pack<T, lanes>* packs, T* totals) {
     }
 }
 
+/// Loads a vector. If it `is_reused`, this keeps it in a register, where GCC would load it again
+/// for each use. The loads would then bound the speed of the reverse loop.
+template <bool is_reused, class T>
+KEYREDUCE_INLINE Register<T> load_once(const T* row, std::int64_t column) {
+    Register<T> pack = Register<T>::load(row, column);
+#if defined(__AVX2__) && !defined(__clang__)
+    if constexpr (is_reused) {
+        asm("" : "+v"(pack.vector));
+    }
+#endif
+    return pack;
+}
+
 /// Runs the edges of one node. `known_rows` is the number of components of the source block, or 0
 /// where that is left to run time.
 template <int known_rows, int piece, bool diagonal, bool grad_features, class T>
@@ -89,19 +102,23 @@ KEYREDUCE_LOOP void differentiate_node(List<RadialPath<T>> paths, const RadialRa
         const T* matrix = matrices;
         std::int64_t channel = 0;
         for (std::int64_t left = paths.size * slice.vectors; left > 0; --left) {
-            P row[radial_order];
-            unrolled<radial_order>([&](auto m) { row[m] = P::load(spline, m * line); });
-            P w = spline_value<P, radial_order>(edge.basis, [&](int m) { return row[m]; });
-            P slope = spline_value<P, radial_order>(edge.slopes, [&](int m) { return row[m]; });
+            P w;
+            P slope;
+            unrolled<radial_order>([&](auto m) {
+                P row = load_once<true>(spline, m * line);
+                w = m == 0 ? row * P::all(edge.basis[m]) : row.fma(P::all(edge.basis[m]), w);
+                slope =
+                    m == 0 ? row * P::all(edge.slopes[m]) : row.fma(P::all(edge.slopes[m]), slope);
+            });
             P dw = P::all(0);
             const auto component = [&](auto m, bool is_first) {
                 const std::int64_t column = channel + (m * slice.channels);
-                P feature = P::load(features, column);
+                P feature = load_once<(piece > 1)>(features, column);
                 P weighted = feature * w;
                 P t;
                 unrolled<(diagonal ? 1 : piece)>([&](auto at) {
                     const int j = diagonal ? static_cast<int>(m) : at;
-                    P b = P::load(matrix, ((m * piece) + j) * lanes);
+                    P b = load_once<(piece > 1)>(matrix, ((m * piece) + j) * lanes);
                     t = at == 0 ? b * y[j] : b.fma(y[j], t);
                     if constexpr (piece > 1) {
                         totals[1 + j] = weighted.fma(b, totals[1 + j]);
