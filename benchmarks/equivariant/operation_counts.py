@@ -21,7 +21,7 @@ def _per_edge_and_channel(coefficients: Any, has_feature_gradient: bool) -> int:
     used = coefficients.any(2)
     is_diagonal = rows == columns and not (used & ~np.eye(rows, dtype=bool)).any()
     products = rows if is_diagonal else rows * columns
-    spline, slope = 4, 4
+    spline, slope = 6, 6
     forward = spline + products + (rows if columns > 1 else 1)
     by_harmonics = rows + products if columns > 1 else 0
     reverse = spline + slope + products + rows + 1 + by_harmonics + rows * has_feature_gradient
