@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "reduce/arithmetic.hpp"
 #include "spmm/tensor_product/cpu/radial_loops.hpp"
 
 namespace keyreduce::detail::potential {
@@ -94,6 +95,19 @@ template <class T> struct Loops {
     void (*add_scaled)(std::int64_t size, T factor, const T* from, T* to);
     T (*dot)(std::int64_t size, const T* left, const T* right);
 };
+
+/// Writes the matrix of a `product` in the order that `multiply` reads, from `entry(u, v)`.
+template <class T, class Entry>
+void pack_panels(const Loops<T>& loops, const BlockProduct& product, Entry entry, T* packed) {
+    for (std::int64_t first = 0; first < product.out_channels; first += loops.panel) {
+        const std::int64_t end = lesser(first + loops.panel, product.out_channels);
+        for (std::int64_t u = 0; u < product.depth; ++u) {
+            for (std::int64_t v = first; v < end; ++v) {
+                *packed++ = static_cast<T>(entry(u, v));
+            }
+        }
+    }
+}
 
 struct LoopsByType {
     Loops<float> float32;

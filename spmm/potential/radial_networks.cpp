@@ -5,13 +5,12 @@
 #include <numeric>
 
 #include "spmm/potential/activation.hpp"
-#include "spmm/tensor_product/cpu/buffer.hpp"
 
 namespace keyreduce::detail::potential {
 namespace {
 
 /// A layer has at most this many values. The time of a fit grows with their square.
-constexpr std::int64_t most_values = 2048;
+constexpr std::int64_t most_values = 1024;
 
 } // namespace
 
@@ -26,7 +25,7 @@ RadialEmbedding::RadialEmbedding(const Field& description, std::int64_t elements
           description["basis"][is_gaussian_ ? "centres" : "frequencies"].tensor({-1}).as<double>()),
       factor_(description["basis"]["factor"].number()),
       is_envelope_last_(description["envelope"]["is_last"].flag()) {
-    description["basis"].require(width() <= most_values, "have at most 2048 functions");
+    description["basis"].require(width() <= most_values, "have at most 1024 functions");
     if (const Field envelope = description["envelope"]; envelope.has("start")) {
         breaks_.push_back(envelope["start"].number());
         envelope["start"].require(breaks_[0] >= 1e-3 && breaks_[0] <= 0.999, "lie between 0 and 1");
@@ -86,32 +85,38 @@ double RadialEmbedding::evaluate(double x, double radius, double* values) const 
     return is_envelope_last_ ? envelope(x) : 1;
 }
 
-RadialNetwork::Matrix::Matrix(std::int64_t rows, std::int64_t columns)
-    : inputs(rows), padded(ceil_div(columns, line_size<double>) * line_size<double>) {
-    tensor_product::require_memory(8.0 * static_cast<double>(inputs * padded), "a radial network");
-    entries.resize(inputs * padded);
+RadialNetwork::Matrix::Matrix(std::int64_t rows, std::int64_t columns,
+                              FunctionRef<double(std::int64_t, std::int64_t)> entry,
+                              const Loops<double>& loops)
+    : loops_(&loops),
+      product_{1, 0, rows, rows, 0, ceil_div(columns, line_size<double>) * line_size<double>} {
+    pack_panels(
+        loops, product_,
+        [&](std::int64_t row, std::int64_t column) {
+            return column < columns ? entry(row, column) : 0;
+        },
+        packed_.reserve(rows * padded()));
 }
 
-std::vector<double> RadialNetwork::Matrix::times(const double* row,
-                                                 const Loops<double>& loops) const {
-    std::vector<double> result(padded);
-    for (std::int64_t at = 0; at < inputs; ++at) {
-        loops.add_scaled(padded, row[at], entries.data() + (at * padded), result.data());
-    }
+std::vector<double> RadialNetwork::Matrix::times(Strided<const double> rows,
+                                                 std::int64_t count) const {
+    std::vector<double> result(count * padded());
+    loops_->multiply(product_, packed_.data(), count, rows, {result.data(), padded()});
     return result;
 }
 
-RadialNetwork::Dense::Dense(const Field& description, std::int64_t inputs)
+RadialNetwork::Dense::Dense(const Field& description, std::int64_t inputs,
+                            const Loops<double>& loops)
     : bias(description["bias"].tensor({-1}).as<double>()),
       is_squared(description["is_squared"].flag()),
       activation(activation_of(description["activation"])), factor(description["factor"].number()) {
     const std::int64_t outputs = std::ssize(bias);
-    description["bias"].require(outputs <= most_values, "have at most 2048 values");
+    description["bias"].require(outputs <= most_values, "have at most 1024 values");
     const Tensor& stored = description["weights"].tensor({inputs, outputs});
-    weights = Matrix(inputs, outputs);
-    for (std::int64_t index = 0; index < stored.size; ++index) {
-        weights.entries[(index / outputs * weights.padded) + (index % outputs)] = stored[index];
-    }
+    const auto entry = [&](std::int64_t row, std::int64_t column) {
+        return stored[(row * outputs) + column];
+    };
+    weights = Matrix(inputs, outputs, entry, loops);
     if (description.has("norm")) {
         gains = description["norm"]["gains"].tensor({outputs}).as<double>();
         shifts = description["norm"]["shifts"].tensor({outputs}).as<double>();
@@ -138,8 +143,8 @@ RadialNetwork::RadialNetwork(const Field& description, std::int64_t inputs, std:
                              const Loops<double>& loops)
     : loops_(loops) {
     const bool reads_elements = description.has("centre_rows");
-    for (const Field& layer : description["layers"].items(reads_elements ? 1 : 0, 64)) {
-        inputs = std::ssize(layers_.emplace_back(layer, inputs).bias);
+    for (const Field& layer : description["layers"].items(reads_elements ? 1 : 0, 16)) {
+        inputs = std::ssize(layers_.emplace_back(layer, inputs, loops).bias);
     }
     if (reads_elements) {
         const std::vector shape{elements, std::int64_t{std::ssize(layers_[0].bias)}};
@@ -148,25 +153,28 @@ RadialNetwork::RadialNetwork(const Field& description, std::int64_t inputs, std:
     }
     const std::int64_t hidden = inputs + 1;
     const Tensor& stored = description["matrix"].tensor({hidden, results});
-    last_ = Matrix(hidden, std::ssize(columns));
-    gram_ = Matrix(hidden, hidden);
+    const std::int64_t width = std::ssize(columns);
+    tensor_product::require_memory(16.0 * static_cast<double>(hidden * width), "a radial network");
+    std::vector<double> rows;
     for (std::int64_t row = 0; row < hidden; ++row) {
-        double* const own = last_.entries.data() + (row * last_.padded);
-        std::ranges::transform(columns, own, [&](std::int64_t column) {
-            return column < 0 ? 0 : stored[(row * results) + column];
-        });
-        for (std::int64_t other = 0; other <= row; ++other) {
-            gram_.entries[(row * gram_.padded) + other] =
-                gram_.entries[(other * gram_.padded) + row] =
-                    loops.dot(last_.padded, own, last_.entries.data() + (other * last_.padded));
+        for (const std::int64_t column : columns) {
+            rows.push_back(column < 0 ? 0 : stored[(row * results) + column]);
         }
     }
+    const auto entry = [&](std::int64_t row, std::int64_t column) {
+        return rows[(row * width) + column];
+    };
+    const auto product = [&](std::int64_t row, std::int64_t other) {
+        return loops.dot(width, rows.data() + (row * width), rows.data() + (other * width));
+    };
+    last_ = Matrix(hidden, width, entry, loops);
+    gram_ = Matrix(hidden, hidden, product, loops);
 }
 
 void RadialNetwork::evaluate(std::vector<double> values, const PairKind& pair, double factor,
                              double* hidden) const {
     for (const Dense& layer : layers_) {
-        std::vector<double> sums = layer.weights.times(values.data(), loops_);
+        std::vector<double> sums = layer.weights.times({values.data()});
         const std::int64_t width = std::ssize(layer.bias);
         for (std::int64_t at = 0; at < width; ++at) {
             sums[at] += layer.bias[at];
@@ -182,8 +190,14 @@ void RadialNetwork::evaluate(std::vector<double> values, const PairKind& pair, d
             sums[at] *= sums[at];
         }
         values.assign(sums.size(), 0);
-        loops_.gate({layer.activation, layer.factor, layer.weights.padded, 1, 0, -1, 0},
-                    sums.data(), values.data());
+        if (layer.activation == Activation::tanh) {
+            // The vector loop loses the digits of a tiny result, and a fit would see that noise.
+            std::ranges::transform(sums, values.begin(),
+                                   [&](double sum) { return layer.factor * std::tanh(sum); });
+        } else {
+            loops_.gate({layer.activation, layer.factor, layer.weights.padded(), 1, 0, -1, 0},
+                        sums.data(), values.data());
+        }
     }
     for (std::int64_t at = 0; at < hidden_width(); ++at) {
         hidden[at] = at + 1 < hidden_width() ? factor * values[at] : factor;
@@ -191,7 +205,7 @@ void RadialNetwork::evaluate(std::vector<double> values, const PairKind& pair, d
 }
 
 double RadialNetwork::norm_of(const double* hidden) const {
-    const std::vector<double> product = gram_.times(hidden, loops_);
+    const std::vector<double> product = gram_.times({hidden});
     return std::sqrt(
         std::abs(std::transform_reduce(hidden, hidden + hidden_width(), product.begin(), 0.0)));
 }

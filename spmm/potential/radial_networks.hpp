@@ -8,8 +8,10 @@
 #include <span>
 #include <vector>
 
+#include "reduce/function_ref.hpp"
 #include "spmm/potential/file.hpp"
 #include "spmm/potential/loops.hpp"
+#include "spmm/tensor_product/cpu/buffer.hpp"
 
 namespace keyreduce::detail::potential {
 
@@ -69,29 +71,37 @@ public:
                   std::int64_t results, std::span<const std::int64_t> columns,
                   const Loops<double>& loops);
 
-    std::int64_t hidden_width() const { return last_.inputs; }
-    std::int64_t columns() const { return last_.padded; }
+    std::int64_t hidden_width() const { return last_.inputs(); }
+    std::int64_t columns() const { return last_.padded(); }
     bool reads_elements() const { return centre_rows_ != nullptr; }
 
     /// Writes the hidden values, times `factor`.
     void evaluate(std::vector<double> values, const PairKind& pair, double factor,
                   double* hidden) const;
-    /// Returns the columns that follow from hidden values, and the Euclidean norm of those.
-    std::vector<double> results_of(const double* hidden) const {
-        return last_.times(hidden, loops_);
+    /// Returns the columns that follow from some `rows` of hidden values.
+    std::vector<double> results_of(Strided<const double> hidden, std::int64_t rows) const {
+        return last_.times(hidden, rows);
     }
+    /// Returns the Euclidean norm of those columns for one row.
     double norm_of(const double* hidden) const;
 
 private:
     /// The rows of a matrix are filled up with zeros to whole cache lines.
-    struct Matrix {
-        std::int64_t inputs = 0;
-        std::int64_t padded = 0;
-        std::vector<double> entries;
-
+    class Matrix {
+    public:
         Matrix() = default;
-        Matrix(std::int64_t rows, std::int64_t columns);
-        std::vector<double> times(const double* row, const Loops<double>& loops) const;
+        Matrix(std::int64_t rows, std::int64_t columns,
+               FunctionRef<double(std::int64_t, std::int64_t)> entry, const Loops<double>& loops);
+
+        std::int64_t inputs() const { return product_.depth; }
+        std::int64_t padded() const { return product_.out_channels; }
+        /// Returns the product of at most `max_tile_atoms` rows with this matrix.
+        std::vector<double> times(Strided<const double> rows, std::int64_t count = 1) const;
+
+    private:
+        const Loops<double>* loops_ = nullptr;
+        BlockProduct product_{};
+        tensor_product::Buffer<double> packed_;
     };
 
     /// `factor · activation(normalised(values · weights + bias))`
@@ -107,7 +117,7 @@ private:
         Activation activation = Activation::identity;
         double factor = 1;
 
-        Dense(const Field& description, std::int64_t inputs);
+        Dense(const Field& description, std::int64_t inputs, const Loops<double>& loops);
         void normalise(std::span<double> values) const;
     };
 

@@ -25,6 +25,7 @@ RadialTables<T>::RadialTables(const Field& description, const std::vector<std::i
 template <class T>
 void RadialTables<T>::add(const Field& network, std::int64_t results,
                           std::span<const std::int64_t> columns) {
+    network.require(networks_.size() < 64, "be one of at most 64 networks");
     const RadialNetwork& added = networks_.emplace_back(
         network, embedding_.width(), std::ssize(numbers_), results, columns, loops_);
     starts_.push_back(starts_.back() + added.hidden_width());
@@ -54,7 +55,7 @@ std::shared_ptr<const RadialTable<T>> RadialTables<T>::of(std::int64_t centre,
         }
         const std::scoped_lock lock(mutex_);
         entry->bytes = entry->table->coefficients.capacity() * std::int64_t{sizeof(T)};
-        forget_oldest();
+        make_room();
     }
     return {entry, entry->table.get()};
 }
@@ -84,11 +85,13 @@ template <class T> RadialTable<T> RadialTables<T>::fit(const PairKind& pair) con
     T* first = table.coefficients.data();
     for (std::size_t at = 0; at < networks_.size(); ++at) {
         const std::int64_t lines = networks_[at].columns() / line;
-        for (std::int64_t row = 0; row < rows; ++row) {
-            const std::vector<double> results =
-                networks_[at].results_of(&hidden[(row * starts_.back()) + starts_[at]]);
-            for (std::int64_t own = 0; own < lines; ++own) {
-                std::copy_n(&results[own * line], line, first + (own * stride) + (row * line));
+        for (std::int64_t row = 0; row < rows; row += max_tile_atoms) {
+            const std::int64_t count = std::min(max_tile_atoms, rows - row);
+            const std::vector<double> results = networks_[at].results_of(
+                {&hidden[(row * starts_.back()) + starts_[at]], starts_.back()}, count);
+            for (std::int64_t piece = 0; piece < count * lines; ++piece) {
+                std::copy_n(&results[piece * line], line,
+                            first + (piece % lines * stride) + ((row + (piece / lines)) * line));
             }
         }
         first += lines * stride;
@@ -96,11 +99,14 @@ template <class T> RadialTable<T> RadialTables<T>::fit(const PairKind& pair) con
     return table;
 }
 
-template <class T> void RadialTables<T>::forget_oldest() const {
+template <class T> void RadialTables<T>::make_room() const {
     std::vector<typename decltype(entries_)::iterator> idle;
+    std::int64_t in_use = 0;
     for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
         if (entry->second.use_count() == 1) {
             idle.push_back(entry);
+        } else {
+            in_use += entry->second->bytes;
         }
     }
     std::ranges::sort(idle, std::greater(), [](auto entry) { return entry->second->last_use; });
@@ -110,6 +116,9 @@ template <class T> void RadialTables<T>::forget_oldest() const {
             entries_.erase(entry);
         }
     }
+    // One table is too small to ask the system about, but a call may need thousands.
+    tensor_product::require_memory(static_cast<double>(std::min(in_use, most_idle_bytes)),
+                                   "the tables for more pairs of elements");
 }
 
 template class RadialTables<float>;

@@ -60,7 +60,8 @@ private:
     };
 
     RadialTable<T> fit(const PairKind& pair) const;
-    void forget_oldest() const;
+    /// Drops the idle tables that were used longest ago, and throws if memory is running out.
+    void make_room() const;
 
     const std::vector<std::int32_t>& numbers_;
     const Loops<double>& loops_;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <deque>
 
 #include "spmm/potential/layer.hpp"
@@ -70,19 +69,15 @@ private:
     };
 
     void pack(const Direction& direction, std::int64_t copy, T* to) const {
-        const std::int64_t panel = loops_.panel;
-        for (const auto& [product, matrix, columns, start] : direction.parts) {
-            for (std::int64_t first = 0; first < product.out_channels; first += panel) {
-                const std::int64_t end = std::min(first + panel, product.out_channels);
-                for (std::int64_t u = 0; u < product.depth; ++u) {
-                    const std::int64_t row =
-                        (copy * product.depth * columns) + (u * matrix.row_stride);
-                    for (std::int64_t v = first; v < end; ++v) {
-                        *to++ = static_cast<T>(
-                            v < columns ? (*matrix.tensor)[row + (v * matrix.column_stride)] : 0);
-                    }
-                }
-            }
+        for (const Part& part : direction.parts) {
+            const StoredMatrix matrix = part.matrix;
+            const std::int64_t first = copy * part.product.depth * part.columns;
+            const auto entry = [&](std::int64_t u, std::int64_t v) {
+                const std::int64_t at =
+                    first + (u * matrix.row_stride) + (v * matrix.column_stride);
+                return v < part.columns ? (*matrix.tensor)[at] : 0;
+            };
+            pack_panels(loops_, part.product, entry, to + part.start);
         }
     }
 

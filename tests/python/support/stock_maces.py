@@ -132,11 +132,11 @@ def stock(name):
     return copy.deepcopy(_built(name))
 
 
-def results_of(model, atoms, head=None):
+def results_of(model, atoms, head=None, dtype="float64"):
     """Return what MACE's own calculator gives. A stress needs a cell."""
     atoms = atoms.copy()
-    with default_type(torch.float64), torch.jit.optimized_execution(False):
-        atoms.calc = Mace().calculator(model, head=head, default_dtype="float64")
+    with default_type(getattr(torch, dtype)), torch.jit.optimized_execution(False):
+        atoms.calc = Mace().calculator(model, head=head, default_dtype=dtype)
         atoms.get_forces()
     keys = "energy", "energies", "forces", *(["stress"] if atoms.pbc.all() else [])
     return {key: atoms.calc.results[key] for key in keys}

@@ -28,8 +28,10 @@ _READERS: dict[str, type[Reader]] = {
     "mace.ScaleShiftMACE": MaceReader,
 }
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
-# The tolerances of the radial spline. The second is tried if the first leaves too large an error.
-_SPLINE_TOLERANCES = {torch.float32: (2e-5, 2e-6), torch.float64: (2e-7, 1e-8)}
+# The tolerances of the radial splines. The second is tried if the first leaves too large an error.
+# Where the forces vanish, as on a dimer near the cutoff, only the absolute error of `TOLERANCES` is
+# allowed. The first tolerance is that error's share of a force of 10 eV/Å.
+_SPLINE_TOLERANCES = {torch.float32: (2e-6, 3e-7), torch.float64: (1e-8, 2e-9)}
 
 
 def _model_in(holder: Any) -> tuple[Module, Any]:
@@ -62,7 +64,11 @@ def _stock_copy(model: Module) -> Module:
     """Return a float64 copy on the CPU, with the package's own layers."""
     # A compiled function, such as SevenNet's shifted softplus, cannot be copied, and need not be.
     parts = (part for layer in model.modules() for part in vars(layer).values())
-    shared = {id(part): part for part in parts if isinstance(part, torch.jit.ScriptFunction)}
+    shared: dict[int, Any] = {
+        id(part): part for part in parts if isinstance(part, torch.jit.ScriptFunction)
+    }
+    # Nor can MACE's own class of parameters, which stands for the weights of no path.
+    shared |= {id(one): torch.nn.Parameter(one.detach().clone()) for one in model.parameters()}
     stock = copy.deepcopy(model, shared)
     restore(stock)
     for name, layer in stock.named_modules():

@@ -75,6 +75,8 @@ class MaceReader:
                 "the layer 'joint_embedding' needs more than the elements: "
                 + ", ".join(model.embedding_specs)
             )
+        if any(class_of(layer).startswith("mace.LoRA") for layer in model.modules()):
+            refuse("the model has LoRA layers. Call mace.modules.lora.merge_lora_weights first")
         require_own_units(calculator)
         heads = list(getattr(model, "heads", None) or ["Default"])
         head = chosen_head(head or getattr(calculator, "head", None), heads)
