@@ -219,39 +219,68 @@ bench-peers: | $(TORCH_SCATTER)
 	$(CONDA) create --yes --prefix $(abspath build/peers) --channel conda-forge python=3.11 dgl=2.3 \
 		pytorch_sparse 'pytorch=*=cpu*' 'numpy<2' 'torchdata<0.10'
 
-# SevenNet-0 in the LAMMPS of conda-forge, through the plugin of examples/lammps.
-.PHONY: example-lammps test-lammps bench-lammps lammps-plugin
+# pair_style keyreduce, in the LAMMPS of conda-forge.
+.PHONY: example-lammps example-lammps-package test-lammps test-lammps-sample bench-lammps \
+	lammps lint-lammps lammps-package
 LAMMPS := build/lammps
 SEVENN := $(POTENTIALS)/sevenn
-example-lammps: lammps-plugin $(LAMMPS)/sevennet-tables.pt2
-	$(LAMMPS)/env/bin/lmp -in examples/lammps/in.water -log $(LAMMPS)/log.lammps \
-		-var plugin $(LAMMPS)/plugin/keyreduce_lammps.so \
-		-var keyreduce_package $(LAMMPS)/sevennet-tables.pt2 $(ARGS)
+PLUGIN := $(LAMMPS)/keyreduce_lammps.so
+MPIRUN := $(LAMMPS)/env/bin/mpirun --allow-run-as-root --oversubscribe --mca pml ob1,monitoring \
+	--mca btl self,sm
+example-lammps: $(PLUGIN) $(LAMMPS)/sevennet.safetensors
+	OMP_NUM_THREADS=1 $(MPIRUN) -np 2 $(LAMMPS)/env/bin/lmp -in examples/lammps/in.water \
+		-log $(LAMMPS)/log.lammps -var plugin $< -var potential $(word 2,$^) $(ARGS)
 
-# `make lint` has no LAMMPS header, so the plugin meets clang-tidy here.
-test-lammps: lammps-plugin $(patsubst %,$(LAMMPS)/sevennet-%.pt2,tables exact) $(VENV)/.group-lint
+# A model of the user's own, with the pair style of examples/lammps.
+example-lammps-package: lammps-package
+	$(LAMMPS)/env/bin/lmp -in examples/lammps/in.alloy -log $(LAMMPS)/log.lammps \
+		-var plugin $(LAMMPS)/package/keyreduce_package.so -var package $(LAMMPS)/alloy/lammps.pt2 $(ARGS)
+
+test-lammps-sample: $(PLUGIN) $(VENV)/.group-test
+	$(BIN)/python -m pytest -m 'not slow' tests/lammps --ignore tests/lammps/models $(ARGS)
+
+# Each environment skips the families that it lacks.
+test-lammps: $(PLUGIN) $(LAMMPS)/older-headers lammps-package $(SEVENN)/.ready $(POTENTIALS)/mace/.ready \
+		$(VENV)/.group-lint
 	$(SEVENN)/bin/python -m pytest tests/lammps $(ARGS)
-	$(BIN)/clang-tidy -p $(LAMMPS)/plugin --config-file .clang-tidy --quiet examples/lammps/*.cpp
+	$(POTENTIALS)/mace/bin/python -m pytest tests/lammps/models/test_families.py $(ARGS)
+	$(BIN)/clang-tidy -p $(LAMMPS)/package --config-file .clang-tidy --quiet examples/lammps/*.cpp
 
-bench-lammps: lammps-plugin $(patsubst %,$(LAMMPS)/sevennet-%.pt2,tables exact)
-	OMP_NUM_THREADS=2 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=100000000000 \
-		PYTHONPATH=examples/potentials:$$PYTHONPATH \
-		$(SEVENN)/bin/python benchmarks/lammps_steps.py $(LAMMPS) $(ARGS)
+lint-lammps: $(LAMMPS)/headers $(VENV)/.group-lint
+	$(BIN)/clang-tidy --config-file .clang-tidy --quiet spmm/potential/lammps/*.cpp -- -std=c++20 \
+		-Wall -Wextra -I $(abspath spmm/potential/lammps) -I spmm/potential/include -isystem $<
 
-lammps-plugin: install $(VENV)/.group-example | $(LAMMPS)/env/bin/lmp
-	$(BIN)/cmake -S examples/lammps -B $(LAMMPS)/plugin -G Ninja --log-level=WARNING \
+bench-lammps: $(PLUGIN) $(LAMMPS)/sevennet.safetensors
+	PYTHONPATH=examples/potentials $(BIN)/python benchmarks/lammps_steps.py $^ \
+		--lmp $(LAMMPS)/env/bin/lmp --mpirun '$(MPIRUN)' $(ARGS)
+
+lammps: $(LAMMPS)/env/bin/lmp $(LAMMPS)/headers
+
+$(PLUGIN): $(VENV)/.installed $(LAMMPS)/headers | $(LAMMPS)/env/bin/lmp
+	$(BIN)/keyreduce lammps-plugin --headers $(LAMMPS)/headers --output $@
+
+$(LAMMPS)/sevennet.safetensors: $(VENV)/.installed $(SEVENN)/.ready
+	$(SEVENN)/bin/python -m keyreduce freeze 7net-0 $@
+
+lammps-package: install lammps $(LAMMPS)/alloy/lammps.pt2
+	$(BIN)/cmake -S examples/lammps -B $(LAMMPS)/package -G Ninja --log-level=WARNING \
 		-DCMAKE_BUILD_TYPE=Release -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-		-DLAMMPS_PREFIX=$(abspath $(LAMMPS))/env -DCMAKE_PREFIX_PATH="$$($(BIN)/python -c \
-		'import keyreduce, vesin; print(keyreduce.cmake_prefix_path, *vesin.__path__, sep=";")')"
-	$(BIN)/cmake --build $(LAMMPS)/plugin
+		-DLAMMPS_HEADERS=$(abspath $(LAMMPS))/headers \
+		-DCMAKE_PREFIX_PATH="$$($(BIN)/python -c 'import keyreduce; print(keyreduce.cmake_prefix_path)')"
+	$(BIN)/cmake --build $(LAMMPS)/package
 
-EXPORT_tables := --tabulate
-$(LAMMPS)/sevennet-%.pt2: examples/potentials/export_sevennet.py $(VENV)/.installed $(SEVENN)/.ready
-	$(SEVENN)/bin/python $< 7net-0 $@ $(EXPORT_$*)
+$(LAMMPS)/alloy/lammps.pt2: $(wildcard examples/message_passing/*.py) | install $(VENV)/.group-example
+	$(BIN)/python examples/message_passing/train_potential.py --lammps --output $(@D)
+
+# conda-forge's LAMMPS has no C++ headers. They come from a wheel, of which nothing else is kept.
+$(LAMMPS)/headers $(LAMMPS)/older-headers: | $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --no-deps --no-compile --target $@.wheel --group lammps-$(@F)
+	mv $@.wheel/lammps/include/lammps $@
+	rm -r $@.wheel
 
 $(LAMMPS)/env/bin/lmp:
 	$(CONDA) create --yes --prefix $(abspath $(LAMMPS))/env --channel conda-forge \
-		'lammps=2025.07.22=cpu*openmpi*'
+		'lammps=2025.07.22=cpu*openmpi_3'
 
 lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.group-bench
 	scripts/get-catch2

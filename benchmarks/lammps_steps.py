@@ -1,78 +1,171 @@
-"""Steps per second of SevenNet-0 on water, in LAMMPS and in ASE. See `make bench-lammps`."""
+"""A frozen potential on water, in LAMMPS and outside it. See `make bench-lammps`."""
 
 import argparse
+import os
+import random
 import re
+import shlex
+import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import ase.io
-import potentials  # noqa: F401 (It enables TorchScript, which sevenn needs.)
-from ase import Atoms, units
-from ase.md.verlet import VelocityVerlet
-from sevenn.calculator import SevenNetCalculator
+import numpy as np
+from ase import Atoms
+from harness.report import verdict
+from keyreduce_runtime import Potential
 from water import water
 
-# The first run only warms up.
-SCRIPT = """
+# The first step only warms up. LAMMPS renews its neighbour list once in the timed ones, while the
+# bare evaluator keeps its own. The shell's parent is the first rank.
+_SCRIPT = """
 units metal
 read_data water.data
-pair_style zero 2.0
-pair_coeff * *
-variable keyreduce_package string {package}
-variable keyreduce_elements string "O H"
-fix keyreduce all external pf/callback 1 1
-plugin load {plugin}
+plugin load "{plugin}"
+{pair}
+neighbor {skin} bin
+neigh_modify every {steps} check no
+velocity all create 300 1
 fix move all nve
 timestep 0.0005
 run 0
 print "energy $(pe)"
 run {steps} pre no
+shell "cat /proc/$PPID/status > status"
 """
+# Open MPI counts the bytes that each rank sends, and writes them to a file.
+_COUNTING = {"enable": "2", "enable_output": "3", "filename": "sent"}
 
 
-def in_ase(atoms: Atoms, steps: int) -> tuple[float, float]:
-    """Return the first energy and the steps per second, with SevenNet's own calculator."""
-    atoms = atoms.copy()
-    atoms.calc = SevenNetCalculator("7net-0", device="cpu")
-    energy, start = atoms.get_potential_energy(), time.perf_counter()
-    VelocityVerlet(atoms, 0.5 * units.fs).run(steps)
-    return energy, steps / (time.perf_counter() - start)
+class Lammps:
+    """Runs a box of water in a new LAMMPS."""
+
+    def __init__(self, options: argparse.Namespace, atoms: Atoms, folder: Path) -> None:
+        self.options, self.folder = options, folder
+        ase.io.write(folder / "water.data", atoms, "lammps-data", specorder=["O", "H"], masses=True)
+        self.pair = f'pair_style keyreduce\npair_coeff * * "{options.potential.resolve()}" O H'
+
+    def run(self, ranks: int, steps: int, *flags: str, pair: str = "", threads: int = 1) -> str:
+        """Return what LAMMPS prints. The flags are for mpirun."""
+        options = self.options
+        script = _SCRIPT.format(
+            plugin=options.plugin.resolve(), pair=pair or self.pair, skin=options.skin, steps=steps
+        )
+        (self.folder / "in.water").write_text(script)
+        mpirun = [
+            *shlex.split(options.mpirun),
+            "--bind-to",
+            "none",
+            "-wdir",
+            str(self.folder),
+            *flags,
+        ]
+        return subprocess.check_output(
+            [*mpirun, "-np", str(ranks), options.lmp.resolve(), "-in", "in.water"],
+            env=os.environ | {"OMP_NUM_THREADS": str(threads)},
+            text=True,
+        )
+
+    def seconds(self, ranks: int, threads: int, energy: float) -> float:
+        """Return the time of a step, after checking the first energy."""
+        output = self.run(ranks, self.options.steps, threads=threads)
+        if abs(_last(r"^energy (\S+)", output) / energy - 1) > 1e-6:
+            raise SystemExit(f"the energy should be {energy} eV:\n{output}")
+        return _last(r"^Loop time of (\S+)", output) / int(self.options.steps)
+
+    def megabytes(self, ranks: int, pair: str = "") -> float:
+        """Return the peak memory of the first rank."""
+        self.run(ranks, 2, pair=pair)
+        return _last(r"^VmHWM:\s+(\d+)", (self.folder / "status").read_text()) * 1024 / 1e6
+
+    def traffic(self) -> tuple[float, float]:
+        """Return a rank's bytes per step, less LAMMPS's own, and its number of ghosts."""
+        # On 8 ranks, no rank is its own neighbour, so MPI sees every exchange.
+        flags = [f"--mca pml_monitoring_{key} {one}" for key, one in _COUNTING.items()]
+        totals = []
+        for pair in self.pair, self.without_model():
+            output = self.run(8, 1, *" ".join(flags).split(), pair=pair)
+            text = "".join(path.read_text() for path in self.folder.glob("sent.*"))
+            totals.append(sum(map(int, re.findall(r"(?m)^E\s+\d+\s+\d+\s+(\d+) bytes", text))))
+        # The script evaluates the model twice.
+        return (totals[0] - totals[1]) / (2 * 8), _last(r"^Nghost: +(\S+)", output)
+
+    def without_model(self) -> str:
+        """Return a pair style that computes nothing, with the same ghosts and neighbour list."""
+        cutoff = Potential.load(self.options.potential).cutoff
+        return f"pair_style zero {cutoff} full\npair_coeff * *"
 
 
-def in_lammps(atoms: Atoms, steps: int, built: Path, variant: str) -> tuple[float, float]:
-    """Return the first energy and the steps per second, as LAMMPS reports them."""
-    package, plugin = built / f"sevennet-{variant}.pt2", built / "plugin/keyreduce_lammps.so"
-    with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "water.data")
-        ase.io.write(data, atoms, format="lammps-data", specorder=["O", "H"], masses=True)
-        script = SCRIPT.format(package=package, plugin=plugin, steps=steps)
-        output = subprocess.check_output(built / "env/bin/lmp", input=script, cwd=folder, text=True)
-    seconds = float(re.findall(r"Loop time of (\S+)", output)[-1])
-    return float(re.findall(r"^energy (\S+)", output, re.MULTILINE)[-1]), steps / seconds
+def _last(pattern: str, text: str) -> float:
+    return float(re.findall(pattern, text, re.MULTILINE)[-1])
+
+
+def _bare_seconds(potential: Potential, atoms: Atoms, steps: int) -> float:
+    moves = np.random.default_rng(0).normal(0, 0.008, atoms.positions.shape)
+    times = []
+    for step in range(steps + 1):
+        potential.compute(atoms.numbers, atoms.positions + step * moves, atoms.cell, True)
+        times.append(time.perf_counter())
+    return (times[-1] - times[0]) / steps
+
+
+def _in_turns(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Return each contender's median time. Their order is shuffled in every round."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    shuffled = random.Random(0)
+    for _ in range(rounds):
+        for name in shuffled.sample(list(contenders), len(contenders)):
+            times[name].append(contenders[name]())
+    return {name: statistics.median(one) for name, one in times.items()}
+
+
+def _report(title: str, value: float, target: str = "", is_met: bool = True) -> None:
+    outcome = f"; target {target}: {verdict(is_met)}" if target else ""
+    print(f"  {title:<52}{value:8.5g}{outcome}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("built", type=Path, help="the folder with LAMMPS, plugin and packages")
-    parser.add_argument("--molecules", type=int, default=64)
-    parser.add_argument("--steps", type=int, default=30, help="the stock model makes a tenth")
+    parser.add_argument("plugin", type=Path)
+    parser.add_argument("potential", type=Path, help="a frozen potential that knows H and O")
+    parser.add_argument("--lmp", type=Path, required=True, help="the LAMMPS program")
+    parser.add_argument("--mpirun", required=True, help="Open MPI's launcher, with its options")
+    parser.add_argument("--molecules", type=int, default=667)
+    parser.add_argument("--skin", type=float, default=2.0, help="in Å. This is LAMMPS's default")
+    parser.add_argument("--steps", type=int, default=4, help="the timed steps in each turn")
+    parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    atoms, built = water(options.molecules), options.built.resolve()
-    steps, few = options.steps, max(1, options.steps // 10)
+    atoms, potential = water(options.molecules), Potential.load(options.potential, threads=1)
+    energy = potential.compute(atoms.numbers, atoms.positions, atoms.cell, True).energy
 
-    results = {
-        "stock, in ASE": in_ase(atoms, few),
-        "accelerated, in LAMMPS": in_lammps(atoms, steps, built, "exact"),
-        "with radial tables, in LAMMPS": in_lammps(atoms, steps, built, "tables"),
-    }
-    expected, stock = results["stock, in ASE"]
-    print(f"{f'{len(atoms)} atoms':30} {'steps/s':>8} {'speed':>8}")
-    for name, (energy, rate) in results.items():
-        if abs(energy - expected) > 1e-5 * len(atoms):
-            raise SystemExit(f"{name}: the energy is {energy} eV, but should be {expected}")
-        print(f"{name:30} {rate:8.2f} {rate / stock:8.1f}")
+    print(f"{potential.origin}, {len(atoms)} atoms, a skin of {options.skin} Å")
+    with tempfile.TemporaryDirectory() as folder:
+        lammps = Lammps(options, atoms, Path(folder))
+        contenders = {
+            "the bare evaluator on one thread": lambda: _bare_seconds(
+                potential, atoms, options.steps
+            ),
+            "one rank": lambda: lammps.seconds(1, 1, energy),
+            "two ranks": lambda: lammps.seconds(2, 1, energy),
+            "one rank of two threads": lambda: lammps.seconds(1, 2, energy),
+        }
+        times = _in_turns(contenders, options.rounds)
+        for name, seconds in times.items():
+            _report(f"{name}, ms per step", round(1e3 * seconds, 1))
+        bare, one, two, threaded = times.values()
+        _report(
+            "one rank's time beside the bare one", round(one / bare, 3), "<= 1.1", one <= 1.1 * bare
+        )
+        _report("speed of two ranks beside one", round(one / two, 3), ">= 1.8", one >= 1.8 * two)
+        _report("speed of two threads beside one", round(one / threaded, 3))
+        extra = lammps.megabytes(2) - lammps.megabytes(2, lammps.without_model())
+        _report("MB of one of two ranks, beyond LAMMPS's own", round(extra), "<= 100", extra <= 100)
+        sent, ghosts = lammps.traffic()
+        _report("MB that one of 8 ranks sends per step", round(sent / 1e6, 1))
+        _report("that in bytes per ghost, with those in the skin", round(sent / ghosts))
 
 
 if __name__ == "__main__":

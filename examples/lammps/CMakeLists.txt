@@ -1,19 +1,17 @@
 cmake_minimum_required(VERSION 3.25)
-project(keyreduce_lammps LANGUAGES CXX)
+project(keyreduce_package LANGUAGES CXX)
 
-if(NOT TARGET keyreduce::keyreduce)
-  find_package(keyreduce REQUIRED)
-endif()
-# The wheel of vesin 0.7 contains its header and its library, and neither needs Python.
-find_path(VESIN_INCLUDE vesin.h REQUIRED)
-find_library(VESIN_LIBRARY vesin REQUIRED)
+find_package(keyreduce REQUIRED)
 find_library(TORCH_LIBRARY torch HINTS ${KEYREDUCE_TORCH_FOUND_AT}/lib REQUIRED)
-find_path(LAMMPS_INCLUDE library.h HINTS ${LAMMPS_PREFIX}/include/lammps REQUIRED)
+find_path(LAMMPS_INCLUDE pair.h HINTS ${LAMMPS_HEADERS} NO_DEFAULT_PATH REQUIRED)
 
-# The plugin does not link LAMMPS. It finds those functions in the program that loads it.
-add_library(keyreduce_lammps MODULE plugin.cpp potential.cpp)
-set_target_properties(keyreduce_lammps PROPERTIES PREFIX "")
-target_include_directories(keyreduce_lammps SYSTEM PRIVATE ${VESIN_INCLUDE} ${LAMMPS_INCLUDE})
-# The code inside a package needs libtorch.so, which the plugin would otherwise never load.
-target_link_libraries(keyreduce_lammps PRIVATE keyreduce::keyreduce ${VESIN_LIBRARY}
-  -Wl,--push-state,--no-as-needed ${TORCH_LIBRARY} -Wl,--pop-state)
+# The plugin links neither LAMMPS nor MPI. It finds their functions in the program that loads it.
+add_library(keyreduce_package MODULE pair_package.cpp)
+set_target_properties(keyreduce_package PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
+# The first folder holds what this pair style shares with the one for frozen potentials.
+target_include_directories(keyreduce_package SYSTEM PRIVATE
+  ${keyreduce_DIR}/../../../share/lammps ${LAMMPS_INCLUDE})
+# The code inside a package needs libtorch.so, which the plugin would otherwise never load. torch's
+# threads outlive `plugin unload` and `clear`, so the plugin stays loaded.
+target_link_libraries(keyreduce_package PRIVATE keyreduce::keyreduce ${CMAKE_DL_LIBS}
+  -Wl,--push-state,--no-as-needed ${TORCH_LIBRARY} -Wl,--pop-state -Wl,-z,nodelete)

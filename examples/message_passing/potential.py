@@ -66,6 +66,13 @@ class Potential(nn.Module):
         pair_cells = by_system.broadcast(cells)
         offsets = (shifts.to(cells.dtype).unsqueeze(2) * pair_cells).sum(1)
         vectors = keyreduce.gsddmm(graph, "sub", positions, positions, "v", "u") + offsets
+        energies = self.atomic_energies(species, graph, vectors)
+        return keyreduce.by_key(energies, systems, 0)[0].squeeze(1)
+
+    def atomic_energies(
+        self, species: Tensor, graph: keyreduce.SparseGraph, vectors: Tensor
+    ) -> Tensor:
+        """Return the energies `[atoms, 1]`, given the vector along each edge of the graph."""
         distances = torch.linalg.vector_norm(vectors, dim=1, keepdim=True)
         envelope = torch.cos(distances.clamp(max=self.cutoff) * (math.pi / 2 / self.cutoff)) ** 3
         basis = envelope * torch.exp(-2 * (distances - self.centres) ** 2)
@@ -73,4 +80,5 @@ class Potential(nn.Module):
         features = self.embedding(species)
         for layer in self.layers:
             features = layer(graph, features, basis)
-        return keyreduce.by_key(self.readout(features), systems, 0)[0].squeeze(1)
+        energies: Tensor = self.readout(features)
+        return energies

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from ase import Atoms
 from batches import SYMBOLS, Batch, alloy, batch_of, energies_and_forces
+from for_lammps import save_for_lammps
 from potential import Potential
 from torch import Tensor
 
@@ -73,6 +74,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300, help="the number of L-BFGS iterations")
     parser.add_argument("--seed", type=int, default=0, help="seeds the data and the weights")
     parser.add_argument("--package", action="store_true", help="also compile potential.pt2")
+    parser.add_argument("--lammps", action="store_true", help="also compile lammps.pt2")
     options = parser.parse_args()
 
     model, unseen = train(options.steps, options.seed)
@@ -89,6 +91,9 @@ def main() -> None:
     if options.package:
         save_package(model, unseen.batch, options.output / "potential.pt2")
         print(f"saved potential.pt2 in {options.output}")
+    if options.lammps:
+        save_for_lammps(model, options.output / "lammps.pt2")
+        print(f"saved lammps.pt2 in {options.output}")
 
 
 if __name__ == "__main__":

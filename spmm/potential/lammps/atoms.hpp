@@ -2,6 +2,7 @@
 
 // Turns one rank's atoms and neighbour list into the input of a model.
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <sstream>
@@ -17,8 +18,8 @@
 
 namespace keyreduce::lammps {
 
-/// The atoms that the model sees, local ones first. An *index* counts all atoms of the rank as
-/// LAMMPS does, and a *row* counts only these.
+/// The atoms that the model sees: the local ones, and then those ghosts that are needed. An *index*
+/// counts all atoms of the rank as LAMMPS does, and a *row* counts only these.
 class ModelAtoms {
 public:
     static constexpr std::int32_t none = -1;
@@ -28,34 +29,69 @@ public:
     /// The model's number for each atom type, from type 0 on. It is `none` for NULL.
     std::vector<std::int32_t> number_of_type;
 
-    /// `fix gcmc` tries a deletion by taking the atom out of the group `all`. The atom must then be
-    /// absent, and not just isolated, because a model gives an isolated atom an energy.
-    bool contains(int index) const {
+    /// Starts a step. The ghosts within the cutoff of a local atom are needed, which with the
+    /// default skin are about half of them. Nothing is kept from the last step, since Monte Carlo
+    /// moves may change types and groups between any two calls.
+    void find_neighbours(const LAMMPS_NS::NeighList& list, double cutoff) {
         const LAMMPS_NS::Atom& atom = *lammps_->atom;
-        return number_of_type[atom.type[index]] != none && (atom.mask[index] & 1) != 0;
+        const std::vector<std::span<const int>> candidates = lists_by_index(list);
+        is_needed_.assign(atom.nlocal + atom.nghost, 0);
+        offsets_.assign(1, 0);
+        neighbours_.clear();
+        for (int index = 0; index < atom.nlocal; ++index) {
+            if (!is_in_model(index)) {
+                continue;
+            }
+            for (const int entry : candidates[index]) {
+                const int other = entry & NEIGHMASK;
+                double squared = 0;
+                for (int axis = 0; axis < 3; ++axis) {
+                    const double difference = atom.x[other][axis] - atom.x[index][axis];
+                    squared += difference * difference;
+                }
+                if (squared < cutoff * cutoff && is_in_model(other)) {
+                    neighbours_.push_back(other);
+                    need(other);
+                }
+            }
+            offsets_.push_back(std::ssize(neighbours_));
+        }
     }
 
-    std::int32_t row_of(int index) const { return row_of_index_[index]; }
-    int index_of(std::size_t row) const { return index_of_row_[row]; }
+    bool is_needed(int index) const { return is_needed_[index] != 0; }
+    void need(int index) { is_needed_[index] = 1; }
 
-    /// Reads everything anew, since Monte Carlo moves change types and groups between any two
-    /// calls.
-    Potential::Domain update(const LAMMPS_NS::NeighList& list) {
+    /// Gives the atoms their rows, and returns the model's input.
+    Potential::Domain domain() {
         const LAMMPS_NS::Atom& atom = *lammps_->atom;
         row_of_index_.assign(atom.nlocal + atom.nghost, none);
         index_of_row_.clear();
         numbers_.clear();
         positions_.clear();
         for (int index = 0; index < atom.nlocal + atom.nghost; ++index) {
-            if (contains(index)) {
+            if (index < atom.nlocal ? is_in_model(index) : is_needed(index)) {
                 row_of_index_[index] = static_cast<std::int32_t>(index_of_row_.size());
                 index_of_row_.push_back(index);
                 numbers_.push_back(number_of_type[atom.type[index]]);
                 positions_.push_back({atom.x[index][0], atom.x[index][1], atom.x[index][2]});
             }
         }
-        read_neighbours(list);
+        for (std::int32_t& neighbour : neighbours_) {
+            neighbour = row_of(neighbour);
+        }
+        for (const int index : indices_between(0, atom.nlocal)) {
+            require_bonded_neighbours(index);
+        }
         return {numbers_, positions_, offsets_, neighbours_};
+    }
+
+    std::int32_t row_of(int index) const { return row_of_index_[index]; }
+    int index_of(std::size_t row) const { return index_of_row_[row]; }
+
+    /// Returns those indices from `first` to before `end` that have a row.
+    std::span<const int> indices_between(int first, int end) const {
+        return {std::ranges::lower_bound(index_of_row_, first),
+                std::ranges::lower_bound(index_of_row_, end)};
     }
 
     /// A model names atoms by their rows, as in "atoms 0 and 5". This puts their IDs there instead.
@@ -74,6 +110,13 @@ public:
     }
 
 private:
+    /// `fix gcmc` tries a deletion by taking the atom out of the group `all`. The atom must then be
+    /// absent, and not just isolated, because a model gives an isolated atom an energy.
+    bool is_in_model(int index) const {
+        const LAMMPS_NS::Atom& atom = *lammps_->atom;
+        return number_of_type[atom.type[index]] != none && (atom.mask[index] & 1) != 0;
+    }
+
     /// The width of an ID is chosen when LAMMPS is built, and the headers do not know it.
     std::int64_t id_of(int index) const {
         const void* const ids = lammps_->atom->tag;
@@ -82,8 +125,8 @@ private:
                    : static_cast<const std::int32_t*>(ids)[index];
     }
 
-    void read_neighbours(const LAMMPS_NS::NeighList& list) {
-        // The list may hold its atoms in any order, and may leave some out.
+    /// LAMMPS's list may hold its atoms in any order, and may leave some out.
+    std::vector<std::span<const int>> lists_by_index(const LAMMPS_NS::NeighList& list) const {
         std::vector<std::span<const int>> lists(lammps_->atom->nlocal);
         const int listed = lammps_neighlist_num_elements(lammps_, list.index);
         for (int entry = 0; entry < listed; ++entry) {
@@ -93,20 +136,7 @@ private:
             lammps_neighlist_element_neighbors(lammps_, list.index, entry, &index, &count, &first);
             lists[index] = {first, static_cast<std::size_t>(count)};
         }
-        offsets_.assign(1, 0);
-        neighbours_.clear();
-        for (int index = 0; index < std::ssize(lists); ++index) {
-            if (row_of(index) == none) {
-                continue;
-            }
-            require_bonded_neighbours(index);
-            for (const int other : lists[index]) {
-                if (const std::int32_t row = row_of(other & NEIGHMASK); row != none) {
-                    neighbours_.push_back(row);
-                }
-            }
-            offsets_.push_back(std::ssize(neighbours_));
-        }
+        return lists;
     }
 
     /// By default, LAMMPS leaves out of the list the atoms that are up to three bonds away.
@@ -129,11 +159,13 @@ private:
     }
 
     LAMMPS_NS::LAMMPS* lammps_;
+    std::vector<char> is_needed_;
     std::vector<std::int32_t> row_of_index_;
     std::vector<int> index_of_row_;
     std::vector<std::int32_t> numbers_;
     std::vector<Potential::Vector> positions_;
     std::vector<std::int64_t> offsets_;
+    /// These are indices until `domain` makes them rows.
     std::vector<std::int32_t> neighbours_;
 };
 

@@ -115,9 +115,11 @@ public:
             stop("the first run after pair_coeff cannot have `pre no`");
         }
         ev_init(eflag, vflag);
+        atoms_.find_neighbours(*list, cutoff_);
+        request_ghosts();
         on_all_ranks([&] {
             try {
-                tally(predict(atoms_.update(*list)));
+                tally(predict(atoms_.domain()));
             } catch (const std::exception& failure) {
                 finish_failed_step();
                 throw std::runtime_error(atoms_.with_ids(failure.what()));
@@ -132,16 +134,19 @@ protected:
         std::vector<std::pair<std::string, std::int32_t>> elements;
     };
 
+    ModelAtoms& atoms() { return atoms_; }
+    int setting(const char* name) const { return lammps_extract_setting(lmp, name); }
+
+private:
     virtual Model load(const std::string& path) = 0;
-    /// The result needs `energies`, `forces` and `virials`. It may end before the ghosts.
+    /// May mark more ghosts as needed, before they get their rows.
+    virtual void request_ghosts() {}
+    /// The list has no pair beyond the cutoff. The result needs `energies`, `forces` and `virials`.
+    /// It may end before the ghosts.
     virtual Potential::Result predict(const Potential::Domain& domain) = 0;
     /// Must take part in the communication for which other ranks may still wait.
     virtual void finish_failed_step() {}
 
-    const ModelAtoms& atoms() const { return atoms_; }
-    int setting(const char* name) const { return lammps_extract_setting(lmp, name); }
-
-private:
     [[noreturn]] void stop(const std::string& cause) {
         error->all(FLERR, "pair_style " + name_ + ": " + cause);
     }

@@ -6,8 +6,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <iterator>
+#include <map>
+#include <memory>
 #include <numeric>
-#include <optional>
+#include <span>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -38,30 +40,48 @@ template <class T> void add_to(std::byte* row, const double* message, std::size_
     }
 }
 
-/// LAMMPS sends messages of doubles. Ours hold the bytes of one row for each atom that the model
-/// sees, so a double carries two numbers of a float32 potential.
+/// LAMMPS passes the ghosts' data along a fixed series of messages, each of which copies a list of
+/// atoms to a range of ghosts. A ghost may be passed on in turn. A step first sends one flag per
+/// ghost back along that series, so that both ends of each message know which of its atoms are
+/// needed. The later messages hold the bytes of only those rows, although LAMMPS calls them
+/// doubles.
 class PairKeyreduce final : public ModelPair {
 public:
     static constexpr const char* name = "keyreduce";
 
     explicit PairKeyreduce(LAMMPS_NS::LAMMPS* lammps) : ModelPair(lammps, name) {}
 
-    int pack_forward_comm(int count, int* indices, double* message, int /*wraps*/,
+    int pack_forward_comm(int /*count*/, int* indices, double* message, int /*wraps*/,
                           int* /*images*/) override {
-        return pack(count, [&](int at) { return indices[at]; }, message);
+        return pack(requested_.at(indices), message);
     }
 
     void unpack_forward_comm(int count, int first, double* message) override {
-        unpack(count, [&](int at) { return first + at; }, message, std::memcpy);
+        unpack(atoms().indices_between(first, first + count), message, std::memcpy);
     }
 
     int pack_reverse_comm(int count, int first, double* message) override {
-        return pack(count, [&](int at) { return first + at; }, message);
+        if (!is_requesting_) {
+            return pack(atoms().indices_between(first, first + count), message);
+        }
+        for (int at = 0; at < count; ++at) {
+            message[at] = atoms().is_needed(first + at) ? 1 : 0;
+        }
+        return count;
     }
 
     void unpack_reverse_comm(int count, int* indices, double* message) override {
-        const auto add = is_float32_ ? add_to<float> : add_to<double>;
-        unpack(count, [&](int at) { return indices[at]; }, message, add);
+        std::vector<int>& requested = requested_[indices];
+        if (!is_requesting_) {
+            unpack(requested, message, is_float32_ ? add_to<float> : add_to<double>);
+            return;
+        }
+        for (int at = 0; at < count; ++at) {
+            if (message[at] != 0) {
+                requested.push_back(indices[at]);
+                atoms().need(indices[at]);
+            }
+        }
     }
 
 private:
@@ -69,13 +89,14 @@ private:
         // Without that variable, OpenMP would start a thread on every core in each rank. With it,
         // LAMMPS still says 1 if it was built without OpenMP.
         const int threads = std::getenv("OMP_NUM_THREADS") == nullptr ? setting("nthreads") : 0;
-        const Potential& potential = potential_.emplace(Potential::load(path, threads));
+        potential_ = std::make_unique<Potential>(Potential::load(path, threads));
+        const Potential& potential = *potential_;
         is_float32_ = potential.dtype() == Potential::Dtype::float32;
 
         const std::vector<std::size_t> forward = potential.exchanged_bytes();
         row_bytes_ = forward;
         row_bytes_.insert(row_bytes_.end(), forward.rbegin(), forward.rend());
-        const std::size_t widest = forward.empty() ? 0 : std::ranges::max(forward);
+        const std::size_t widest = forward.empty() ? sizeof(double) : std::ranges::max(forward);
         comm_forward = comm_reverse = static_cast<int>(widest / sizeof(double));
 
         if (setting("world_rank") == 0) {
@@ -83,7 +104,7 @@ private:
             line << "keyreduce: " << potential.origin() << "\n  "
                  << (is_float32_ ? "float32" : "float64") << ", cutoff " << potential.cutoff()
                  << ", " << std::reduce(row_bytes_.begin(), row_bytes_.end())
-                 << " bytes per ghost and step in " << row_bytes_.size() << " exchanges\n";
+                 << " bytes per needed ghost and step in " << row_bytes_.size() << " exchanges\n";
             LAMMPS_NS::utils::logmesg(lmp, line.str());
         }
         Model model{potential.cutoff(), {}};
@@ -93,11 +114,17 @@ private:
         return model;
     }
 
+    void request_ghosts() override {
+        requested_.clear();
+        is_requesting_ = true;
+        comm->reverse_comm(this);
+        is_requesting_ = false;
+        next_exchange_ = 0;
+    }
+
     Potential::Result predict(const Potential::Domain& domain) override {
         const auto callback = [this](const Potential::AtomRows& rows) { exchange(&rows); };
-        Potential::Result result = potential_.value().compute(domain, {callback, callback});
-        next_exchange_ = 0;
-        return result;
+        return potential_->compute(domain, {callback, callback});
     }
 
     /// The other ranks get rows of zeros, and so reach the end of the step.
@@ -105,7 +132,6 @@ private:
         while (next_exchange_ < row_bytes_.size()) {
             exchange(nullptr);
         }
-        next_exchange_ = 0;
     }
 
     void exchange(const Potential::AtomRows* rows) {
@@ -118,39 +144,47 @@ private:
         ++next_exchange_;
     }
 
+    /// There are no rows after a failure. An atom also lacks one if a script has changed its type
+    /// without telling its ghosts.
+    bool has_row(int index) {
+        return rows_ != nullptr && atoms().row_of(index) != ModelAtoms::none;
+    }
+
     /// Returns the number of doubles that it has written.
-    template <class IndexAt> int pack(int count, IndexAt index_at, double* message) const {
+    int pack(std::span<const int> indices, double* message) {
         const std::size_t bytes = row_bytes_[next_exchange_];
-        double* end = message;
-        for (int at = 0; at < count; ++at) {
-            if (const int index = index_at(at); atoms().contains(index)) {
-                if (rows_ != nullptr) {
-                    std::memcpy(end, (*rows_)[atoms().row_of(index)], bytes);
-                } else {
-                    std::memset(end, 0, bytes);
-                }
-                end += bytes / sizeof(double);
+        const std::size_t doubles = bytes / sizeof(double);
+        for (const int index : indices) {
+            if (has_row(index)) {
+                std::memcpy(message, (*rows_)[atoms().row_of(index)], bytes);
+            } else {
+                std::memset(message, 0, bytes);
             }
+            message += doubles;
         }
-        return static_cast<int>(end - message);
+        return static_cast<int>(indices.size() * doubles);
     }
 
-    template <class IndexAt, class Store>
-    void unpack(int count, IndexAt index_at, const double* message, Store store) const {
+    template <class Store>
+    void unpack(std::span<const int> indices, const double* message, Store store) {
         const std::size_t bytes = row_bytes_[next_exchange_];
-        for (int at = 0; rows_ != nullptr && at < count; ++at) {
-            if (const int index = index_at(at); atoms().contains(index)) {
+        const std::size_t doubles = bytes / sizeof(double);
+        for (const int index : indices) {
+            if (has_row(index)) {
                 store((*rows_)[atoms().row_of(index)], message, bytes);
-                message += bytes / sizeof(double);
             }
+            message += doubles;
         }
     }
 
-    std::optional<Potential> potential_;
+    std::unique_ptr<Potential> potential_;
     bool is_float32_ = false;
     /// The length of a row in each exchange of a step. The first half go forward, to the ghosts.
     std::vector<std::size_t> row_bytes_;
     std::size_t next_exchange_ = 0;
+    bool is_requesting_ = false;
+    /// For the address of each of LAMMPS's lists of atoms to send, those that the receiver needs.
+    std::map<const int*, std::vector<int>> requested_;
     /// The rows of the exchange that is under way. This is null if the step has failed on this
     /// rank.
     const Potential::AtomRows* rows_ = nullptr;
