@@ -110,7 +110,7 @@ test-full:
 	$(MAKE) test MARKS= WORKERS=0
 	$(MAKE) test-tidy
 	$(MAKE) test-aarch64 test-macos-syntax test-wheel
-	$(MAKE) test-older-potentials test-lammps
+	$(MAKE) test-older-potentials test-lammps test-tutorial
 	$(MAKE) test-sanitizers test-architectures test-oldest-torch test-engines test-gpu-rehearsal
 	$(MAKE) test-torch-scatter
 
@@ -178,7 +178,8 @@ test-gpu-rehearsal:
 
 # OpenMM and metatomic, in one conda environment with the oldest torch.
 ENGINES := $(abspath build/engines/env)
-test-engines: $(ENGINES)/.ready
+test-engines: $(ENGINES)/.ready install $(POTENTIALS)/sevenn/.ready
+	$(POTENTIALS)/sevenn/bin/python -m keyreduce freeze 7net-0 build/engines/sevennet.safetensors
 	PATH="$(ENGINES)/bin:$$PATH" $(ENGINES)/bin/python -m pip install --quiet --no-build-isolation \
 		--no-deps --force-reinstall . --config-settings=build-dir=build/engines/dev \
 		--config-settings=cmake.define.KEYREDUCE_CUDA=OFF
@@ -281,6 +282,14 @@ $(LAMMPS)/headers $(LAMMPS)/older-headers: | $(VENV)/.created
 $(LAMMPS)/env/bin/lmp:
 	$(CONDA) create --yes --prefix $(abspath $(LAMMPS))/env --channel conda-forge \
 		'lammps=2025.07.22=cpu*openmpi_3'
+
+# The commands of docs/tutorial.md, in a new environment that gets keyreduce from a wheel.
+.PHONY: test-tutorial
+test-tutorial: install lammps $(SEVENN)/.ready
+	rm -rf build/tutorial
+	$(BIN)/python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/tutorial . \
+		--config-settings=build-dir=$(BUILD) $(INSTALL_SETTINGS)
+	$(SEVENN)/bin/python -m pytest tests/tutorial $(ARGS)
 
 lint: $(VENV)/.group-lint $(VENV)/.group-test $(VENV)/.group-bench
 	scripts/get-catch2

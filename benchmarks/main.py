@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from equivariant import frozen_suites
+from equivariant import frozen_suites, training
 from equivariant import suites as equivariant_suites
 from graph import fixed_costs, narrow, peer_client
 from graph import suites as graph_suites
@@ -27,6 +27,7 @@ from scatter import suites as scatter_suites
 GROUPS: dict[str, Sequence[Suite]] = {
     "frozen": frozen_suites.SUITES,
     "potentials": equivariant_suites.POTENTIALS,
+    "training": training.SUITES,
     "equivariant": equivariant_suites.KERNELS,
     "keyed": [*keyed_suites.SUITES, *many.SUITES],
     "graphs": [*graph_suites.SUITES, edge_softmax, *fixed_costs.SUITES],

@@ -44,6 +44,11 @@ def frozen_compounds(scale: float, seconds: float) -> None:
     _call("frozen_mace.new_compounds", group="mace")
 
 
+def frozen_module(scale: float, seconds: float) -> None:
+    """Compare a step through `PotentialModule` with one through the calculator."""
+    _call("frozen_module.beside_calculator", scale, seconds)
+
+
 SUITES: list[Suite] = [
     frozen_mace,
     frozen_compounds,
@@ -51,4 +56,5 @@ SUITES: list[Suite] = [
     frozen_beside_tables,
     frozen_threads,
     frozen_sizes,
+    frozen_module,
 ]

@@ -1,5 +1,6 @@
 """A frozen potential as a torch module."""
 
+import json
 from typing import Any
 
 import torch
@@ -7,6 +8,13 @@ from keyreduce_runtime import Potential
 from torch import Tensor
 
 from ._arguments import check_class
+
+
+def _convolutions_in(file: bytes) -> int:
+    # A safetensors file starts with the length of its header.
+    header = json.loads(file[8 : 8 + int.from_bytes(file[:8], "little")])
+    layers = json.loads(header["__metadata__"]["keyreduce.potential"])["layers"]
+    return sum(layer["kind"] == "convolution" for layer in layers)
 
 
 class PotentialModule(torch.nn.Module):
@@ -20,11 +28,14 @@ class PotentialModule(torch.nn.Module):
 
     Attributes:
         cutoff: The largest distance at which two atoms are neighbours.
+        interaction_range: The distance beyond which no atom affects another's energy. It is the
+            cutoff times the number of convolutions.
         elements: The atomic numbers that it knows, in ascending order.
     """
 
     file: Tensor
     cutoff: float
+    interaction_range: float
     elements: list[int]
 
     def __init__(self, potential: Potential) -> None:
@@ -33,9 +44,10 @@ class PotentialModule(torch.nn.Module):
         self._hold(potential)
 
     def _hold(self, potential: Potential) -> None:
-        file = torch.frombuffer(bytearray(potential._data()), dtype=torch.uint8)
-        self.register_buffer("file", file.clone())
+        data = potential._data()
+        self.register_buffer("file", torch.frombuffer(bytearray(data), dtype=torch.uint8).clone())
         self.cutoff = potential.cutoff
+        self.interaction_range = potential.cutoff * _convolutions_in(data)
         self.elements = list(potential.elements)
 
     def forward(self, numbers: Tensor, edge_index: Tensor, edge_vectors: Tensor) -> Tensor:

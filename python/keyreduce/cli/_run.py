@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 _STARTUP = Path(__file__).parent / "startup"
+# By default glibc returns a step's arrays to the system, and the next step pays page faults to get
+# them back. With these settings it keeps up to 4 GB of those below 32 MB. The user's own win.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(4 << 30)}
 _DESCRIPTION = """\
 Run a command with every SevenNet, NequIP and MACE in it accelerated, also in the processes that it
 starts. Its arguments, signals and exit status pass through unchanged.
@@ -79,7 +82,9 @@ def _run(arguments: argparse.Namespace) -> None:
     command = _located(command)
     _check_interpreter_options(command)
     others = os.environ.get("PYTHONPATH")
-    variables = os.environ | {
+    variables = {
+        **_ALLOCATOR,
+        **os.environ,
         "PYTHONPATH": f"{_STARTUP}{os.pathsep}{others}" if others else str(_STARTUP),
         "KEYREDUCE_RUN": "tabulate" if arguments.tabulate else "exact",
     }

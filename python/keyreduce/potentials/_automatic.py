@@ -59,11 +59,11 @@ class Automatic:
         Replacement.is_pickled_as_stock = True
         earlier: Any = vars(Module).get("__init_subclass__")
 
-        def init_subclass(kind: type, **options: Any) -> None:
-            inherited = (
-                earlier.__get__(None, kind) if earlier else super(Module, kind).__init_subclass__
-            )  # type: ignore[arg-type]
-            inherited(**options)
+        def init_subclass(kind: Any, /, **options: Any) -> None:
+            if earlier is None:
+                super(Module, kind).__init_subclass__(**options)
+            else:
+                earlier.__func__(kind, **options)
             if _is_model(kind) and not issubclass(kind, Replacement):
                 self._watch(kind)
 

@@ -27,7 +27,7 @@ from ._tiles import Edges, Gather, Tiling, graph_of, recomputed
 
 _PRODUCT = "e3nn.TensorProduct"
 # From this many edges on, they are cut into tiles, and the backward pass computes the weights again
-# instead of keeping them. Below, one tile for all edges is faster.
+# instead of keeping them. Below, one tile for all edges is faster in evaluation.
 _MANY_EDGES = 1 << 15
 # The most bytes of a tile's weights, and the fewest for which even one tile is worth its overhead.
 _TILE_BYTES, _LEAST_BYTES = 31 << 20, 4 << 20
@@ -156,7 +156,10 @@ class Interaction(Module):
             )
         if may_tile and network is not None and count * width >= _LEAST_BYTES:
             is_large = count > _MANY_EDGES
-            most = 1 << ((_TILE_BYTES // width).bit_length() - 1) if is_large else _MANY_EDGES
+            # A training step makes several arrays like the weights. glibc maps each one above 32 MB
+            # afresh, and those page faults would cost more than the tiles do.
+            is_cut = is_large or (self.training and count * width > _TILE_BYTES)
+            most = 1 << ((_TILE_BYTES // width).bit_length() - 1) if is_cut else _MANY_EDGES
             operands = [radial.inputs] if radial.factor is None else [radial.inputs, radial.factor]
             # Training differentiates the backward pass, whose graph would keep the weights anyway.
             recompute = is_large and not self.training

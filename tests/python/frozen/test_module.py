@@ -150,7 +150,7 @@ def test_it_is_stored_and_loaded(module):
     other.cutoff = 0.0
     other.load_state_dict(module.state_dict())
     for one in other, pickle.loads(pickle.dumps(module)):
-        assert (one.cutoff, one.elements) == (4.0, [1, 6, 8, 14])
+        assert (one.cutoff, one.interaction_range, one.elements) == (4, 16, [1, 6, 8, 14])
         assert torch.equal(one(*graph), module(*graph))
 
 

@@ -4,11 +4,10 @@ import sys
 import zipfile
 from functools import partial
 
-import keyreduce  # noqa: F401
+import keyreduce
 import pytest
 import torch
 from support.cmake_projects import build
-from support.paths import ROOT
 from support.processes import run, run_python
 from support.tracing import load_scripted
 
@@ -18,8 +17,9 @@ potentials = pytest.importorskip("potentials")
 each_path = pytest.mark.parametrize("flags", [[], ["--tabulate"]], ids=["exact", "tables"])
 
 
-def example(script, *arguments, **options):
-    return run(sys.executable, ROOT / "examples/potentials" / script, *arguments, **options)
+def keyreduce_run(*command, **options):
+    printed = run(sys.executable, "-m", "keyreduce", "run", *command, **options)
+    assert "keyreduce run: accelerated a" in printed
 
 
 def structures():
@@ -71,7 +71,7 @@ def sevennet_cases():
 @pytest.mark.slow
 @each_path
 def test_sevennet_through_its_torchscript_command(flags, sevennet_cases, tmp_path):
-    example("deploy.py", *flags, "sevennet", "7net-0", "-o", tmp_path / "serial.pt")
+    keyreduce_run(*flags, "sevenn_get_model", "7net-0", "-o", tmp_path / "serial.pt")
     model = load_scripted(tmp_path / "serial.pt")
 
     def as_its_pair_style_calls_it(species, pairs, vectors):
@@ -87,6 +87,15 @@ def test_sevennet_through_its_torchscript_command(flags, sevennet_cases, tmp_pat
     assert_runs_our_kernels(lambda: as_its_pair_style_calls_it(*sevennet_cases[0][0]), flags)
 
 
+@pytest.mark.slow
+def test_sevennets_parallel_format_gets_our_kernels(tmp_path):
+    pytest.importorskip("sevenn")
+    keyreduce_run("sevenn", "get_model", "7net-0", "--get_parallel", "-o", "parts", cwd=tmp_path)
+    parts = [load_scripted(path) for path in (tmp_path / "parts").iterdir()]
+    assert len(parts) == 5
+    assert all("reduce::convolve" in str(part.graph) for part in parts)
+
+
 @pytest.fixture(scope="module")
 def run_package(tmp_path_factory):
     return build("package", tmp_path_factory.mktemp("runner")) / "run_package"
@@ -96,7 +105,23 @@ def run_package(tmp_path_factory):
 @each_path
 def test_sevennet_as_a_package_of_ours(flags, sevennet_cases, run_package, tmp_path):
     path = tmp_path / "sevennet.pt2"
-    example("export_sevennet.py", "7net-0", path, *flags)
+    model = keyreduce.accelerate(potentials.SevenNet.model(), tabulate=bool(flags))
+    model.delete_module_by_key("force_output")
+    model.key_grad, model.eval_type_map = None, False
+    model.set_is_batch_data(False)
+
+    class AtomicEnergies(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def forward(self, species, pairs, vectors):
+            data = {"x": species, "edge_index": pairs.t(), "edge_vec": vectors.float()}
+            return self.model(data)["atomic_energy"].squeeze(1).double()
+
+    rows = [{0: torch.export.Dim.DYNAMIC}] * 3
+    program = keyreduce.export_with_gradients(AtomicEnergies(), sevennet_cases[0][0], [2], rows)
+    torch._inductor.aoti_compile_and_package(program, package_path=str(path))
     package = torch._inductor.aoti_load_package(str(path))
     for inputs, expected in sevennet_cases:
         torch.save(list(inputs), tmp_path / "in.pt")
@@ -125,7 +150,7 @@ def test_mace_through_its_torchscript_command(flags, options, has_tables, tmp_pa
     small = {"hidden": "8x0e + 8x1o", "elements": [1, 8], "max_ell": 2, "correlation": 2}
     stock = package.model(r_max=4.0, avg_num_neighbors=5.0, **small, **options)
     torch.save(stock, tmp_path / "mace.model")
-    example("deploy.py", *flags, "mace", tmp_path / "mace.model")
+    keyreduce_run(*flags, "mace_create_lammps_model", tmp_path / "mace.model")
     model, stock = load_scripted(tmp_path / "mace.model-lammps.pt"), stock.double()
 
     def as_its_pair_style_calls_it(atoms):
@@ -212,7 +237,7 @@ def test_nequip_through_its_compile_command(flags, nequip_checkpoint, tmp_path, 
 
     path = tmp_path / "model.nequip.pt2"
     target = "--mode", "aotinductor", "--device", "cpu", "--target", "ase"
-    example("deploy.py", *flags, "nequip", nequip_checkpoint, path, *target, cwd=tmp_path)
+    keyreduce_run(*flags, "nequip-compile", nequip_checkpoint, path, *target, cwd=tmp_path)
 
     # NequIP needs float64 as the default type, but sets it only for the first model of a process.
     # A package does not check the types of its inputs.

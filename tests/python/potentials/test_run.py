@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 from support.processes import run
 from support.training import (
+    MACE,
+    NEQUIP,
+    SEVENNET,
     VARIABLES,
     assert_same,
     forces_of,
@@ -23,19 +26,6 @@ pytestmark = pytest.mark.no_kernels
 slow = pytest.mark.slow
 # SevenNet trains only in float32, and logs six decimals.
 FLOAT32, FLOAT64 = 2e-4, 1e-8
-
-SEVENNET = """
-from sevenn.calculator import SevenNetCalculator
-calculator = SevenNetCalculator({!r}, device="cpu", modal={!r})
-"""
-MACE = """
-from mace.calculators import MACECalculator
-calculator = MACECalculator({!r}, device="cpu")
-"""
-NEQUIP = """
-from nequip.integrations.ase import NequIPCalculator
-calculator = NequIPCalculator._from_saved_model({!r}, chemical_species_to_atom_type_map=True)
-"""
 
 
 def assert_same_models(jobs, code, share):
@@ -206,6 +196,7 @@ def test_nequips_modifier_trains_without_the_command_and_stays_out_of_a_package(
 import sys, torch
 from nequip.scripts.train import main
 assert "keyreduce" not in sys.modules
+__import__("keyreduce").enable_torchscript()
 with torch.profiler.profile() as profile:
     main()
 assert "reduce::_convolve" in {event.key for event in profile.key_averages()}

@@ -14,7 +14,19 @@ from training_jobs import UNDER_KEYREDUCE, without_keyreduce
 
 # A tiny model gains nothing from more threads.
 VARIABLES = TOOLS | {"OMP_NUM_THREADS": "1"}
-# This code follows lines that make a `calculator`.
+# Each of these makes a `calculator` from a file, and the last piece of code uses it.
+SEVENNET = """
+from sevenn.calculator import SevenNetCalculator
+calculator = SevenNetCalculator({!r}, device="cpu", modal={!r})
+"""
+MACE = """
+from mace.calculators import MACECalculator
+calculator = MACECalculator({!r}, device="cpu")
+"""
+NEQUIP = """
+from nequip.integrations.ase import NequIPCalculator
+calculator = NequIPCalculator._from_saved_model({!r}, chemical_species_to_atom_type_map=True)
+"""
 _PRINT_FORCES = """
 import ase.io, json
 atoms = ase.io.read("valid.extxyz")
