@@ -70,12 +70,12 @@ def test_the_tutorial(tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text()
     assert re.search(r"`(keyreduce run: [^`]*)`", page)[1] in printed
     rows = csv.DictReader((folder / "lc.csv").read_text().splitlines())
-    errors = [float(row["validset_Force_RMSE"]) for row in rows]
-    assert errors[-1] < errors[0]
+    errors = [float(row["validset_Energy_RMSE"]) for row in rows]
+    assert errors[-1] < errors[0] / 2
     run("python", "-c", COMPARE, cwd=folder, env=variables)
 
     assert "on 2 procs for 50 steps" in printed
-    (table,) = tables_of(printed)
+    (table,) = tables_of((folder / "log.lammps").read_text())
     relaxed = float(re.search(r"Relaxed energy in eV: (\S+)", printed)[1])
     assert table["PotEng"][0] == pytest.approx(relaxed, abs=1e-3)
     assert np.ptp(table["TotEng"]) < 0.01 * np.ptp(table["PotEng"])
