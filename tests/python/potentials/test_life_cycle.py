@@ -151,7 +151,8 @@ def test_pickles_of_every_release(path):
     assert taken == ("exact" if name == "MACE-nonlinear" else "tables")
     model.load_state_dict(model.state_dict())
     keyreduce.restore(model)
-    assert not operators_run_by(lambda: assert_near(package.predict(model, batch), expected, 1e-6))
+    # The stock model itself rounds differently on the processor that stored these numbers.
+    assert not operators_run_by(lambda: assert_near(package.predict(model, batch), expected, 2e-5))
     torch.save(model, file := io.BytesIO())
     assert b"keyreduce" not in file.getvalue()
 
