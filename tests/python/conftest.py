@@ -83,6 +83,13 @@ def cuda_route(request):
     return torch.device("cpu")
 
 
+@pytest.fixture
+def unoptimised_scripts():
+    """TorchScript would take longer to optimise e3nn's modules than a test takes to run them."""
+    with torch.jit.optimized_execution(False):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     """Gives each test the same random inputs, whichever tests ran before it."""

@@ -13,6 +13,7 @@ from torch.nn import Module, ModuleList
 from .._buffers import Buffers
 from .._tracing import has_values, is_transformed, untraced
 from ._replacement import Reference
+from ._waits import is_captured, keep_for_replays
 
 
 class Constants(Buffers):
@@ -31,10 +32,15 @@ def values_of(tensors: list[Tensor], like: Tensor) -> Tensor:
     return torch.cat([tensor.detach().reshape(-1).to(like) for tensor in tensors])
 
 
-def have_values(tensors: list[Tensor], snapshot: Tensor) -> bool:
-    """Return whether the `tensors` still hold what `values_of` once gave."""
+def have_values(tensors: list[Tensor], snapshot: Tensor) -> Tensor:
+    """Return whether the `tensors` still hold what `values_of` once gave.
+
+    The answer lies on their device, so that the caller decides when to wait for it.
+    """
     values = values_of(tensors, snapshot)
-    return values.numel() == snapshot.numel() and bool((values == snapshot).all())
+    if values.numel() != snapshot.numel():
+        return torch.zeros([], dtype=torch.bool, device=snapshot.device)
+    return (values == snapshot).all()
 
 
 class _Held(Module):
@@ -92,7 +98,8 @@ class Coefficients(Module):
             return []
         known, like = self.derived.target, sources[0]
         known = known if known is not None and known.key == key else None
-        if all(has_values(source) for source in sources):
+        are_real = all(has_values(source) for source in sources)
+        if are_real and not is_captured(like):
             with untraced():
                 if (
                     known is None
@@ -102,10 +109,12 @@ class Coefficients(Module):
                     tensors = [tensor.to(like.device) for tensor in derive()]
                     known = self.derived.target = Derived(key, values_of(sources, like), tensors)
         elif known is not None:
+            if are_real:
+                keep_for_replays(self, known)
             torch._assert_async(
-                (values_of(sources, like) == known.snapshot.to(like)).all(),
+                have_values(sources, known.snapshot.to(like)),
                 "keyreduce.accelerate: the model's coefficients have changed. Call accelerate "
-                "again, and then compile or export the model again",
+                "again, and then compile, export or capture the model again",
             )
         return [] if known is None else known.tensors
 
@@ -119,6 +128,6 @@ class Coefficients(Module):
     def forward(self) -> list[Tensor]:
         """Do for TorchScript what `current` does. It cannot derive, so it only checks."""
         sources, stored = self.watched(), self.stored()
-        if len(sources) > 0 and have_values(sources, stored[-1]):
+        if len(sources) > 0 and bool(have_values(sources, stored[-1])):
             return stored[:-1]
         return []

@@ -10,6 +10,7 @@ from .._tracing import is_traced, is_transformed
 from ..equivariant import Polynomial
 from ._coefficients import Coefficients
 from ._replacement import Replacement, random_for
+from ._waits import is_captured
 
 
 def one_hot_species(attributes: Tensor) -> Tensor | None:
@@ -22,7 +23,7 @@ def one_hot_species(attributes: Tensor) -> Tensor | None:
         # `torch.jit.trace` would drop the assertion below.
         if is_transformed(attributes) or torch.jit.is_tracing():
             return None
-        if is_traced(attributes):
+        if is_traced(attributes) or is_captured(attributes):
             message = "keyreduce.accelerate: a traced model needs one-hot node attributes"
             torch._assert_async((one_hot == attributes).all(), message)
             return species
@@ -101,7 +102,8 @@ class Contraction(Replacement, replaces=("mace.SymmetricContraction",)):
             for lower in contraction.weights:
                 parts.append(lower)
         weights = torch.cat(parts, 1)
-        species = one_hot_species(y)
+        # A GPU would have to wait to learn that the rows are one-hot, so it takes them as mixtures.
+        species = one_hot_species(y) if y.is_cpu or is_traced(y) else None
         if species is None:
             weights, species = (
                 torch.tensordot(y, weights, 1),

@@ -22,13 +22,8 @@ class Seen:
     def __init__(self, tensor: Tensor | None) -> None:
         self._tensor = None if tensor is None else weakref.ref(tensor)
         self._state = None if tensor is None else self._state_of(tensor)
-        # An edit through `.data` or NumPy shows only in the values. A GPU would have to wait.
-        is_cheap = (
-            tensor is not None
-            and not is_traced(tensor)
-            and (tensor.is_cpu or tensor.is_inference())
-        )
-        self._values = tensor.detach().clone() if tensor is not None and is_cheap else None
+        # An edit through `.data` or NumPy shows only in the values.
+        self._values = None if tensor is None or is_traced(tensor) else tensor.detach().clone()
 
     @staticmethod
     def _state_of(tensor: Tensor) -> tuple[Any, ...]:
@@ -36,7 +31,7 @@ class Seen:
         return version, tensor.requires_grad, tensor.retains_grad, bool(tensor._backward_hooks)
 
     def is_same(self, tensor: Tensor | None) -> bool:
-        """Return whether this is the tensor that was seen."""
+        """Return whether this is the tensor that was seen, provided that its `checks` hold."""
         if tensor is None or self._tensor is None:
             return tensor is None and self._tensor is None
         return (
@@ -44,9 +39,13 @@ class Seen:
             and self._state == self._state_of(tensor)
             and (
                 self._values is None
-                or (not is_traced(tensor) and torch.equal(tensor, self._values))
+                or (not is_traced(tensor) and tensor.shape == self._values.shape)
             )
         )
+
+    def checks(self, tensor: Tensor | None) -> tuple[Tensor, ...]:
+        """Compare the values on the device, without waiting for it."""
+        return () if tensor is None or self._values is None else ((tensor == self._values).all(),)
 
 
 class Origin(NamedTuple):
@@ -56,11 +55,13 @@ class Origin(NamedTuple):
         modules: The modules that made it, in their order.
         distances: The one number per edge that the first of them took.
         elements: `[2, edges]`, if the embedding also depends on the elements at an edge's ends.
+        checks: Booleans on the device. All are true if the embedding has kept its values.
     """
 
     modules: tuple[Module, ...]
     distances: Tensor
     elements: Tensor | None = None
+    checks: tuple[Tensor, ...] = ()
 
 
 # A note goes away with the embedding that it describes.
@@ -75,8 +76,10 @@ def note_origin(embedding: Tensor, origin: Origin, factor: Tensor | None = None)
 
 
 def origin_of(embedding: Tensor, factor: Tensor | None = None) -> Origin | None:
-    """Return the origin of these two, or `None` if it is unknown or they have changed since."""
+    """Return the origin of these two, or `None` if it is unknown or they are known to differ."""
     note = None if torch.compiler.is_dynamo_compiling() else _NOTES.get(embedding)
     if note is None or not (note[1].is_same(embedding) and note[2].is_same(factor)):
         return None
-    return note[0]
+    origin: Origin = note[0]
+    checks = *origin.checks, *note[1].checks(embedding), *note[2].checks(factor)
+    return origin._replace(checks=checks)

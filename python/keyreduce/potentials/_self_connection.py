@@ -14,6 +14,7 @@ from torch import Tensor
 from .._reductions import by_index
 from .._tracing import is_forward_mode_on, is_gradient_wanted, is_traced
 from ._dense import Features, is_readable, shapes_of, summed, times, weights_of
+from ._waits import is_captured
 
 
 class _Species(NamedTuple):
@@ -25,16 +26,20 @@ class _Species(NamedTuple):
 
 def _species_of(attributes: Tensor) -> _Species | None:
     """Group the nodes by the values of their attributes, or return `None` if that is no use."""
-    if is_traced(attributes) or is_forward_mode_on() or attributes.dim() != 2:
+    if is_traced(attributes) or is_captured(attributes) or is_forward_mode_on():
+        return None
+    if attributes.dim() != 2 or attributes.numel() == 0:
         return None
     values = attributes.detach()
     nodes, columns = (torch.arange(size, device=values.device) for size in values.shape)
     # Sorting one number per row is much faster than sorting the rows. The result is checked.
-    present, index = (values * (columns + 2).sqrt()).sum(1).unique(return_inverse=True)
-    if not 0 < len(present) <= len(columns):
-        return None
-    rows = values[by_index(nodes, index, len(present), "min")]
-    return _Species(rows, index) if torch.equal(rows[index], values) else None
+    keys, order = (values * (columns + 2).sqrt()).sum(1).sort()
+    # Unlike `unique`, this needs no wait of its own. More species than columns fail the check.
+    ranks = (keys.diff(prepend=keys[:1]) != 0).cumsum(0).clamp(max=len(columns) - 1)
+    index = torch.empty_like(ranks).scatter_(0, order, ranks)
+    rows = values[by_index(nodes, index, len(columns), "min")]
+    count = int((ranks[-1] + 1) * (rows[index] == values).all())
+    return _Species(rows[:count], index) if count > 0 else None
 
 
 def _by_species(x: Tensor, species: _Species, matrices: Tensor) -> Tensor:

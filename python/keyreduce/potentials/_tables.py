@@ -21,6 +21,7 @@ from ._coefficients import Constants, Watched, have_values, values_of
 from ._origins import Origin
 from ._radial import is_pure, network_of
 from ._replacement import Reference
+from ._waits import is_captured, keep_for_replays
 
 # A table's tolerance is a share of its largest slope, which lies at distances that hardly occur.
 TOLERANCES = {torch.float32: 2e-6, torch.float64: 2e-8}
@@ -31,6 +32,11 @@ _MOST_BYTES = 1 << 26
 # Fitting changes what all threads read, and is rare.
 _LOCK = threading.RLock()
 _MODULE_ATTRIBUTES = frozenset(vars(Module())) | {"forward"}
+_LACKING = (
+    "keyreduce.accelerate: the structure has an element or a distance that the radial tables lack"
+)
+# The settings and the tensors of a radial function.
+_State = tuple[list[Any], list[Tensor]]
 
 
 class RadialFunction:
@@ -56,7 +62,7 @@ class RadialFunction:
         """
         raise NotImplementedError
 
-    def state(self) -> tuple[list[Any], list[Tensor]]:
+    def state(self) -> _State:
         """Return all settings and all tensors of the modules."""
         settings: list[Any] = []
         tensors: list[Tensor] = []
@@ -151,6 +157,7 @@ class _Fit:
                 parameter.requires_grad = False
         self.network = network_of(self.function.modules[-1])
         self.splines: dict[int, Spline] = {}
+        self.elements: set[int] = set()
         self.table: Table | None = None
         self.is_flat_beyond = True
 
@@ -158,14 +165,10 @@ class _Fit:
         # A copy of a model has the same function, and finds out for itself when that changes.
         return self
 
-    def is_for(self, settings: list[Any], tensors: list[Tensor], dtype: torch.dtype) -> bool:
-        """Return whether this is a fit of that function."""
-        is_alike = (settings, dtype, tensors[0].device) == (
-            self.settings,
-            self.dtype,
-            self.snapshot.device,
-        )
-        return is_alike and have_values(tensors, self.snapshot)
+    def is_alike(self, settings: list[Any], tensors: list[Tensor], dtype: torch.dtype) -> bool:
+        """Return whether this is a fit of that function, if its tensors still match `snapshot`."""
+        own = self.settings, self.dtype, self.snapshot.device
+        return (settings, dtype, tensors[0].device) == own
 
     def table_with(self, pairs: set[int]) -> Table | None:
         """Return a table that has these `pairs`, or `None` if the function cannot be fitted."""
@@ -175,6 +178,7 @@ class _Fit:
         try:
             for pair in sorted(pairs - self.splines.keys()):
                 self.splines[pair] = self._fitted(divmod(pair, 65536))
+                self.elements.update(divmod(pair, 65536))
         except ValueError as error:
             warnings.warn(f"keyreduce.accelerate: a layer gets no table: {error}", stacklevel=2)
             self.has_failed, self.table = True, None
@@ -277,18 +281,48 @@ class Tabulation(Module):
             trained and (self.training or torch.jit.is_tracing())
         ):
             return []
-        return self._spline_of(function, origin, dtype, (settings, tensors), trained)
+        elements, state = origin.elements, (settings, tensors)
+        pairs = None if elements is None else pair_codes(elements, function.is_symmetric)
+        found = None if is_traced(origin.distances) else self._as_it_is(origin, pairs, state, dtype)
+        if found is None and not is_captured(origin.distances) and all(origin.checks):
+            found = self._after_fitting(function, origin.distances, pairs, state, dtype)
+        if found is None:
+            return []
+        table, places = found
+        if trained:
+            places = places + _NoRadialGradients.apply(*trained)
+        return _operands(table, places, dtype)
 
-    def _spline_of(
+    def _as_it_is(
+        self, origin: Origin, pairs: Tensor | None, state: _State, dtype: torch.dtype
+    ) -> tuple[Table, Tensor] | None:
+        """Return the present table and each edge's place, if it serves. This waits only once."""
+        with _LOCK:
+            fit = self.fit.target
+            if fit is None or (table := fit.table) is None or not fit.is_alike(*state, dtype):
+                return None
+            if pairs is not None:
+                # A copy of the model shares the fit, and may have met these first.
+                self.elements.target |= fit.elements
+        places, is_covered = _places(table, origin.distances, pairs)
+        checks = is_covered.all(), have_values(state[1], fit.snapshot), *origin.checks
+        serves = torch.stack(checks).all()
+        if not is_captured(places):
+            return (table, places) if serves else None
+        keep_for_replays(self, table)
+        keep_for_replays(self, fit.snapshot)
+        torch._assert_async(serves, f"{_LACKING}, or the model has changed since it was captured")
+        return table, places
+
+    def _after_fitting(
         self,
         function: RadialFunction,
-        origin: Origin,
+        distances: Tensor,
+        pairs: Tensor | None,
+        state: _State,
         dtype: torch.dtype,
-        state: tuple[list[Any], list[Tensor]],
-        trained: list[Tensor],
-    ) -> list[Tensor]:
-        _, distances, elements = origin
-        pairs = None if elements is None else pair_codes(elements, function.is_symmetric)
+    ) -> tuple[Table, Tensor] | None:
+        """Return the same, from a table that is first brought up to date."""
         if pairs is None:
             needed = {0}
         elif is_traced(distances):
@@ -298,19 +332,13 @@ class Tabulation(Module):
             self.elements.target.update(end for pair in needed for end in divmod(pair, 65536))
         table = self._table_with(function, state, dtype, needed)
         if table is None:
-            return []
+            return None
         places, is_covered = _places(table, distances, pairs)
         if is_traced(distances):
-            torch._assert_async(
-                is_covered.all(),
-                "keyreduce.accelerate: the structure has an element or a distance that the radial "
-                "tables lack",
-            )
+            torch._assert_async(is_covered.all(), _LACKING)
         elif not is_covered.all():
-            return []
-        if trained:
-            places = places + _NoRadialGradients.apply(*trained)
-        return _operands(table, places, dtype)
+            return None
+        return table, places
 
     def _pairs_met(self, function: RadialFunction) -> set[int]:
         met = self.elements.target
@@ -319,13 +347,15 @@ class Tabulation(Module):
     def _table_with(
         self,
         function: RadialFunction,
-        state: tuple[list[Any], list[Tensor]],
+        state: _State,
         dtype: torch.dtype,
         pairs: set[int],
     ) -> Table | None:
         with _LOCK, untraced(), torch.jit.optimized_execution(False):
             fit = self.fit.target
-            if fit is None or not fit.is_for(*state, dtype):
+            if fit is None or not (
+                fit.is_alike(*state, dtype) and have_values(state[1], fit.snapshot)
+            ):
                 fit = self.fit.target = _Fit(function, dtype)
             return fit.table_with(pairs)
 
@@ -348,11 +378,11 @@ class Tabulation(Module):
         is_usable = len(stored) > 0 and stored[3].element_size() == features.element_size()
         for tensor in tensors:
             is_usable = is_usable and not (tensor.requires_grad and torch.is_grad_enabled())
-        if not (is_usable and have_values(tensors, stored[4])):
+        if not is_usable:
             return []
         table = Table(stored[0], stored[1], stored[2], stored[3], self.cutoff, self.is_flat_beyond)
         pairs = None if elements is None else pair_codes(elements, self.is_symmetric)
         places, is_covered = _places(table, distances, pairs)
-        if not bool(is_covered.all()):
+        if not bool(is_covered.all() & have_values(tensors, stored[4])):
             return []
         return _operands(table, places, features.dtype)

@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from .._graph import SparseGraph
 from .._tracing import is_traced, untraced
 from ._origins import Seen
+from ._waits import is_captured
 
 
 def graph_of(src: Tensor, dst: Tensor, sources: int, destinations: int) -> list[Tensor]:
@@ -97,15 +98,29 @@ class Edges(NamedTuple):
         # A real tensor can outlive a trace, and a later trace must not take its graph as constant.
         if type(self.attributes) is not Tensor or not is_traced(self.attributes):
             seen, built = _BUILT.get(self.attributes, (None, []))
-            if seen is None or not seen.is_same(self.ids):
+            if seen is None or not self._are_same(seen):
                 _, built = _BUILT[self.attributes] = Seen(self.ids), []
         # A symbolic size has no hash, and comparing it would add a guard to the trace.
-        key = wanted[0], str(wanted[1]), self.source_row, torch.is_inference_mode_enabled()
+        modes = torch.is_inference_mode_enabled(), is_captured(self.ids)
+        key = wanted[0], str(wanted[1]), self.source_row, modes
         result = dict(built).get(key)
         if result is None:
             result = build(self.ids[self.source_row], self.ids[1 - self.source_row])
             built.append((key, result))
         return result
+
+    def _are_same(self, seen: Seen) -> bool:
+        """Return whether an earlier layer has `seen` these ids."""
+        ids = self.ids
+        if not seen.is_same(ids):
+            return False
+        # An inference tensor has no version, so only its values show even an ordinary edit.
+        if ids.is_cpu or (ids.is_inference() and not is_captured(ids)):
+            return all(seen.checks(ids))
+        for check in seen.checks(ids):
+            message = "keyreduce.accelerate: the edge index was edited in place between two layers"
+            torch._assert_async(check, message)
+        return True
 
 
 class Gather(torch.autograd.Function):

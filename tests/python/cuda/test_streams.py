@@ -1,6 +1,5 @@
 """Streams, synchronisation, graph capture and devices. Only a real GPU can show most of these."""
 
-import contextlib
 import warnings
 
 import keyreduce
@@ -11,6 +10,7 @@ from support.assertions import assert_same
 from support.entry_points import KEYED, each_operator
 from support.equivariant import Contraction, table_of, wavy
 from support.inputs import offsets_of, random_block, random_index, random_values
+from support.waits import captured, on_synchronisation
 
 ROWS, GROUPS = 20_000, 7
 KEYED_OPS = "sum", "mean", "var", "std", "min", "max", "prod", "logsumexp"
@@ -88,15 +88,6 @@ def test_every_run_gives_the_same_bits(name, op, device):
     assert_same(step(values), step(values))
 
 
-@contextlib.contextmanager
-def on_synchronisation(mode):
-    torch.cuda.set_sync_debug_mode(mode)
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
 @each_unsynchronised
 def test_never_synchronises(name, op, gpu):
     step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
@@ -137,18 +128,11 @@ def test_grouping_synchronises_once_for_all_key_tables(operator, gpu, capfd):
 @each_unsynchronised
 def test_captured_graph_replays_on_new_values(name, op, gpu):
     step, values = step_of(name, op, gpu), random_values(ROWS, 8, device=gpu)
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step(values)
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        captured = step(values)
+    graph, results = captured(lambda: step(values))
     for _ in range(2):
         values.normal_()
         graph.replay()
-        assert_same(captured, step(values))
+        assert_same(results, step(values))
 
 
 def test_a_graph_keeps_nothing_that_was_only_captured(gpu):

@@ -37,6 +37,13 @@ def assert_all_close(actual, expected):
         assert_close(got, wanted)
 
 
+def assert_near(actual, expected, tolerance):
+    """Each tensor may be off by `tolerance` times the largest element that is expected in it."""
+    for got, wanted in zip(actual, expected, strict=True):
+        margin = tolerance * wanted.abs().max().item()
+        torch.testing.assert_close(got, wanted, rtol=0, atol=margin)
+
+
 def assert_block_close(actual, expected):
     actual = Block(*actual)
     assert_same([actual.keys, *actual.gradient_keys], [expected.keys, *expected.gradient_keys])

@@ -13,6 +13,8 @@ import keyreduce
 import pytest
 import torch
 
+from support.assertions import assert_near
+
 pytest.importorskip("ase", reason="needs ase")
 
 from ase import Atoms
@@ -132,13 +134,6 @@ class Pair:
         assert_near(ours[:2], theirs[:2], tolerance or self.tolerance)
         # The terms of the stress cancel more than those of a force.
         assert_near(ours[2:], theirs[2:], 5 * (tolerance or self.tolerance))
-
-
-def assert_near(actual, expected, tolerance):
-    """Each tensor may be off by `tolerance` times the largest element that is expected in it."""
-    for got, wanted in zip(actual, expected, strict=True):
-        margin = tolerance * wanted.abs().max().item()
-        torch.testing.assert_close(got, wanted, rtol=0, atol=margin)
 
 
 def operators_run_by(call):
