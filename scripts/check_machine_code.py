@@ -58,7 +58,8 @@ RULES = [
     Rule("MergeLevel<StateMerger", 96, 4),
     Rule("NodeSums<", loads=8),
     Rule("EdgeDots<", loads=4),
-    Rule("Contractions<", 80),
+    Rule("TermByTerm<float", 64),
+    Rule("WithMonomials<", 80),
 ]
 
 

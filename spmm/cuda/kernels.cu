@@ -9,6 +9,16 @@
 namespace keyreduce::detail::cuda {
 namespace {
 
+/// Raises a device-side assertion unless the first `count` ids lie in `[0, ids.rows)`. Ids of the
+/// kinds `entry` and `group` are not stored, and need no check.
+void assert_ids(const spmm::RowIds& ids, std::int64_t count, Stream stream) {
+    if (ids.kind == spmm::RowIds::Kind::int32) {
+        assert_indices(static_cast<const std::int32_t*>(ids.data), count, ids.rows, stream);
+    } else if (ids.kind == spmm::RowIds::Kind::int64) {
+        assert_indices(static_cast<const std::int64_t*>(ids.data), count, ids.rows, stream);
+    }
+}
+
 /// Enqueues a device-side assertion for each array of ids. The kernels that follow on the stream
 /// read the ids without checks.
 void assert_ids_of(const spmm::EdgeJob& job, Stream stream) {
@@ -30,14 +40,6 @@ struct GeneralEngine : Engine {
 };
 
 } // namespace
-
-void assert_ids(const spmm::RowIds& ids, std::int64_t count, Stream stream) {
-    if (ids.kind == spmm::RowIds::Kind::int32) {
-        assert_indices(static_cast<const std::int32_t*>(ids.data), count, ids.rows, stream);
-    } else if (ids.kind == spmm::RowIds::Kind::int64) {
-        assert_indices(static_cast<const std::int64_t*>(ids.data), count, ids.rows, stream);
-    }
-}
 
 void run(const spmm::EdgeJob& job, Stream stream, AllocateScratch allocate) {
     assert_ids_of(job, stream);

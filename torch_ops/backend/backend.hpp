@@ -13,6 +13,7 @@
 #include "spmm/jobs.hpp"
 #include "spmm/tensor_product/contraction.hpp"
 #include "spmm/tensor_product/jobs.hpp"
+#include "spmm/tensor_product/spline_basis.hpp"
 #include "torch_ops/common/mapping_tensors.hpp"
 
 namespace keyreduce::detail {
@@ -86,12 +87,15 @@ public:
     }
 
     /// Runs a job, whose mapping must have valid offsets. The back end checks all other indices as
-    /// it reads them.
+    /// it reads them. A GPU also checks the offsets of a `ConvolutionJob`, which saves launches.
     virtual void run(const Job& job, at::Device device) const = 0;
     virtual void run(const FoldJob& job, at::Device device) const = 0;
     virtual void run(const spmm::EdgeJob& job, at::Device device) const = 0;
     virtual void run(const tensor_product::ConvolutionJob& job, at::Device device) const = 0;
     virtual void run(const tensor_product::ContractionJob& job, at::Device device) const = 0;
+
+    /// A GPU asserts that the table covers the distances. On the CPU the caller must check that.
+    virtual void run(const tensor_product::SplineBasisJob& job, at::Device device) const = 0;
 
     /// Returns whether jobs run on the CPU. Only then may host code read their data, and only then
     /// may a `ConvolutionJob` have `ranks`.

@@ -75,6 +75,10 @@ public:
         enqueue(job, device);
     }
 
+    void run(const tensor_product::SplineBasisJob& job, at::Device device) const override {
+        enqueue(job, device);
+    }
+
     bool runs_on_host() const override { return false; }
 
 private:

@@ -156,7 +156,8 @@ private:
     }
 
     tensor_product::Neighbours neighbours(Axis end) {
-        Traversal& traversal = traversals_.emplace_back(graph_, end, 1, *backend_);
+        const bool checks_offsets = backend_->runs_on_host();
+        Traversal& traversal = traversals_.emplace_back(graph_, end, 1, *backend_, checks_offsets);
         return {traversal.mapping(), traversal.ids(other_end(end)), traversal.ids(Axis::edge)};
     }
 

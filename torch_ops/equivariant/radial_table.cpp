@@ -3,14 +3,11 @@
 #include "torch_ops/equivariant/radial_table.hpp"
 
 #include <algorithm>
-#include <array>
 #include <iomanip>
 #include <limits>
 
-#include <ATen/ops/searchsorted.h>
-
 #include "keyreduce/equivariant.hpp"
-#include "spmm/tensor_product/jobs.hpp"
+#include "spmm/tensor_product/spline_basis.hpp"
 #include "torch_ops/backend/backend.hpp"
 #include "torch_ops/backend/memory_checks.hpp"
 #include "torch_ops/common/autograd_node.hpp"
@@ -25,88 +22,17 @@ using BasisAndIntervals = std::tuple<at::Tensor, at::Tensor>;
 
 constexpr Argument distances_argument{"equivariant.convolve_radial", "distances"};
 
-/// The derivative of order n of t^p is this factor, p · (p − 1) ⋯ (p − n + 1), times t^(p − n).
-double falling_factorial(std::int64_t power, std::int64_t order) {
-    double factor = 1;
-    for (std::int64_t step = 0; step < order; ++step) {
-        factor *= static_cast<double>(power - step);
+void check_in_range(const tensor_product::SplineBasisJob& job) {
+    for (std::int64_t e = 0; e < job.edges; ++e) {
+        TORCH_CHECK_VALUE(job.covers(job.distances[e]), distances_argument,
+                          " must lie in the table's range [", job.knots[0], ", ",
+                          job.knots[job.intervals], "], got ",
+                          std::setprecision(std::numeric_limits<float>::max_digits10),
+                          job.distances[e], " at position ", e);
     }
-    return factor;
 }
 
-/// The CPU takes one pass, in float64. `rounded` holds the knots as the distances' type has them.
-BasisAndIntervals evaluate_on_host(const at::Tensor& knots, const at::Tensor& rounded,
-                                   const at::Tensor& basis, const at::Tensor& distances,
-                                   std::int64_t order) {
-    const std::int64_t count = knots.size(0) - 1;
-    const OnDevice backend(distances.device());
-    const at::Tensor values =
-        backend->allocate({distances.size(0), spline_order}, distances.options());
-    const at::Tensor intervals =
-        backend->allocate({distances.size(0)}, distances.options().dtype(at::kLong));
-    const auto* const starts = knots.const_data_ptr<double>();
-    const auto* const bounds = rounded.const_data_ptr<double>();
-    const auto* const polynomials = basis.const_data_ptr<double>();
-    const auto* const given = distances.const_data_ptr<double>();
-    auto* const results = values.mutable_data_ptr<double>();
-    auto* const found = intervals.mutable_data_ptr<std::int64_t>();
-    std::array<double, spline_order> factors{};
-    for (std::int64_t power = order; power < spline_order; ++power) {
-        factors.at(power) = falling_factorial(power, order);
-    }
-    const std::int64_t edges = distances.size(0);
-    for (std::int64_t e = 0; e < edges; ++e) {
-        const double distance = given[e];
-        TORCH_CHECK_VALUE(distance >= bounds[0] && distance <= bounds[count], distances_argument,
-                          " must lie in the table's range [", starts[0], ", ", starts[count],
-                          "], got ", std::setprecision(std::numeric_limits<float>::max_digits10),
-                          distance, " at position ", e);
-    }
-    // Each step of the bisection goes through all distances, so that their loads overlap. It stays
-    // in bounds even if the knots of a damaged table are not sorted.
-    std::fill_n(found, edges, 0);
-    for (std::int64_t left = count; left > 1; left -= left / 2) {
-        for (std::int64_t e = 0; e < edges; ++e) {
-            found[e] += (left / 2) * static_cast<int>(bounds[found[e] + (left / 2)] <= given[e]);
-        }
-    }
-    for (std::int64_t e = 0; e < edges; ++e) {
-        const std::int64_t interval = found[e];
-        const double offset = given[e] - starts[interval];
-        const double* const own = polynomials + (interval * spline_order * spline_order);
-        std::array<double, spline_order> sums{};
-        for (std::int64_t power = spline_order - 1; power >= order; --power) {
-            for (int m = 0; m < spline_order; ++m) {
-                sums.at(m) =
-                    (sums.at(m) * offset) + (factors.at(power) * own[(power * spline_order) + m]);
-            }
-        }
-        std::ranges::copy(sums, results + (e * spline_order));
-    }
-    return {values, intervals};
-}
-
-/// The same in torch's operators. A distance out of range raises an assertion on the device.
-BasisAndIntervals evaluate_on_device(const at::Tensor& knots, const at::Tensor& rounded,
-                                     const at::Tensor& basis, const at::Tensor& distances,
-                                     std::int64_t order) {
-    const std::int64_t count = knots.size(0) - 1;
-    const at::Tensor outside =
-        distances.ge(rounded[0]).logical_and_(distances.le(rounded[-1])).logical_not_();
-    const at::Tensor intervals = at::searchsorted(rounded.slice(0, 1, count), distances,
-                                                  /*out_int32=*/false, /*right=*/true)
-                                     .masked_fill_(outside, -1);
-    OnDevice(distances.device())->check_ids(intervals, count, distances_argument.label());
-    const at::Tensor offsets = distances.sub(knots.index_select(0, intervals)).unsqueeze(1);
-    const at::Tensor polynomials = basis.index_select(0, intervals);
-    const at::Tensor values = offsets.new_zeros({distances.size(0), spline_order});
-    for (std::int64_t power = spline_order - 1; power >= order; --power) {
-        values.mul_(offsets).add_(polynomials.select(1, power), falling_factorial(power, order));
-    }
-    return {values, intervals};
-}
-
-/// Finds the interval of each distance, and evaluates its basis functions by Horner's rule.
+/// Finds the interval of each distance, and evaluates its basis functions in float64.
 BasisAndIntervals spline_basis_kernel(const at::Tensor& knots, const at::Tensor& basis,
                                       const at::Tensor& distances, std::int64_t order) {
     check_floats(distances, {"_spline_basis", "distances"});
@@ -123,11 +49,24 @@ BasisAndIntervals spline_basis_kernel(const at::Tensor& knots, const at::Tensor&
     const at::Tensor positions = knots.contiguous().view(at::kDouble);
     // The ends are compared in the type of the distances, so `high` itself is always in range.
     const at::Tensor rounded = positions.to(distances.scalar_type()).to(at::kDouble);
-    const bool on_host = OnDevice(distances.device())->runs_on_host();
-    const auto evaluate = on_host ? evaluate_on_host : evaluate_on_device;
-    const auto [values, intervals] =
-        evaluate(positions, rounded, basis.contiguous().view(at::kDouble),
-                 distances.to(at::kDouble).contiguous(), order);
+    const at::Tensor polynomials = basis.contiguous().view(at::kDouble);
+    const at::Tensor given = distances.to(at::kDouble).contiguous();
+    const OnDevice backend(distances.device());
+    const at::Tensor values = backend->allocate({given.size(0), spline_order}, given.options());
+    const at::Tensor intervals = backend->allocate({given.size(0)}, knots.options());
+    const tensor_product::SplineBasisJob job{.intervals = knots.size(0) - 1,
+                                             .knots = positions.const_data_ptr<double>(),
+                                             .bounds = rounded.const_data_ptr<double>(),
+                                             .polynomials = polynomials.const_data_ptr<double>(),
+                                             .order = order,
+                                             .edges = given.size(0),
+                                             .distances = given.const_data_ptr<double>(),
+                                             .found = intervals.mutable_data_ptr<std::int64_t>(),
+                                             .values = values.mutable_data_ptr<double>()};
+    if (backend->runs_on_host()) {
+        check_in_range(job);
+    }
+    backend->run(job, distances.device());
     return {values.to(distances.scalar_type()), intervals};
 }
 

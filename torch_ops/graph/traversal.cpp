@@ -7,7 +7,8 @@
 
 namespace keyreduce::detail {
 
-Traversal::Traversal(Graph graph, Axis view, std::int64_t partitions, const Backend& backend)
+Traversal::Traversal(Graph graph, Axis view, std::int64_t partitions, const Backend& backend,
+                     bool checks_offsets)
     : graph_(std::move(graph)), backend_(backend), view_(view, partitions > 1),
       mapping_{graph_.size(Axis::edge).expect_int(), 1} {
     if (!view_.partitioned) {
@@ -17,7 +18,9 @@ Traversal::Traversal(Graph graph, Axis view, std::int64_t partitions, const Back
     }
     if (view != Axis::edge) {
         const at::Tensor offsets = kept_alive(as_type(graph_.offsets(view_), at::kLong));
-        backend.check_offsets(offsets, mapping_.rows, "keyreduce: the stored offsets");
+        if (checks_offsets) {
+            backend.check_offsets(offsets, mapping_.rows, "keyreduce: the stored offsets");
+        }
         mapping_.groups = offsets.numel() - 1;
         mapping_.offsets = offsets.const_data_ptr<std::int64_t>();
     }

@@ -21,11 +21,12 @@ public:
     /// Visits the edges grouped by `view`. For `Axis::edge` they stay in the caller's order, as one
     /// group without offsets. With more than one partition, the mapping has all its groups once per
     /// partition. A view that `graph` lacks is built for this traversal alone.
-    Traversal(Graph graph, Axis view, std::int64_t partitions, const Backend& backend);
+    Traversal(Graph graph, Axis view, std::int64_t partitions, const Backend& backend,
+              bool checks_offsets = true);
 
     const Graph& graph() const { return graph_; }
 
-    /// The offsets of the mapping have been checked.
+    /// The offsets of the mapping have been checked, unless the caller has left that to its job.
     const Mapping& mapping() const { return mapping_; }
 
     /// Returns which row of a tensor over `axis` belongs to each entry. The ids of

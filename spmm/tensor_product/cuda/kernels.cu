@@ -4,7 +4,8 @@
 #include <cassert>
 #include <span>
 
-#include "spmm/cuda/kernels.hpp"
+#include "reduce/cuda/checks.cuh"
+#include "spmm/tensor_product/cuda/contractions.cuh"
 #include "spmm/tensor_product/cuda/edge_dots.cuh"
 #include "spmm/tensor_product/cuda/node_sums.cuh"
 
@@ -13,50 +14,59 @@ namespace {
 
 using namespace tensor_product;
 
-template <class AnyCoefficients> __global__ void check_coefficients(const AnyCoefficients product) {
-    assert(is_valid(product, thread_index(), thread_count()) && "keyreduce: a table is damaged");
+__device__ void require_valid(const spmm::RowIds& ids, std::int64_t count) {
+    if (ids.kind == spmm::RowIds::Kind::int32) {
+        require_in_range(static_cast<const std::int32_t*>(ids.data), count, ids.rows);
+    } else if (ids.kind == spmm::RowIds::Kind::int64) {
+        require_in_range(static_cast<const std::int64_t*>(ids.data), count, ids.rows);
+    }
 }
 
-/// One channel of a contraction. The scratch memory of a warp's threads is interleaved.
-template <class T> struct OneChannel {
-    using P = Pack<T, 1>;
-
-    T* scratch;
-    std::int64_t channel;
-
-    KEYREDUCE_INLINE P get(std::int64_t index) const {
-        return P::load(scratch, index * warp_threads);
+__device__ void require_valid(const Neighbours& neighbours) {
+    const Mapping& mapping = neighbours.mapping;
+    if (mapping.offsets != nullptr) {
+        require_ascending(mapping.offsets, mapping.groups, mapping.rows);
     }
-    KEYREDUCE_INLINE void set(std::int64_t index, const P& pack) const {
-        pack.store(scratch, index * warp_threads);
-    }
-    KEYREDUCE_INLINE P load(const ChannelArray& array, std::int64_t row,
-                            std::int64_t component) const {
-        return P::load(array.at<T>(row, channel, component), 0);
-    }
-    KEYREDUCE_INLINE void store(const ChannelArray& array, std::int64_t row, std::int64_t component,
-                                const P& pack) const {
-        pack.store(array.at<T>(row, channel, component), 0);
-    }
-};
+    require_valid(neighbours.nodes, mapping.rows);
+    require_valid(neighbours.edges, mapping.rows);
+}
 
-/// A thread takes one channel of one node at a time. `known_count` is as for `Contraction`.
-template <class T, int known_count> struct Contractions {
-    ContractionJob job;
-    T* scratch;
-    WarpCount layout;
+__global__ void __launch_bounds__(block_threads, resident_blocks)
+    check_convolution(const ConvolutionJob job, std::int64_t edges) {
+    assert(is_valid(job.product, thread_index(), thread_count()) &&
+           "keyreduce: a table is damaged");
+    require_valid(job.by_destination);
+    require_valid(job.by_source);
+    require_valid(job.weights.rows, edges);
+}
 
-    __device__ void run(std::int64_t warp, int lane) const {
-        T* const own = scratch + (warp * warp_threads * ContractionScratch(job).size) + lane;
-        for (std::int64_t item = (warp * warp_threads) + lane; item < job.nodes * job.channels;
-             item += layout.warps * warp_threads) {
-            const std::int64_t node = item / job.channels;
-            const OneChannel<T> channel{own, item % job.channels};
-            Contraction<Pack<T, 1>, OneChannel<T>, known_count>(job, channel)
-                .run(node, tensor_product::ids_at(job.species, Positions<1>{{node}})[0]);
+__global__ void check_contraction(const PolynomialCoefficients polynomial,
+                                  const spmm::RowIds species, std::int64_t nodes) {
+    bool valid = is_valid(polynomial, thread_index(), thread_count());
+    const List<Monomial>& monomials = polynomial.monomials;
+    for (std::int64_t t = thread_index(); t < monomials.size; t += thread_count()) {
+        std::int64_t rest = t;
+        for (int degree = 0; degree < max_degree && rest > 0 && rest < monomials.size; ++degree) {
+            rest = monomials[rest].parent;
         }
+        valid = valid && rest == 0;
     }
-};
+    assert(valid && "keyreduce: a table is damaged");
+    require_valid(species, nodes);
+}
+
+__global__ void evaluate_basis(const SplineBasisJob job) {
+    if (const std::int64_t e = thread_index(); e < job.edges) {
+        const double distance = job.distances[e];
+        assert(job.covers(distance) && "keyreduce: a distance is outside the table's range");
+        std::int64_t interval = 0;
+        for (std::int64_t left = job.intervals; left > 1; left -= left / 2) {
+            interval = job.bisect(interval, left, distance);
+        }
+        job.found[e] = interval;
+        job.evaluate(e, interval);
+    }
+}
 
 template <class T, bool is_spline>
 void launch_convolution(const ConvolutionJob& job, Stream stream, AllocateScratch allocate) {
@@ -86,40 +96,44 @@ void convolve(const ConvolutionJob& job, Stream stream, AllocateScratch allocate
 
 template <class T>
 void contract(const ContractionJob& job, Stream stream, AllocateScratch allocate) {
-    constexpr std::int64_t most_scratch_bytes = 128 << 20;
-    const std::int64_t bytes =
-        ContractionScratch(job).size * warp_threads * std::int64_t{sizeof(T)};
-    const std::int64_t warps =
-        std::min(ceil_div<std::int64_t>(job.nodes * job.channels, warp_threads),
-                 ceil_div(most_scratch_bytes, bytes));
-    T* const scratch = scratch_for<T>(warps * bytes / std::int64_t{sizeof(T)}, allocate);
-    // Energies and forces take no direction, so that case has a kernel of its own.
-    if (job.direction_count == 0) {
-        launch_warps(Contractions<T, 0>{job, scratch, {warps}}, stream);
-    } else {
-        launch_warps(Contractions<T, -1>{job, scratch, {warps}}, stream);
+    const WarpCount all{ceil_div<std::int64_t>(job.nodes * job.channels, warp_threads)};
+    // Energies and forces take no direction, and training on forces takes one.
+    if (TermByTerm<T, 0>::can_run(job)) {
+        return launch_warps(TermByTerm<T, 0>{job, all}, stream);
     }
+    if (TermByTerm<T, 1>::can_run(job)) {
+        return launch_warps(TermByTerm<T, 1>{job, all}, stream);
+    }
+    constexpr std::int64_t most_scratch_bytes = 128 << 20;
+    const std::int64_t per_warp = ContractionScratch(job).size * warp_threads;
+    const std::int64_t warps =
+        std::min(all.warps, ceil_div(most_scratch_bytes, per_warp * std::int64_t{sizeof(T)}));
+    launch_warps(WithMonomials<T>{job, scratch_for<T>(warps * per_warp, allocate), {warps}},
+                 stream);
 }
 
 } // namespace
 
 void run(const ConvolutionJob& job, Stream stream, AllocateScratch allocate) {
-    launch(check_coefficients<Coefficients>, 1, stream, job.product);
-    for (const Neighbours& neighbours : {job.by_destination, job.by_source}) {
-        assert_ids(neighbours.nodes, neighbours.mapping.rows, stream);
-        assert_ids(neighbours.edges, neighbours.mapping.rows, stream);
-    }
-    assert_ids(job.weights.rows,
-               std::max(job.by_destination.mapping.rows, job.by_source.mapping.rows), stream);
+    const Mapping& first = job.by_destination.mapping;
+    const Mapping& second = job.by_source.mapping;
+    const std::int64_t edges = std::max(first.rows, second.rows);
+    const std::int64_t most = std::max({edges, first.groups + 1, second.groups + 1});
+    launch(check_convolution, blocks_for_checks(most), stream, job, edges);
     return job.arithmetic == Type::float64 ? convolve<double>(job, stream, allocate)
                                            : convolve<float>(job, stream, allocate);
 }
 
 void run(const ContractionJob& job, Stream stream, AllocateScratch allocate) {
-    launch(check_coefficients<PolynomialCoefficients>, 1, stream, job.polynomial);
-    assert_ids(job.species, job.nodes, stream);
+    const std::int64_t most = std::max({job.nodes, job.polynomial.terms.size, std::int64_t{1}});
+    launch(check_contraction, blocks_for_checks(most), stream, job.polynomial, job.species,
+           job.nodes);
     return job.type == Type::float64 ? contract<double>(job, stream, allocate)
                                      : contract<float>(job, stream, allocate);
+}
+
+void run(const SplineBasisJob& job, Stream stream, AllocateScratch /*allocate*/) {
+    launch(evaluate_basis, ceil_div<std::int64_t>(job.edges, block_threads), stream, job);
 }
 
 } // namespace keyreduce::detail::cuda

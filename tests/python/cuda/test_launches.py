@@ -11,6 +11,8 @@ import keyreduce
 import pytest
 import torch
 from keyreduce._library import LIBRARY_PATH
+from support.equivariant import Contraction, Convolution, small_table, wavy
+from support.waits import waits_of
 
 # These only allocate, or make a view.
 FREE = {
@@ -89,3 +91,43 @@ def test_a_broadcast_over_many_groups_first_describes_its_rows(groups, launches,
     plan = keyreduce.Plan.from_offsets(torch.arange(groups + 1) * 2, groups * 2)
     reduced = torch.ones(groups, 4)
     assert work_of(lambda: plan.broadcast(reduced)) == Work(launches, 0)
+
+
+def test_one_kernel_checks_a_convolution_and_one_each_order_of_its_edges(work_of):
+    case = Convolution(small_table(), 50, (4, 50))
+    case.graph.prepare()
+    inputs, results = case.inputs(), []
+    assert work_of(lambda: results.extend(case.ours(*inputs))) == Work(3, 0)
+    # Behind three checks, it sums by source, finds each edge's destination, and takes the dots.
+    upstream = torch.ones_like(results[0])
+    assert work_of(lambda: torch.autograd.grad(results, inputs, upstream)) == Work(6, 0)
+
+
+def test_a_spline_basis_takes_one_kernel(work_of):
+    _, _, knots, basis, *_ = keyreduce.equivariant.RadialTable.fit(wavy(2), 0, 1, 1e-3).tensors()
+    distances = torch.rand(9, dtype=torch.float64)
+    assert work_of(lambda: torch.ops.reduce._spline_basis(knots, basis, distances, 0)) == Work(1, 0)
+
+
+def test_a_contraction_takes_two_checks_and_one_kernel(work_of):
+    case = Contraction()
+    inputs = case.inputs()
+    assert work_of(lambda: case.ours(*inputs)) == Work(3, 0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: bool(x.any()),
+        lambda x: x.tolist(),
+        lambda x: x.unique(),
+        lambda x: x[x > 0],
+        lambda x: torch.equal(x, x),
+        lambda x: torch.tensor([1], device=x.device),
+        lambda x: keyreduce.by_key(x.float(), x[:, None], 0),
+    ],
+    ids=["bool", "tolist", "unique", "mask", "equal", "upload", "by_key"],
+)
+def test_each_kind_of_wait_is_counted(call, cuda_route):
+    x = torch.arange(4, device=cuda_route)
+    assert waits_of(lambda: call(x), cuda_route) == 1
