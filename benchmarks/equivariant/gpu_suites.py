@@ -13,6 +13,7 @@ from equivariant import passes
 from equivariant.convolution import Load
 from equivariant.interaction import Interaction
 from equivariant.layers import LAYERS
+from equivariant.step import Form, Potential
 
 
 def _e3nn_in_quarters(load: Load) -> list[Tensor]:
@@ -89,4 +90,17 @@ def interaction(device: torch.device, scale: float, seconds: float) -> None:
     compare(title, contenders, [], seconds, relative_to_largest=True)
 
 
-SUITES = [convolve, contract, interaction]
+def step(device: torch.device, scale: float, seconds: float) -> None:
+    """Time a whole step on 100,000 edges, without radial tables and with them."""
+    potential = Potential(64).to(device)
+    atoms = potential.random_structure(max(round(2000 * scale), 2), 50)
+    titles: dict[Form, str] = {"exact": "whole step", "tables": "whole step with radial tables"}
+    for form, title in titles.items():
+        contenders = {
+            OURS: [partial(potential.step, atoms, form)],
+            "e3nn": [partial(potential.step, atoms, "stock")],
+        }
+        compare(title, contenders, [], seconds, relative_to_largest=True)
+
+
+SUITES = [step, convolve, contract, interaction]

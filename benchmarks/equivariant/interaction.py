@@ -29,7 +29,16 @@ class Atoms(NamedTuple):
     dst: Tensor
 
 
-def _embedding(distances: Tensor) -> Tensor:
+def random_edges(count: int, neighbours: int) -> tuple[Tensor, Tensor]:
+    """Return the sources and the sorted destinations of edges that all have their reverse."""
+    own = torch.randint(count, (count * neighbours // 2,))
+    other = (own + torch.randint(1, count, own.shape)) % count
+    dst, order = torch.cat([own, other]).sort()
+    return torch.cat([other, own])[order], dst
+
+
+def embedding_of(distances: Tensor) -> Tensor:
+    """Return the input of a radial network."""
     share = distances[:, None] / CUTOFF
     return (share * torch.arange(BASIS, device=share.device)).cos() * (1 - share) ** 2
 
@@ -39,7 +48,7 @@ class _Function(RadialFunction):
         return [CUTOFF]
 
     def inputs(self, distances: Tensor, pair: tuple[int, int]) -> tuple[Tensor, None]:
-        return _embedding(distances), None
+        return embedding_of(distances), None
 
 
 class Interaction(torch.nn.Module):
@@ -70,15 +79,12 @@ class Interaction(torch.nn.Module):
 
     def random_atoms(self, count: int, neighbours: int) -> Atoms:
         """Return atoms on the layer's device, with that many edges each on average."""
-        own = torch.randint(count, (count * neighbours // 2,))
-        other = (own + torch.randint(1, count, own.shape)) % count
-        dst, order = torch.cat([own, other]).sort()
+        edges = random_edges(count, neighbours)
         parts = (
             torch.rand(count, 3) * CUTOFF / 2,
             torch.randn(count, self.irreps.dim),
             torch.randint(2, (count,)),
-            torch.cat([other, own])[order],
-            dst,
+            *edges,
         )
         return Atoms(*(part.to(self.before.weight.device) for part in parts))
 
@@ -86,7 +92,7 @@ class Interaction(torch.nn.Module):
         """Return the new features, as the model packages compute them."""
         vectors, elements, scale = self._inputs_of(atoms)
         mixed = (self.before(atoms.features) * scale).index_select(0, atoms.src)
-        weights = self.radial(_embedding(vectors.norm(dim=1)))
+        weights = self.radial(embedding_of(vectors.norm(dim=1)))
         messages = self.product(mixed, self.harmonics(vectors), weights)
         sums = messages.new_zeros(len(elements), messages.shape[1]).index_add(
             0, atoms.dst, messages
@@ -100,7 +106,7 @@ class Interaction(torch.nn.Module):
         distances, features = vectors.norm(dim=1), _dense.Features(atoms.features)
         edges = Edges(torch.stack([atoms.src, atoms.dst]), 0, self.harmonics(vectors))
         radial = _interaction.Radial(
-            self.radial, _embedding(distances), None, self.function, Origin((), distances)
+            self.radial, embedding_of(distances), None, self.function, Origin((), distances)
         )
         mixed = _dense.linear(self.before, features).scaled(scale)
         out = self.fused.convolve(

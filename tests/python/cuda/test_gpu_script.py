@@ -22,7 +22,7 @@ def device(request):
 PASSING = "def test_passing(device): assert device == 'cpu'\n"
 FAILING = "def test_failing(device): assert 'planted' == 'fault'\n"
 # The script names these test files, so their stand-ins must lie in the same folders.
-FOLDERS = {"test_streams": "cuda", "test_scale": "keyed"}
+FOLDERS = {"test_step": "cuda", "test_streams": "cuda", "test_scale": "keyed"}
 
 
 class Project:
@@ -33,7 +33,7 @@ class Project:
         shutil.copytree(ROOT / "scripts", root / "scripts")
         (root / "build/gpu/site/keyreduce").mkdir(parents=True)
         for folder in FOLDERS.values():
-            (root / "tests/python" / folder).mkdir(parents=True)
+            (root / "tests/python" / folder).mkdir(parents=True, exist_ok=True)
         (root / "pytest.ini").write_text("[pytest]\ntestpaths = tests\nmarkers = gpu\n  slow\n")
         self.add(conftest=CONFTEST)
 
@@ -41,6 +41,13 @@ class Project:
         for name, source in files.items():
             folder = self.root / "tests/python" / FOLDERS.get(name, "")
             (folder / f"{name}.py").write_text(textwrap.dedent(source))
+
+    def build_by(self, commands):
+        """Return a `PATH` whose `cmake` runs these commands, and makes the library's folder."""
+        cmake = self.root / "cmake"
+        cmake.write_text(f"#!/bin/sh\n{commands}\nmkdir -p build/gpu/site/keyreduce\n")
+        cmake.chmod(0o755)
+        return f"{self.root}:{os.environ['PATH']}"
 
     def rehearse(self, *arguments, workers=1, **environment):
         environment |= {"PYTHON": sys.executable, "WORKERS": str(workers), "OUT": "logs"}
@@ -112,10 +119,10 @@ def test_bad_arguments_are_refused(arguments, project):
 
 @pytest.mark.slow
 def test_all_stages_run_by_default_and_each_takes_its_own_tests(project):
-    """The build is a stand-in too: this `cmake` only makes the folder of the library."""
     test = "def test_{}(device): open('logs/ran', 'a').write('{} ')\n".format
     slow = "import pytest\n@pytest.mark.slow\n"
     project.add(
+        test_step=test("forces", "step"),
         test_streams=test("stream", "streams"),
         test_scale=slow + test("output_above", "scale"),
         test_others=test("sum", "tests")
@@ -123,12 +130,25 @@ def test_all_stages_run_by_default_and_each_takes_its_own_tests(project):
         + slow
         + test("compiled_fixed_size_inductor", "inductor"),
     )
-    cmake = project.root / "cmake"
-    cmake.write_text("#!/bin/sh\nmkdir -p build/gpu/site/keyreduce\n")
-    cmake.chmod(0o755)
-    project.rehearse(PATH=f"{project.root}:{os.environ['PATH']}")
+    project.rehearse(PATH=project.build_by(""))
     ran = (project.root / "logs/ran").read_text().split()
-    assert ran == ["streams", "tests", "inductor", "scale", "nccl"]
+    assert ran == ["step", "streams", "tests", "inductor", "scale", "nccl"]
+
+
+def test_a_build_that_hangs_is_stopped(project):
+    output = project.rehearse("--seconds", "2", "build", PATH=project.build_by("exec sleep 200"))
+    assert "build: FAILED, stopped after" in output.stdout
+
+
+@pytest.mark.slow
+def test_each_stage_gets_the_time_that_the_build_has_left(project):
+    hanging = "import time\ndef test_hanging(device): time.sleep(200)"
+    project.add(test_streams=hanging, test_one=hanging)
+    path = project.build_by('[ "$1" != --build ] || sleep 5')
+    output = project.rehearse("--seconds", "10", "build", "streams", "tests", PATH=path).stdout
+    limits = re.findall(r"limit of (\d+) s", output.partition("== summary")[2])
+    assert len(limits) == 2
+    assert 0 < int(limits[0]) == int(limits[1]) <= 5
 
 
 @pytest.mark.slow
@@ -208,5 +228,6 @@ def test_the_benchmarks_have_the_peers_that_a_gpu_user_would_take():
         "softmax",
         "contract",
         "radial table",
+        "whole step",
     ):
         assert word in output
