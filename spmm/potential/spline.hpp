@@ -39,7 +39,7 @@ public:
         const double* const c = &polynomials_[interval * order * order];
         double value[order];
         double slope[order] = {};
-        std::copy_n(c + ((order - 1) * order), order, value);
+        std::copy_n(c + (std::int64_t{order - 1} * order), order, value);
         unrolled<order - 1>([&](auto step) {
             unrolled<order>([&](auto m) {
                 slope[m] = (slope[m] * t) + value[m];
