@@ -59,7 +59,7 @@ class Automatic:
         Replacement.is_pickled_as_stock = True
         earlier: Any = vars(Module).get("__init_subclass__")
 
-        def init_subclass(kind: Any, /, **options: Any) -> None:
+        def init_subclass(kind: type[Module], /, **options: Any) -> None:
             if earlier is None:
                 super(Module, kind).__init_subclass__(**options)
             else:
