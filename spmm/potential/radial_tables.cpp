@@ -78,7 +78,7 @@ template <class T> RadialTable<T> RadialTables<T>::fit(const PairKind& pair) con
     const std::int64_t rows = basis.rows();
     // Lines that lie an odd number of rows apart do not compete for the same cache sets.
     const std::int64_t stride = (rows | 1) * line;
-    const std::int64_t size = stride * (lines_ + tensor_product::most_radial_vectors);
+    const std::int64_t size = stride * (lines_ + tensor_product::most_sum_vectors);
     tensor_product::require_memory(static_cast<double>(size) * sizeof(T), "the spline");
     RadialTable<T> table{std::move(basis), tensor_product::Buffer<T>(size),
                          static_cast<std::int32_t>(stride)};

@@ -54,7 +54,7 @@ public:
 
 private:
     struct PaddedMatrix {
-        Slot end;
+        Slot slot;
         Input given;
         Buffer<T> rows;
     };
@@ -86,26 +86,39 @@ private:
 
     static bool same(Input a, Input b) { return a.data == b.data && a.stride == b.stride; }
 
-    /// Returns the padded form of the features of one end. Each matrix is converted once.
+    /// Returns the padded form of the features of one end.
     Input padded(Slot end, Input given) {
-        const PaddedLayout& layout = product_->into(end).own_layout();
+        const Neighbours& present =
+            job_.neighbours(job_.by_source.mapping.offsets ? source : destination);
+        const bool is_grouped = &present == &job_.neighbours(end);
+        const std::int64_t nodes = is_grouped ? present.mapping.groups : present.nodes.rows;
+        return padded(end, product_->into(end).own_layout(), given, nodes);
+    }
+
+    Input padded_spline() {
+        const WeightSource& weights = job_.weights;
+        // `rows.rows` counts the rows at which an edge may start to read.
+        const std::int64_t rows = weights.rows.rows > 0 ? weights.rows.rows + spline_order - 1 : 0;
+        return weights.kind == WeightSource::Kind::spline
+                   ? padded(weight, product_->into(source).weight_layout(), weights.spline, rows)
+                   : Input{};
+    }
+
+    /// Each matrix is converted once.
+    Input padded(Slot slot, const PaddedLayout& layout, Input given, std::int64_t count) {
         if (layout.is_identity()) {
             return given;
         }
         // Rows that lie an odd number of vectors apart do not compete for the same cache sets.
         const std::int64_t stride = ((layout.width() / loops_.lanes) | 1) * loops_.lanes;
         for (const PaddedMatrix& known : padded_) {
-            if (known.end == end && same(known.given, given)) {
+            if (known.slot == slot && same(known.given, given)) {
                 return {known.rows.data(), given.stride == 0 ? 0 : stride};
             }
         }
-        const Neighbours& present =
-            job_.neighbours(job_.by_source.mapping.offsets ? source : destination);
-        const bool is_grouped = &present == &job_.neighbours(end);
-        const std::int64_t nodes = is_grouped ? present.mapping.groups : present.nodes.rows;
-        const std::int64_t rows = given.stride == 0 ? std::min<std::int64_t>(nodes, 1) : nodes;
+        const std::int64_t rows = given.stride == 0 ? std::min<std::int64_t>(count, 1) : count;
         require_elements(rows, stride);
-        T* const data = padded_.emplace_back(end, given, Buffer<T>(rows * stride)).rows.data();
+        T* const data = padded_.emplace_back(slot, given, Buffer<T>(rows * stride)).rows.data();
         cpu::schedule_rows(rows, {1, layout.width()}, threads_, [&](Range range) {
             for (std::int64_t row = range.begin; row < range.end; ++row) {
                 layout.pad(static_cast<const T*>(given.data) + (row * given.stride),
@@ -117,7 +130,7 @@ private:
 
     /// Computes the derivative by the features of `end`.
     void sum_into(Slot end) {
-        Pass<T> pass{job_, job_.neighbours(end), loops_, product_->into(end)};
+        Pass<T> pass{job_, job_.neighbours(end), loops_, product_->into(end), padded_spline()};
         for (const Term& term : std::span(job_.terms, job_.term_count)) {
             if (term.differentiated[end]) {
                 pass.terms.push_back({{},
@@ -164,7 +177,8 @@ private:
 
     /// Computes the derivatives by the weights and by the edge attributes.
     void differentiate_by_edge() {
-        Pass<T> pass{job_, job_.by_destination, loops_, product_->into(destination)};
+        Pass<T> pass{job_, job_.by_destination, loops_, product_->into(destination),
+                     padded_spline()};
         for (const auto& [operands, differentiated] : std::span(job_.terms, job_.term_count)) {
             if (differentiated[edge] || differentiated[weight]) {
                 add_edge_term(pass.terms, {padded(destination, operands[destination]),

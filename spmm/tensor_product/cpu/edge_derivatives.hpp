@@ -62,11 +62,10 @@ private:
     void run_path(const PathsOfEdgeBlock<T>& block, const PreparedPath<T>& path,
                   const Batch& batch) {
         const std::int64_t count = batch.edges.size();
-        const bool grad_weights = !memory_.weight_results.empty();
+        const bool grad_weights = !staged_.is_spline() && !memory_.weight_results.empty();
         void* const* const stored =
             grad_weights ? &memory_.weight_results[batch.edges.begin] : nullptr;
-        const bool direct =
-            !staged_.is_spline() && !path.slices.empty() && job_.weight_result_type == type_of<T>;
+        const bool direct = !path.slices.empty() && job_.weight_result_type == type_of<T>;
         const EdgeRows<T> target =
             direct ? EdgeRows<T>{reinterpret_cast<T* const*>(stored), path.weight_start}
                    : staged_.rows_of(memory_.grad_weights.data(), path, count,
@@ -79,13 +78,11 @@ private:
             const EdgeBatch<T> inputs = staged_.inputs(index, path, batch, false);
             for (const PathSlice<T>& slice : path.slices) {
                 DotResults<T> results{.accumulate = written,
-                                      .attribute_stride = block.attributes.components * lanes_};
-                if (term.attributes.data != nullptr) {
+                                      .attribute_stride = block.attributes.components * lanes_,
+                                      .bases = memory_.basis_sums.data()};
+                if (grad_weights && term.attributes.data != nullptr) {
                     results.weights = target;
-                    if (!staged_.is_spline()) {
-                        results.lookahead =
-                            staged_.lookahead(stored, path, job_.weight_result_type);
-                    }
+                    results.lookahead = staged_.lookahead(stored, path, job_.weight_result_type);
                     written = true;
                 }
                 if (term.weights.data != nullptr) {
@@ -102,14 +99,9 @@ private:
         if (!written) {
             std::fill_n(memory_.grad_weights.data(), count * pass_.paths.most_channels(), T{0});
         }
-        if (staged_.is_spline()) {
-            pass_.loops.spline_dots(staged_.spline_of(path, batch), memory_.grad_weights.data(),
-                                    memory_.basis_sums.data());
-        } else {
-            pass_.loops.store_weights(
-                {count, {stored, path.weight_start}, path.channels, job_.weight_result_type},
-                memory_.grad_weights.data(), adds_to_rows_);
-        }
+        pass_.loops.store_weights(
+            {count, {stored, path.weight_start}, path.channels, job_.weight_result_type},
+            memory_.grad_weights.data(), adds_to_rows_);
     }
 
     void store_attributes(const FeatureBlock& block, const Batch& batch) {

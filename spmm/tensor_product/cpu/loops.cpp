@@ -6,17 +6,20 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "reduce/combiners.hpp"
 #include "reduce/cpu/isa.hpp"
 #include "reduce/cpu/memory.hpp"
 #include "reduce/cpu/pack.hpp"
 #include "spmm/tensor_product/arithmetic.hpp"
 #include "spmm/tensor_product/cpu/apply_coefficients.hpp"
 #include "spmm/tensor_product/cpu/contraction_loop.hpp"
+#include "spmm/tensor_product/cpu/derivative_loop.hpp"
+#include "spmm/tensor_product/cpu/sum_loop.hpp"
 
 namespace keyreduce::detail::cpu::KEYREDUCE_ISA {
 namespace {
 
-using namespace tensor_product;
+using namespace convolution;
 
 void fetch(const Lookahead& lookahead, std::int64_t edge) {
     for (std::int64_t line = 0; line < lookahead.lines; ++line) {
@@ -25,119 +28,108 @@ void fetch(const Lookahead& lookahead, std::int64_t edge) {
     }
 }
 
-/// Computes `rows` rows of S, from row `first` on, in registers. A row is a pair of a component m
-/// and a vector of channels, so even a path with few channels keeps the registers full.
-template <int rows, int piece, class T>
-KEYREDUCE_LOOP void sum_rows(const PathSlice<T>& slice, const EdgeBatch<T>& batch,
-                             std::int64_t first, Lookahead lookahead) {
-    using P = Register<T>;
-    constexpr int lanes = lanes_of<T>;
-    P sums[rows][piece];
-    std::int64_t weight_columns[rows];
-    T* targets[rows];
-    std::int64_t component = first / slice.vectors;
-    std::int64_t vector = first % slice.vectors;
-    unrolled<rows>([&](auto m) {
-        unrolled<piece>([&](auto j) { sums[m][j] = P::all(0); });
-        weight_columns[m] = batch.weights.column + (vector * lanes);
-        targets[m] = batch.matrix + (((vector * slice.components) + component) * piece * lanes);
-        const bool wraps = vector + 1 == slice.vectors;
-        component += wraps ? 1 : 0;
-        vector = wraps ? 0 : vector + 1;
-    });
-    const std::int64_t feature_column = slice.feature_start + (first * lanes);
-    for (std::int64_t e = 0; e < batch.edges; ++e) {
-        const T* const features = batch.features[e] + feature_column;
-        const T* const weights = batch.weights.rows[e];
-        P weighted[rows];
-        unrolled<rows>([&](auto m) {
-            weighted[m] = P::load(features, m * lanes) * P::load(weights, weight_columns[m]);
-        });
-        add_outer_product(sums, weighted, batch.attributes[e] + slice.attribute_start);
-        fetch(lookahead, e);
-    }
-    unrolled<rows>(
-        [&](auto m) { unrolled<piece>([&](auto j) { sums[m][j].store(targets[m], j * lanes); }); });
-}
+/// The cursor of sum_loop.hpp, for the edges of a batch.
+template <class T> struct BatchEdges {
+    using Value = T;
 
-template <int piece, class T>
-void sum_matrix(const PathSlice<T>& slice, const EdgeBatch<T>& batch) {
-    // A row takes `piece` sums and one product, and two more registers hold what is being loaded.
-    constexpr int most_rows = few_loops ? 1 : lesser(4, (register_count - 2) / (piece + 1));
-    const std::int64_t total = slice.components * slice.vectors;
-    std::int64_t passes = ceil_div<std::int64_t>(total, most_rows);
-    Lookahead rest = batch.lookahead;
-    for (std::int64_t first = 0; first < total; --passes) {
-        // Each pass takes an equal share of the rows, and of the memory to fetch.
-        const std::int64_t rows = ceil_div(total - first, passes);
-        const Lookahead share{rest.rows, rest.offset, ceil_div(rest.lines, passes)};
-        unrolled<most_rows>([&](auto fewer) {
-            if (rows == fewer + 1) {
-                sum_rows<fewer + 1, piece>(slice, batch, first, share);
-            }
+    EdgeBatch<T> batch;
+    std::int64_t edge = 0;
+
+    bool is_done() const { return edge == batch.edges; }
+    void advance() { ++edge; }
+    const T* features() const { return batch.features[edge]; }
+    const T* attributes() const { return batch.attributes[edge]; }
+
+    template <int vectors> void weights(Register<T> (&w)[vectors]) const {
+        using P = Register<T>;
+        const Strided<const T> rows{batch.weights.rows[edge] + batch.weights.column,
+                                    batch.spline_stride};
+        if (!batch.is_spline) {
+            unrolled<vectors>([&](auto v) { w[v] = P::load(rows.data, v * lanes_of<T>); });
+            fetch(batch.lookahead, edge);
+            return;
+        }
+        unrolled<vectors>([&](auto v) {
+            w[v] = spline_value<P>(batch.bases[edge],
+                                   [&](int m) { return P::load(rows[m], v * lanes_of<T>); });
         });
-        rest = {rest.rows, rest.offset + (share.lines * 64), rest.lines - share.lines};
-        first += rows;
     }
-}
+};
 
 template <class T>
 KEYREDUCE_LOOP void sum(const PathSlice<T>& slice, const EdgeBatch<T>& batch, T* own) {
-    with_piece(slice.piece, [&](auto piece) { sum_matrix<piece>(slice, batch); });
-    add_from_matrix(slice, slice.vectors, batch.matrix, own);
+    alignas(64) T weights[max_block_rows * lanes_of<T>];
+    BatchEdges<T> edges{batch};
+    Lookahead& share = edges.batch.lookahead;
+    for (std::int64_t vector = 0, fetched = 0; vector < slice.vectors;) {
+        const auto plan = plan_for<BatchEdges<T>>(slice, slice.vectors - vector);
+        // Each pass fetches the same share of the next batch's weights that it reads of this one's.
+        share.lines = (batch.lookahead.lines * (vector + plan.vectors) / slice.vectors) - fetched;
+        sum_edges(plan, slice, vector * lanes_of<T>, edges, own, batch.matrix, weights);
+        vector += plan.vectors;
+        fetched += share.lines;
+        share.offset += share.lines * 64;
+        edges.batch.weights.column += plan.vectors * lanes_of<T>;
+    }
 }
 
-/// Computes q for each edge from the matrix B, and from q the derivatives that are asked for. The
-/// arguments are copies, so that the compiler knows that the stores leave them alone.
-template <int piece, bool grad_weights, bool grad_attributes, class T>
+/// Takes the derivatives of each edge that are asked for. The arguments are copies, so that the
+/// compiler knows that the stores leave them alone.
+template <int piece, bool is_spline, bool grad_weights, bool grad_attributes, class T>
 KEYREDUCE_LOOP void dot_edges(const PathSlice<T> slice, const EdgeBatch<T> batch,
                               const DotResults<T> results) {
     using P = Register<T>;
     constexpr int lanes = lanes_of<T>;
+    constexpr DerivativeShape shape{0, piece, false, false, grad_attributes};
+    constexpr int attribute_sums = grad_attributes ? piece : 0;
+    constexpr int basis_sums = is_spline && grad_weights ? spline_order : 0;
     const std::int64_t width = slice.vectors * lanes;
     for (std::int64_t e = 0; e < batch.edges; ++e) {
-        fetch(batch.lookahead, e);
-        fetch(results.lookahead, e);
-        P dy[piece]; // NOLINT(misc-const-correctness): only some instantiations write it
-        T* const dy_sums =
-            grad_attributes ? results.attributes + (e * results.attribute_stride) : nullptr;
-        if constexpr (grad_attributes) {
-            unrolled<piece>([&](auto j) { dy[j] = P::load(dy_sums, j * lanes); });
+        if constexpr (!is_spline) {
+            fetch(batch.lookahead, e);
+            fetch(results.lookahead, e);
         }
-        const T* const row = batch.features[e] + slice.feature_start;
-        const T* const w = grad_attributes ? batch.weights.rows[e] + batch.weights.column : nullptr;
-        const T* const y = grad_weights ? batch.attributes[e] + slice.attribute_start : nullptr;
-        T* const dw = grad_weights ? results.weights.rows[e] + results.weights.column : nullptr;
+        const auto dy_at = [&](int j) {
+            return results.attributes + (e * results.attribute_stride) + (j * lanes);
+        };
+        const auto basis_at = [&](int m) {
+            return results.bases + ((e * spline_order + m) * lanes);
+        };
+        P y[piece]{};
+        P dy[piece]{};
+        P grad_basis[spline_order]{};
+        unrolled<(grad_weights ? piece : 0)>(
+            [&](auto j) { y[j] = P::all(batch.attributes[e][slice.attribute_start + j]); });
+        unrolled<attribute_sums>([&](auto j) { dy[j] = P::load(dy_at(j)); });
+        unrolled<basis_sums>([&](auto m) { grad_basis[m] = P::load(basis_at(m)); });
+        const T* const features = batch.features[e] + slice.feature_start;
+        const Strided<const T> weights{
+            is_spline || grad_attributes ? batch.weights.rows[e] + batch.weights.column : nullptr,
+            batch.spline_stride};
+        T* const dw_row =
+            grad_weights && !is_spline ? results.weights.rows[e] + results.weights.column : nullptr;
         for (std::int64_t column = 0; column < width; column += lanes) {
-            const T* features = row + column;
-            const T* matrix = batch.matrix + (column * slice.components * piece);
-            P q[piece];
-            P first = P::load(features);
-            unrolled<piece>([&](auto j) { q[j] = first * P::load(matrix, j * lanes); });
-            for (std::int64_t m = 1; m < slice.components; ++m) {
-                features += width;
-                matrix += lanes * piece;
-                P feature = P::load(features);
-                unrolled<piece>(
-                    [&](auto j) { q[j] = feature.fma(P::load(matrix, j * lanes), q[j]); });
-            }
             const auto count = static_cast<int>(slice.channels - column);
             const auto load = [&](const T* from) {
                 return count >= lanes ? P::load(from, column) : P::load_first(from + column, count);
             };
+            const auto spline_row = [&](int m) { return P::load(weights[m], column); };
+            P w{};
             if constexpr (grad_attributes) {
-                P weight = load(w);
-                unrolled<piece>([&](auto j) { dy[j] = weight.fma(q[j], dy[j]); });
+                w = is_spline ? spline_value<P>(batch.bases[e], spline_row) : load(weights.data);
             }
-            if constexpr (grad_weights) {
-                P total = results.accumulate ? load(dw) : P::all(0);
-                unrolled<piece>([&](auto j) { total = q[j].fma(P::all(y[j]), total); });
-                count >= lanes ? total.store(dw, column) : total.store_first(dw + column, count);
+            P dw = differentiate_vector<shape>(
+                FeatureVectors<T>{features, nullptr, column, width, slice.components},
+                batch.matrix + (column * slice.components * piece), w, y, dy);
+            unrolled<basis_sums>(
+                [&](auto m) { grad_basis[m] = dw.fma(spline_row(m), grad_basis[m]); });
+            if constexpr (grad_weights && !is_spline) {
+                dw = results.accumulate ? dw + load(dw_row) : dw;
+                count >= lanes ? dw.store(dw_row, column) : dw.store_first(dw_row + column, count);
             }
         }
-        if constexpr (grad_attributes) {
-            unrolled<piece>([&](auto j) { dy[j].store(dy_sums, j * lanes); });
-        }
+        unrolled<attribute_sums>([&](auto j) { dy[j].store(dy_at(j)); });
+        unrolled<basis_sums>([&](auto m) { grad_basis[m].store(basis_at(m)); });
     }
 }
 
@@ -145,14 +137,18 @@ template <class T>
 KEYREDUCE_LOOP void dots(const PathSlice<T>& slice, const EdgeBatch<T>& batch, const T* own,
                          const DotResults<T>& results) {
     fill_matrix(slice, own, batch.matrix);
-    with_piece(slice.piece, [&](auto piece) {
+    const auto run = [&]<int piece, bool is_spline>() {
         if (results.attributes == nullptr) {
-            dot_edges<piece, true, false>(slice, batch, results);
-        } else if (results.weights.rows == nullptr) {
-            dot_edges<piece, false, true>(slice, batch, results);
+            dot_edges<piece, is_spline, true, false>(slice, batch, results);
+        } else if (batch.attributes == nullptr) {
+            dot_edges<piece, is_spline, false, true>(slice, batch, results);
         } else {
-            dot_edges<piece, true, true>(slice, batch, results);
+            dot_edges<piece, is_spline, true, true>(slice, batch, results);
         }
+    };
+    with_piece(slice.piece, [&](auto piece) {
+        batch.is_spline ? run.template operator()<piece, true>()
+                        : run.template operator()<piece, false>();
     });
 }
 
@@ -224,45 +220,8 @@ KEYREDUCE_LOOP void store_weights(const StoredWeights<void>& stored, const T* pa
 }
 
 template <class T>
-KEYREDUCE_LOOP void load_spline(const StoredWeights<const void>& given, const T* const* bases,
-                                T* padded) {
-    const StoredWeights<const void> stored = given;
-    const std::int64_t width = ceil_div<std::int64_t>(stored.channels, lanes_of<T>) * lanes_of<T>;
-    for (std::int64_t e = 0; e < stored.edges; ++e, padded += width) {
-        const T* const first = static_cast<const T*>(stored.rows.rows[e]) + stored.rows.column;
-        T basis[spline_order];
-        unrolled<spline_order>([&](auto m) { basis[m] = bases[e][m]; });
-        each_vector<T>(stored.channels, [&](std::int64_t column, auto load, auto) {
-            const auto row = [&](int m) { return load(first + (m * stored.spline_stride)); };
-            spline_value<Register<T>>(basis, row).store(padded, column);
-        });
-    }
-}
-
-template <class T>
-KEYREDUCE_LOOP void spline_dots(const StoredWeights<const void>& given, const T* padded, T* sums) {
-    using P = Register<T>;
-    constexpr int lanes = lanes_of<T>;
-    const StoredWeights<const void> stored = given;
-    const std::int64_t width = ceil_div<std::int64_t>(stored.channels, lanes) * lanes;
-    for (std::int64_t e = 0; e < stored.edges; ++e, padded += width, sums += spline_order * lanes) {
-        const T* const first = static_cast<const T*>(stored.rows.rows[e]) + stored.rows.column;
-        P totals[spline_order];
-        unrolled<spline_order>([&](auto m) { totals[m] = P::load(sums, m * lanes); });
-        each_vector<T>(stored.channels, [&](std::int64_t, auto load, auto) {
-            P dw = load(padded);
-            unrolled<spline_order>([&](auto m) {
-                totals[m] = dw.fma(load(first + (m * stored.spline_stride)), totals[m]);
-            });
-        });
-        unrolled<spline_order>([&](auto m) { totals[m].store(sums, m * lanes); });
-    }
-}
-
-template <class T>
-constexpr Loops<T> loops_of{lanes_of<T>,    sum<T>,          dots<T>,
-                            sum_lanes<T>,   load_weights<T>, store_weights<T>,
-                            load_spline<T>, spline_dots<T>,  contract_node<T>};
+constexpr Loops<T> loops_of{lanes_of<T>,     sum<T>,           dots<T>,         sum_lanes<T>,
+                            load_weights<T>, store_weights<T>, contract_node<T>};
 
 } // namespace
 

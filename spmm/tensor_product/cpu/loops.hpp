@@ -8,11 +8,23 @@
 
 #include <cstdint>
 
+#include "reduce/portability.hpp"
 #include "reduce/types.hpp"
 #include "spmm/tensor_product/coefficients.hpp"
 #include "spmm/tensor_product/contraction.hpp"
 
 namespace keyreduce::detail::tensor_product {
+
+/// A matrix whose rows lie `stride` elements apart.
+template <class T> struct Strided {
+    T* data = nullptr;
+    std::int64_t stride = 0;
+
+    KEYREDUCE_INLINE T* operator[](std::int64_t row) const { return data + (row * stride); }
+};
+
+/// The loop that sums messages takes at most this many vectors of channels at a time.
+inline constexpr int most_sum_vectors = 4;
 
 /// The same columns of one row per edge.
 template <class T> struct EdgeRows {
@@ -29,7 +41,8 @@ template <class T> struct Nonzero {
     T value;
 };
 
-/// One path, restricted to a piece of its edge block. S and B are defined in arithmetic.hpp.
+/// One path, restricted to a piece of its edge block and of the block at the other end. S and B
+/// are defined in arithmetic.hpp.
 template <class T> struct PathSlice {
     /// The path's channels, and how many vectors hold them.
     std::int64_t channels;
@@ -42,6 +55,8 @@ template <class T> struct PathSlice {
     std::int64_t attribute_start;
     int piece;
     List<Nonzero<T>> nonzeros;
+    /// Whether C[m, j, k] is zero unless m = j, as it is for every product into a scalar.
+    bool is_diagonal = false;
 };
 
 /// Memory that a loop fetches into the cache for a later call, while it computes.
@@ -60,6 +75,11 @@ template <class T> struct EdgeBatch {
     const T* const* attributes = nullptr;
     /// The path's weights. `sum` reads whole vectors of them, and `dots` only the channels.
     EdgeRows<const T> weights{};
+    /// With a spline, `weights` is the first of its padded rows that each edge reads. They lie
+    /// `spline_stride` elements apart, and `bases` holds the values of the basis functions.
+    bool is_spline = false;
+    std::int64_t spline_stride = 0;
+    const T* const* bases = nullptr;
     Lookahead lookahead{};
     /// Room for S or B.
     T* matrix = nullptr;
@@ -76,6 +96,9 @@ template <class T> struct DotResults {
     /// edges lie `attribute_stride` elements apart.
     T* attributes = nullptr;
     std::int64_t attribute_stride = 0;
+    /// With a spline, this takes the place of `weights`. For each edge and basis function, a vector
+    /// is added whose lanes sum to the derivative by that function.
+    T* bases = nullptr;
 };
 
 /// One path's channels in a row per edge, where the loops cannot access them in place.
@@ -84,8 +107,6 @@ template <class Void> struct StoredWeights {
     EdgeRows<Void> rows;
     std::int64_t channels;
     Type type;
-    /// For a spline: the elements between its rows, of which `rows` names the first.
-    std::int64_t spline_stride = 0;
 };
 
 /// Below, `padded` holds the path's channels for each edge, in whole vectors.
@@ -100,11 +121,6 @@ template <class T> struct Loops {
     void (*sum_lanes)(T* vectors, std::int64_t count);
     void (*load_weights)(const StoredWeights<const void>&, T* padded);
     void (*store_weights)(const StoredWeights<void>&, const T* padded, bool accumulate);
-    /// Evaluates a spline for each edge, whose basis functions have the values `basis[edge]`.
-    void (*load_spline)(const StoredWeights<const void>&, const T* const* basis, T* padded);
-    /// The transpose of `load_spline`: for each edge and basis function, it adds a vector to `sums`
-    /// whose lanes sum to the derivative by that function.
-    void (*spline_dots)(const StoredWeights<const void>&, const T* padded, T* sums);
     /// Runs a contraction for one node, with `lanes` elements of `scratch` per pack that it needs.
     void (*contract)(const ContractionJob&, std::int64_t node, std::int64_t species, T* scratch);
 };

@@ -27,6 +27,8 @@ template <class T> struct Pass {
     const Neighbours& neighbours;
     const Loops<T>& loops;
     const SlicedPaths<T>& paths;
+    /// The padded rows of the job's spline, if it has one.
+    Input spline;
     std::vector<PassTerm> terms{};
 };
 
@@ -51,7 +53,7 @@ template <class T> struct Workspace {
     std::vector<std::int64_t> edges;
     std::vector<std::int64_t> others;
     std::vector<std::int64_t> weight_rows;
-    std::vector<const void*> spline_rows;
+    std::vector<const T*> spline_rows;
     TermRows terms[max_terms];
     /// This holds S or B.
     Buffer<T> matrix;

@@ -33,11 +33,37 @@ std::vector<std::int64_t> contents_of(const Coefficients& product, std::int64_t 
     return words;
 }
 
+std::vector<FeatureBlock> blocks_of(const Coefficients& product, Slot slot) {
+    if (slot != weight) {
+        return {product.blocks[slot].data, product.blocks[slot].data + product.blocks[slot].size};
+    }
+    std::vector<FeatureBlock> blocks;
+    for (const Path& path : std::span(product.paths.data, product.paths.size)) {
+        blocks.push_back({path.weight_start, product.block(path, source).channels, 1});
+    }
+    return blocks;
+}
+
+/// Sorts `coefficients` by their component in `slot`, and calls `visit(first, size, taken)` for
+/// each piece of that block. A piece starts at a component that has a coefficient, so empty
+/// stretches cost nothing.
+template <class Visit>
+void each_piece(std::span<Coefficient> coefficients, Slot slot, Visit visit) {
+    const auto component_of = [&](const Coefficient& one) { return one.component[slot]; };
+    std::ranges::stable_sort(coefficients, {}, component_of);
+    while (!coefficients.empty()) {
+        const std::int64_t first = component_of(coefficients.front());
+        const int size = piece_size(component_of(coefficients.back()) + 1 - first);
+        const auto end = std::ranges::lower_bound(coefficients, first + size, {}, component_of);
+        visit(first, size, std::span(coefficients.begin(), end));
+        coefficients = {end, coefficients.end()};
+    }
+}
+
 } // namespace
 
-PaddedLayout::PaddedLayout(const Coefficients& product, Slot end, std::int64_t lanes)
-    : blocks_(product.blocks[end].data, product.blocks[end].data + product.blocks[end].size),
-      mul_ir_(product.mul_ir), lanes_(lanes) {
+PaddedLayout::PaddedLayout(const Coefficients& product, Slot slot, std::int64_t lanes)
+    : blocks_(blocks_of(product, slot)), mul_ir_(product.mul_ir), lanes_(lanes) {
     for (std::int64_t index = 0; index < std::ssize(blocks_); ++index) {
         const FeatureBlock& block = blocks_[index];
         starts_.push_back(width() + (padded_channels(index) * block.components));
@@ -87,7 +113,7 @@ template <class T> void PaddedLayout::unpad(const T* __restrict padded, T* __res
 
 template <class T>
 SlicedPaths<T>::SlicedPaths(const Coefficients& product, Slot own, std::int64_t lanes)
-    : own_layout_(product, own, lanes) {
+    : own_layout_(product, own, lanes), weight_layout_(product, weight, lanes) {
     const Slot other = opposite(own);
     const PaddedLayout other_layout(product, other, lanes);
     nonzeros_.reserve(product.coefficients.size);
@@ -102,36 +128,36 @@ SlicedPaths<T>::SlicedPaths(const Coefficients& product, Slot own, std::int64_t 
         }
         most_channels_ = std::max(most_channels_, padded);
         PathsOfEdgeBlock<T>& block = edge_blocks_[path.block[edge]];
-        block.paths.push_back({path.weight_start, product.block(path, own).channels, {}});
-        // Each piece starts at a component that has a coefficient, so empty stretches cost nothing.
-        std::span rest(product.coefficients.data + path.first, path.end - path.first);
-        while (!rest.empty()) {
-            const std::int64_t first_j = rest.front().component[edge];
-            const int piece = piece_size(rest.back().component[edge] + 1 - first_j);
-            const auto taken = rest.first(std::ranges::count_if(rest, [&](const Coefficient& one) {
-                return one.component[edge] < first_j + piece;
-            }));
-            rest = rest.subspan(taken.size());
-            const auto component_of = [&](const Coefficient& one) { return one.component[other]; };
-            const auto [least, greatest] = std::ranges::minmax(taken, {}, component_of);
-            const std::int64_t first_m = component_of(least);
-            const PathSlice<T> slice{
-                .channels = block.paths.back().channels,
-                .vectors = padded / lanes,
-                .feature_start = other_layout.start(path.block[other]) + (first_m * padded),
-                .components = component_of(greatest) + 1 - first_m,
-                .attribute_start = block.attributes.start + first_j,
-                .piece = piece,
-                .nonzeros = {nonzeros_.data() + nonzeros_.size(), std::ssize(taken)}};
-            for (const Coefficient& one : taken) {
-                nonzeros_.push_back(
-                    {own_layout_.start(path.block[own]) + (one.component[own] * padded),
-                     ((component_of(one) - first_m) * piece) + one.component[edge] - first_j,
-                     one.value.as<T>()});
-            }
-            matrix_size_ = std::max(matrix_size_, slice.components * padded * piece);
-            block.paths.back().slices.push_back(slice);
-        }
+        block.paths.push_back({path.weight_start,
+                               weight_layout_.start(&path - product.paths.data),
+                               product.block(path, own).channels,
+                               {}});
+        std::vector<Coefficient> all(product.coefficients.data + path.first,
+                                     product.coefficients.data + path.end);
+        each_piece(all, edge, [&](std::int64_t first_j, int piece, std::span<Coefficient> some) {
+            each_piece(
+                some, other, [&](std::int64_t first_m, int rows, std::span<Coefficient> taken) {
+                    PathSlice<T> slice{
+                        .channels = block.paths.back().channels,
+                        .vectors = padded / lanes,
+                        .feature_start = other_layout.start(path.block[other]) + (first_m * padded),
+                        .components = rows,
+                        .attribute_start = block.attributes.start + first_j,
+                        .piece = piece,
+                        .nonzeros = {nonzeros_.data() + nonzeros_.size(), std::ssize(taken)},
+                        .is_diagonal = piece > 1 && rows == piece};
+                    for (const Coefficient& one : taken) {
+                        const std::int64_t m = one.component[other] - first_m;
+                        const std::int64_t j = one.component[edge] - first_j;
+                        nonzeros_.push_back(
+                            {own_layout_.start(path.block[own]) + (one.component[own] * padded),
+                             (m * piece) + j, one.value.as<T>()});
+                        slice.is_diagonal = slice.is_diagonal && m == j;
+                    }
+                    matrix_size_ = std::max(matrix_size_, rows * padded * piece);
+                    block.paths.back().slices.push_back(slice);
+                });
+        });
     }
 }
 

@@ -12,10 +12,11 @@
 
 namespace keyreduce::detail::tensor_product {
 
-/// Where the blocks of the sources or of the destinations lie in a padded row.
+/// Where the blocks of the sources or of the destinations lie in a padded row. In a row of weights,
+/// each path is a block.
 class PaddedLayout {
 public:
-    PaddedLayout(const Coefficients& product, Slot end, std::int64_t lanes);
+    PaddedLayout(const Coefficients& product, Slot slot, std::int64_t lanes);
 
     std::int64_t width() const { return starts_.back(); }
     std::int64_t start(std::int64_t block) const { return starts_[block]; }
@@ -42,6 +43,8 @@ private:
 /// A path is cut into slices, which share its weights.
 template <class T> struct PreparedPath {
     std::int64_t weight_start;
+    /// The first weight's column in a padded row.
+    std::int64_t padded_start;
     std::int64_t channels;
     /// A path has no slices if all its coefficients are zero.
     std::vector<PathSlice<T>> slices;
@@ -64,6 +67,7 @@ public:
 
     const std::vector<PathsOfEdgeBlock<T>>& edge_blocks() const { return edge_blocks_; }
     const PaddedLayout& own_layout() const { return own_layout_; }
+    const PaddedLayout& weight_layout() const { return weight_layout_; }
     /// Scratch memory needs the elements of the largest S or B, the most padded channels of a
     /// path, and the most components of an edge block.
     std::int64_t matrix_size() const { return matrix_size_; }
@@ -72,6 +76,7 @@ public:
 
 private:
     PaddedLayout own_layout_;
+    PaddedLayout weight_layout_;
     std::vector<Nonzero<T>> nonzeros_;
     std::vector<PathsOfEdgeBlock<T>> edge_blocks_;
     std::int64_t matrix_size_ = 0;

@@ -1,8 +1,7 @@
 #pragma once
 
-// The vector loops of a convolution whose weights are a spline of the distance, and whose edge
-// attributes are spherical harmonics. They evaluate the spline in registers, so the weights are
-// never stored, and they take all first derivatives in one traversal of the edges.
+// The convolution as frozen potentials call it. Its weights are a spline of the distance, and its
+// edge attributes are spherical harmonics. One traversal of the edges gives all first derivatives.
 
 #include <cstdint>
 
@@ -35,14 +34,6 @@ template <class T> struct RadialEdge {
     KEYREDUCE_INLINE const T* line(std::int64_t index) const { return rows + (index * stride); }
 };
 
-/// A matrix whose rows lie `stride` elements apart.
-template <class T> struct Strided {
-    T* data = nullptr;
-    std::int64_t stride = 0;
-
-    KEYREDUCE_INLINE T* operator[](std::int64_t row) const { return data + (row * stride); }
-};
-
 /// Returns how many numbers an edge's gradient has for an edge block of this many components. They
 /// are dE/dr, then dE/dy[j] for each component, and then zeros up to a power of two. A block of one
 /// component is a constant harmonic, and has only dE/dr.
@@ -50,13 +41,11 @@ KEYREDUCE_INLINE constexpr int gradient_size(std::int64_t components) {
     return components == 1 ? 1 : (components < 4 ? 4 : (components < 8 ? 8 : 16));
 }
 
-/// A path whose single slice covers all components of its blocks.
+/// A slice that covers a whole block of harmonics.
 template <class T> struct RadialPath {
     PathSlice<T> slice;
     /// The path's weights are in the lines of the tables from this one on.
     std::int64_t first_line;
-    /// Whether C[m, j, k] is zero unless m = j, as it is for every product into a scalar.
-    bool is_diagonal;
 };
 
 /// The edges into a range of nodes. Those of node n are `offsets[n]` up to `offsets[n + 1]`.
@@ -76,14 +65,11 @@ template <class T> struct RadialGradients {
     Strided<T> edges;
 };
 
-/// The forward loop takes at most this many vectors of channels at a time.
-inline constexpr int most_radial_vectors = 4;
-
 template <class T> struct RadialLoops {
     std::int64_t lanes;
-    /// Adds the messages of one path to a row per node. It fetches the `most_radial_vectors` lines
-    /// of the tables that follow the path's. `matrix` has room for the path's S, and `weights` for
-    /// `most_radial_vectors` vectors per edge of a node.
+    /// Adds the messages of one path to a row per node. It fetches the `most_sum_vectors` lines of
+    /// the tables that follow the path's. `matrix` has room for the path's S, and `weights` for one
+    /// vector per edge of a node.
     void (*sum)(const RadialPath<T>&, const RadialRange<T>&, Strided<T> messages, T* matrix,
                 T* weights);
     /// Adds the derivatives of paths that agree in their source block, their edge block and

@@ -1,7 +1,6 @@
 #include "spmm/tensor_product/cpu/radial_product.hpp"
 
 #include <algorithm>
-#include <span>
 #include <stdexcept>
 #include <tuple>
 #include <type_traits>
@@ -24,14 +23,6 @@ template <class T> const RadialLoops<T>& radial_loops_of(const cpu::Kernels& ker
     }
 }
 
-template <class T> bool is_diagonal(const PathSlice<T>& slice) {
-    const auto on_diagonal = [&](const Nonzero<T>& one) {
-        return one.matrix % (slice.piece + 1) == 0;
-    };
-    return slice.piece > 1 && slice.components == slice.piece &&
-           std::ranges::all_of(std::span(slice.nonzeros.data, slice.nonzeros.size), on_diagonal);
-}
-
 /// A path, with the places of its weights and of its edge block's gradient.
 template <class T> struct PlacedPath {
     RadialPath<T> path;
@@ -42,7 +33,7 @@ template <class T> struct PlacedPath {
     /// its features and their gradient stay in the cache.
     auto key() const {
         return std::tuple(path.slice.feature_start, path.slice.components, path.slice.channels,
-                          gradient_start, path.is_diagonal);
+                          gradient_start, path.slice.is_diagonal);
     }
 };
 
@@ -52,12 +43,10 @@ template <class T> std::vector<PlacedPath<T>> placed_paths(const SlicedPaths<T>&
     for (const auto& [attributes, own] : paths.edge_blocks()) {
         for (const PreparedPath<T>& path : own) {
             for (const PathSlice<T>& slice : path.slices) {
-                if (slice.piece != attributes.components || slice.channels % line_size<T> != 0 ||
-                    slice.components != piece_size(slice.components)) {
+                if (slice.piece != attributes.components || slice.channels % line_size<T> != 0) {
                     throw std::invalid_argument("a path does not couple irreducible blocks");
                 }
-                placed.push_back(
-                    {{slice, {}, is_diagonal(slice)}, path.weight_start, gradient_start});
+                placed.push_back({{slice, {}}, path.weight_start, gradient_start});
             }
         }
         gradient_start += gradient_size(attributes.components);
@@ -100,8 +89,7 @@ void RadialProduct<T>::sum(const RadialRange<T>& range, Strided<T> messages,
         most_edges =
             std::max<std::int64_t>(most_edges, range.offsets[node + 1] - range.offsets[node]);
     }
-    T* const matrix =
-        scratch.reserve(matrices_size_ + (most_edges * most_radial_vectors * loops_.lanes));
+    T* const matrix = scratch.reserve(matrices_size_ + (most_edges * loops_.lanes));
     for (const RadialPath<T>& path : paths_) {
         loops_.sum(path, range, messages, matrix, matrix + matrices_size_);
     }

@@ -16,7 +16,7 @@ namespace keyreduce::detail::tensor_product {
 template <class T> class RadialProduct {
 public:
     /// The blocks of `product` must be `[component][channel]`, with channels in whole cache lines.
-    /// Source and edge blocks must have 1, 3, 5, 7 or 9 components, all of which a path must use,
+    /// Edge blocks must have 1, 3, 5, 7 or 9 components, all of which a path must use,
     /// as Clebsch-Gordan coefficients do. Otherwise this throws `std::invalid_argument`.
     RadialProduct(const Coefficients& product, std::int64_t first_line,
                   const cpu::Kernels& kernels);

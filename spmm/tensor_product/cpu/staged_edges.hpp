@@ -49,7 +49,7 @@ public:
             }
         }
         if (is_spline()) {
-            find_addresses(weights_.spline, sizeof(T), memory.weight_rows, memory.spline_rows);
+            find_addresses(pass.spline, sizeof(T), memory.weight_rows, memory.spline_rows);
         }
         for (std::size_t index = 0; index < pass.terms.size(); ++index) {
             const PassTerm& term = pass.terms[index];
@@ -68,15 +68,6 @@ public:
     std::int64_t size() const { return std::ssize(memory_.edges); }
     std::int64_t longest_batch() const { return longest_batch_; }
 
-    /// Returns the rows of the spline that one path reads for the edges of `batch`.
-    StoredWeights<const void> spline_of(const PreparedPath<T>& path, const Batch& batch) const {
-        return {batch.edges.size(),
-                {memory_.spline_rows.data() + batch.edges.begin, path.weight_start},
-                path.channels,
-                type_of<T>,
-                weights_.spline.stride};
-    }
-
     /// Returns what the loops read for one term and one path. Weights that they cannot read in
     /// place are loaded into scratch memory, which the next call overwrites.
     ///
@@ -90,26 +81,26 @@ public:
                             .features = features.data() + first,
                             .attributes = attributes.empty() ? nullptr : attributes.data() + first,
                             .matrix = memory_.matrix.data()};
-        if (weights.empty()) {
+        const void* const* const stored = weights.empty() ? nullptr : weights.data() + first;
+        if (is_spline()) {
+            result.weights = {memory_.spline_rows.data() + first, path.padded_start};
+            result.is_spline = true;
+            result.spline_stride = pass_.spline.stride;
+            result.bases = reinterpret_cast<const T* const*>(stored);
+        }
+        if (is_spline() || stored == nullptr) {
             return result;
         }
-        const void* const* const stored = weights.data() + first;
-        if (is_spline()) {
-            pass_.loops.load_spline(spline_of(path, batch),
-                                    reinterpret_cast<const T* const*>(stored),
-                                    memory_.weights.data());
-        } else {
-            result.lookahead = lookahead(stored, path, weights_.type);
-            const std::int64_t unit = whole_vectors ? pass_.loops.lanes : 1;
-            const std::int64_t end = path.weight_start + (ceil_div(path.channels, unit) * unit);
-            if (weights_.type == type_of<T> && end <= pass_.job.product.width[weight]) {
-                result.weights = {reinterpret_cast<const T* const*>(stored), path.weight_start};
-                return result;
-            }
-            pass_.loops.load_weights(
-                {result.edges, {stored, path.weight_start}, path.channels, weights_.type},
-                memory_.weights.data());
+        result.lookahead = lookahead(stored, path, weights_.type);
+        const std::int64_t unit = whole_vectors ? pass_.loops.lanes : 1;
+        const std::int64_t end = path.weight_start + (ceil_div(path.channels, unit) * unit);
+        if (weights_.type == type_of<T> && end <= pass_.job.product.width[weight]) {
+            result.weights = {reinterpret_cast<const T* const*>(stored), path.weight_start};
+            return result;
         }
+        pass_.loops.load_weights(
+            {result.edges, {stored, path.weight_start}, path.channels, weights_.type},
+            memory_.weights.data());
         result.weights =
             rows_of<const T>(memory_.weights.data(), path, result.edges, memory_.weight_addresses);
         return result;
