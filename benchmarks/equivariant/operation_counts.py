@@ -23,8 +23,10 @@ def _per_edge_and_channel(coefficients: Any, has_feature_gradient: bool) -> int:
     products = rows if is_diagonal else rows * columns
     spline, slope = 6, 6
     forward = spline + products + (rows if columns > 1 else 1)
-    by_harmonics = rows + products if columns > 1 else 0
-    reverse = spline + slope + products + rows + 1 + by_harmonics + rows * has_feature_gradient
+    # derivative_loop.hpp can sum over either index first, and takes the cheaper order.
+    by_rows = products + rows + (columns > 1) * (rows + products) + has_feature_gradient * rows
+    by_columns = (products + columns) * (1 + has_feature_gradient) + (columns > 1) * columns
+    reverse = spline + slope + 1 + (by_rows if is_diagonal else min(by_rows, by_columns))
     return int(forward + reverse)
 
 
