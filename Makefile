@@ -140,16 +140,19 @@ test-architectures: $(VENV)/.group-machine-code
 	$(BIN)/cmake --build build/architectures --target keyreduce_cuda
 	$(BIN)/python scripts/check_machine_code.py build/architectures/reduce/libkeyreduce_cuda.a
 
-# The engine's tests, cross-compiled and emulated. On Debian and Ubuntu, this needs the packages
-# g++-aarch64-linux-gnu and qemu-user.
+# The tests of the engine and of the evaluator, cross-compiled and emulated. On Debian and Ubuntu,
+# this needs the packages g++-aarch64-linux-gnu and qemu-user.
 test-aarch64: $(VENV)/.group-build
 	@command -v aarch64-linux-gnu-g++ >/dev/null && command -v qemu-aarch64 >/dev/null || { \
 		echo "$@ needs: apt-get install g++-aarch64-linux-gnu qemu-user" >&2; exit 1; }
 	scripts/get-catch2
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --only-binary :all: --group frozen \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --target build/aarch64/packages
 	$(BIN)/cmake -S . -B build/aarch64 -G Ninja --log-level=WARNING \
 		--toolchain cmake/aarch64-linux-gnu.cmake \
+		-DCMAKE_PREFIX_PATH='$(abspath build/aarch64/packages)/vesin;$(abspath build/aarch64/packages)/nlohmann_json' \
 		-DKEYREDUCE_ENGINE_ONLY=ON -DKEYREDUCE_TESTS=ON -DKEYREDUCE_WERROR=ON
-	$(BIN)/cmake --build build/aarch64
+	$(BIN)/cmake --build build/aarch64 --target engine_tests potential_tests
 	$(BIN)/ctest --test-dir build/aarch64 --output-on-failure --no-tests=error
 
 # The CPU library must compile against libc++ and the headers of macOS. Nothing is linked or run.

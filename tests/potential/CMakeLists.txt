@@ -1,6 +1,6 @@
 # The evaluator of frozen potentials, through its public header.
 
-set(cases test_damaged_files.cpp test_domains.cpp)
+set(cases test_damaged_files.cpp test_domains.cpp test_stock_results.cpp)
 set(KEYREDUCE_DAMAGED_FILES 240 CACHE STRING "How many damaged files the tests of potentials try")
 add_executable(potential_tests ${cases})
 target_link_libraries(potential_tests PRIVATE test_main)
@@ -13,7 +13,8 @@ set_target_properties(potential_tests PROPERTIES
   UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 add_sanitized_test(potential potential_tests)
 target_link_libraries(potential_tests PRIVATE keyreduce_potential)
-if(KEYREDUCE_SANITIZE)
+# The sanitizers do not run under an emulator.
+if(KEYREDUCE_SANITIZE OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 
