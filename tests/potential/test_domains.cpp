@@ -161,6 +161,17 @@ TEST_CASE("a rank without any atoms makes the same exchanges as the others") {
     CHECK(reverse == forward);
 }
 
+TEST_CASE("atoms without neighbours feel no force") {
+    const Potential potential = stored_potential(GENERATE("nequip", "mace"));
+    const Crystal crystal(2);
+    const std::int64_t offsets[] = {0, 0, 0};
+    const Potential::Result result = potential.compute(
+        {std::span(crystal.numbers).first(2), std::span(crystal.positions).first(2), offsets, {}},
+        {});
+    CHECK(result.energy != 0);
+    CHECK(result.forces == std::vector<Potential::Vector>(2));
+}
+
 TEST_CASE("a neighbour list that does not fit its atoms is refused") {
     const Potential potential = stored_potential();
     const Crystal crystal(2);

@@ -99,6 +99,10 @@ template <class T>
 void RadialProduct<T>::differentiate(const RadialRange<T>& range,
                                      const RadialGradients<T>& gradients,
                                      Buffer<T>& scratch) const {
+    // Without edges, the array of their gradients may be null.
+    if (range.offsets[range.nodes] == range.offsets[0]) {
+        return;
+    }
     T* const matrices = scratch.reserve(matrices_size_);
     for (const Group& group : groups_) {
         RadialGradients<T> own = gradients;
