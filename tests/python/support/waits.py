@@ -66,7 +66,7 @@ def _callers_of(event):
         yield event.name
 
 
-def _would_wait(event):
+def _would_wait(event, input_types):
     name = event.name.removeprefix("aten::")
     if name not in _WAITING and name != "_to_copy":
         return False
@@ -76,7 +76,7 @@ def _would_wait(event):
     if is_ours and keyreduce.build_info().cuda_architectures != ["emulated"]:
         return False
     if name == "_to_copy":
-        return is_ours and (event.input_dtypes[0], event.concrete_inputs[1]) in _FETCHES
+        return is_ours and (input_types[event.id][0], event.concrete_inputs[1]) in _FETCHES
     outer = {caller.removeprefix("aten::") for caller in callers if caller.startswith("aten::")}
     return outer <= _AROUND_ITEM if name == "item" else outer.isdisjoint(_WAITING)
 
@@ -96,4 +96,7 @@ def waits_of(call, device):
         torch.autograd.profiler.profile(record_shapes=True) as profile,
     ):
         call()
-    return to_list.call_count + sum(map(_would_wait, profile.function_events))
+    # In torch 2.10, only the profiler's raw events know the types of their inputs.
+    input_types = {raw.correlation_id(): raw.dtypes() for raw in profile.kineto_results.events()}
+    waits = sum(_would_wait(event, input_types) for event in profile.function_events)
+    return to_list.call_count + waits
