@@ -47,7 +47,13 @@ def distinct_units(build: Path) -> list[Unit]:
 def tidy_commands(units: list[Unit], narrower: bool = False) -> list[list[str]]:
     """Give the commands that run clang-tidy, on the narrower instruction sets or on the rest."""
     has_choice = any(unit.isa == "avx512" for unit in units)
-    units = [u for u in units if (has_choice and u.isa in ("baseline", "avx2")) == narrower]
+
+    def is_narrower(unit: Unit) -> bool:
+        # The evaluator's tests are compiled only once, together with the baseline's loops.
+        is_test = unit.source.parent.parent.name == "potential_tests.dir"
+        return has_choice and unit.isa in ("baseline", "avx2") and not is_test
+
+    units = [unit for unit in units if is_narrower(unit) == narrower]
     tidy = "clang-tidy", f"--config-file={ROOT / '.clang-tidy'}", "--quiet"
     commands = []
     for source, options in units:

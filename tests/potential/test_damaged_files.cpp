@@ -139,9 +139,8 @@ TEST_CASE("an inconsistent file with a right checksum is refused or runs") {
         if (trial % 8 == 0) {
             edit_header = [&](Json& header) { damage(header, random); };
         } else if (trial % 8 == 1) {
-            const auto size = static_cast<std::ptrdiff_t>(parts.header.size());
-            const std::span bytes =
-                parts.tensor(std::next(parts.header.begin(), random() % size).key());
+            const auto chosen = static_cast<std::ptrdiff_t>(random() % parts.header.size());
+            const std::span bytes = parts.tensor(std::next(parts.header.begin(), chosen).key());
             bytes[(random() % bytes.size()) | 3U] = static_cast<std::byte>(random());
         } else {
             const char* const lists[] = {"layers", "layers",    "layers",
