@@ -5,6 +5,7 @@ hooks and wrappers at any time, so a fast path asks anew at each call.
 """
 
 from collections.abc import Callable, Collection
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -23,9 +24,12 @@ def package_of(definition: Any) -> str:
     A model from `torch.package` has its own copy of a package, such as `<torch_package_0>.nequip`.
     """
     if isinstance(definition, _COMPILED):
-        parts: list[str] = definition.qualified_name.split(".")[1:]
-    else:
-        parts = (getattr(definition, "__module__", None) or "").split(".")
+        return _package_named(definition.qualified_name.partition(".")[2])
+    return _package_named(getattr(definition, "__module__", None) or "")
+
+
+def _package_named(module_name: str) -> str:
+    parts = module_name.split(".")
     return parts[1] if parts[0][1:].startswith("torch_package") else parts[0]
 
 
@@ -45,7 +49,7 @@ def class_of(module: Module) -> str:
 
 
 def is_unmodified(module: Module) -> bool:
-    """Return whether calling `module` runs the `forward` of its class, and nothing else."""
+    """Return whether calling `module` runs the `forward` that its class came with, and no more."""
     has_hooks = (
         module._forward_pre_hooks
         or module._forward_hooks
@@ -58,7 +62,20 @@ def is_unmodified(module: Module) -> bool:
     )
     # A scripted module keeps its own compiled `forward` as an attribute.
     own = module.__dict__.get("forward")
-    return not has_hooks and (own is None or isinstance(own, torch.ScriptMethod))
+    if own is not None:
+        return not has_hooks and isinstance(own, torch.ScriptMethod)
+    return not has_hooks and not _is_patched(type(module))
+
+
+def _is_patched(kind: type) -> bool:
+    """Return whether code outside a class's package has replaced the `forward` of the class."""
+    for base in kind.__mro__:
+        if "forward" in base.__dict__:
+            forward = base.__dict__["forward"]
+            # Unlike its `__module__`, the globals of a function survive `functools.wraps`.
+            source = forward.__globals__.get("__name__") if type(forward) is FunctionType else None
+            return source is not None and _package_named(source) not in (package_of(base), "torch")
+    return False
 
 
 def is_plain(module: Module, *classes: str) -> bool:

@@ -7,10 +7,8 @@ from pathlib import Path
 import ase.io
 import keyreduce
 import numpy as np
-import openmm
 import pytest
 import torch
-from ase import units
 from ase.build import bulk
 from frozen_for_metatomic import atomistic_model
 from frozen_for_openmm import FrozenForOpenMM
@@ -21,13 +19,12 @@ from metatomic.torch import (
     load_atomistic_model,
     systems_to_torch,
 )
-from openmmtorch import TorchForce
+from support.in_openmm import Simulation
 from vesin.metatomic import neighbor_lists_for_model
 from water import water
 
 # The Makefile has `keyreduce freeze` write this file, where SevenNet is installed.
 SEVENNET = Path(__file__).parents[2] / "build/engines/sevennet.safetensors"
-EV = units.mol / units.kJ
 
 
 @pytest.fixture(scope="module")
@@ -45,28 +42,15 @@ def test_openmm(platform, periodic, potential, tmp_path):
     atoms = water(16)
     atoms.pbc = periodic
     expected = expected_for(potential, atoms)
-    torch.jit.script(FrozenForOpenMM(potential, atoms.numbers.tolist())).save(tmp_path / "model.pt")
-    force = TorchForce(str(tmp_path / "model.pt"))
-    force.setUsesPeriodicBoundaryConditions(periodic)
-    system = openmm.System()
-    system.addForce(force)
-    system.setDefaultPeriodicBoxVectors(*(atoms.cell.array / 10))
-    for mass in atoms.get_masses():
-        system.addParticle(mass)
-    integrator = openmm.VerletIntegrator(0.00025)
-    context = openmm.Context(system, integrator, openmm.Platform.getPlatformByName(platform))
-    context.setPositions(atoms.positions / 10)
+    module = FrozenForOpenMM(potential, atoms.numbers.tolist())
+    simulation = Simulation(module, atoms, platform, 0.00025, tmp_path)
 
-    state = context.getState(getEnergy=True, getForces=True)
-    assert state.getPotentialEnergy()._value / EV == pytest.approx(expected.energy, abs=1e-4)
-    forces = state.getForces(asNumpy=True)._value / EV / 10
+    energy, forces = simulation.energy_and_forces()
+    assert energy == pytest.approx(expected.energy, abs=1e-4)
     np.testing.assert_allclose(forces, expected.forces, rtol=0, atol=5e-5)
 
-    integrator.step(100)
-    state = context.getState(getEnergy=True)
-    kinetic = state.getKineticEnergy()._value / EV
+    kinetic, total = simulation.energies_after(100)
     assert kinetic > 0.5
-    total = state.getPotentialEnergy()._value / EV + kinetic
     assert total == pytest.approx(expected.energy, abs=0.02 * kinetic)
 
 

@@ -6,14 +6,11 @@ from pathlib import Path
 
 import ase.io
 import numpy as np
-import openmm
 import pytest
-import torch
-from ase import units
 from batches import alloy, batch_of, energies_and_forces
 from for_metatomic import atomistic_model
 from for_openmm import ForOpenMM
-from openmmtorch import TorchForce
+from support.in_openmm import Simulation
 from train_potential import train
 
 
@@ -31,28 +28,16 @@ def problem():
 @pytest.mark.parametrize("platform", ["Reference", "CPU"])
 def test_openmm(platform, problem, tmp_path):
     model, atoms, energy, forces = problem
-    torch.jit.script(ForOpenMM(model, atoms.get_chemical_symbols())).save(tmp_path / "model.pt")
-    force = TorchForce(str(tmp_path / "model.pt"))
-    force.setUsesPeriodicBoundaryConditions(True)
-    system = openmm.System()
-    system.addForce(force)
-    system.setDefaultPeriodicBoxVectors(*(atoms.cell.array / 10))
-    for mass in atoms.get_masses():
-        system.addParticle(mass)
-    integrator = openmm.VerletIntegrator(0.002)
-    context = openmm.Context(system, integrator, openmm.Platform.getPlatformByName(platform))
-    context.setPositions(atoms.positions / 10)
+    module = ForOpenMM(model, atoms.get_chemical_symbols())
+    simulation = Simulation(module, atoms, platform, 0.002, tmp_path)
 
-    ev = units.mol / units.kJ
-    state = context.getState(getEnergy=True, getForces=True)
-    assert state.getPotentialEnergy()._value / ev == pytest.approx(energy, abs=1e-9)
-    np.testing.assert_allclose(state.getForces(asNumpy=True)._value / ev / 10, forces, atol=1e-9)
+    actual_energy, actual_forces = simulation.energy_and_forces()
+    assert actual_energy == pytest.approx(energy, abs=1e-9)
+    np.testing.assert_allclose(actual_forces, forces, atol=1e-9)
 
-    integrator.step(50)
-    state = context.getState(getEnergy=True)
-    kinetic = state.getKineticEnergy()._value / ev
+    kinetic, total = simulation.energies_after(50)
     assert kinetic > 1
-    assert state.getPotentialEnergy()._value / ev + kinetic == pytest.approx(energy, abs=0.05)
+    assert total == pytest.approx(energy, abs=0.05)
 
 
 WITHOUT_KEYREDUCE = """

@@ -97,26 +97,11 @@ def test_a_copy_within_an_operator_is_seen():
 
 def test_ctrl_c_stops_the_search_for_a_hag():
     source = """
-    import os, signal, threading, time, keyreduce, torch
+    import keyreduce, torch
+    from support.interrupts import is_stopped_by_ctrl_c
     torch.set_num_threads(1)
     graph = keyreduce.SparseGraph.from_edge_index((torch.rand(1000, 1000) < 0.18).nonzero().T, 1000)
     graph.prepare()
-    calls = []
-    def handler(*_):
-        # Python runs a handler once, however many signals came during a call that never polls.
-        calls.append(None)
-        if len(calls) == 3:
-            raise KeyboardInterrupt
-    def press():
-        while len(calls) < 3:
-            time.sleep(0.02)
-            os.kill(os.getpid(), signal.SIGINT)
-    signal.signal(signal.SIGINT, handler)
-    threading.Thread(target=press, daemon=True).start()
-    try:
-        keyreduce.hag.build(graph)
-        print("finished")
-    except KeyboardInterrupt:
-        print("stopped")
+    print(is_stopped_by_ctrl_c(lambda: keyreduce.hag.build(graph)))
     """
-    assert run_python(source).strip() == "stopped"
+    assert run_python(source).strip() == "True"

@@ -4,8 +4,9 @@ import functools
 
 import pytest
 import torch
-from support.model_edits import CASES, EACH_FAMILY, Trial
+from support.model_edits import CASES, EACH_FAMILY
 from support.models import each_of, small_water
+from support.trial import Trial
 
 pytestmark = [
     pytest.mark.no_kernels,

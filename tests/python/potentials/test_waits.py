@@ -7,8 +7,9 @@ are counted in tests/python/cuda.
 import pytest
 import torch
 from support.assertions import assert_near, raises
-from support.model_edits import CASES, Halve, Trial, insert, with_other_signs
+from support.model_edits import CASES, Halve, insert, with_other_signs
 from support.models import Pair, each_of
+from support.trial import Trial
 from support.waits import as_if_captured, as_if_on_a_gpu, waits_of
 
 pytestmark = pytest.mark.no_kernels
