@@ -31,6 +31,11 @@ class Unit(NamedTuple):
         """The instruction set that a file of kernels is compiled for."""
         return next((one.removeprefix(ISA) for one in self.options if one.startswith(ISA)), None)
 
+    def name_for(self, isa: str) -> str:
+        """Give the path that this file has, or would have, when it is compiled for `isa`."""
+        # CMake writes a unity file into the folder of its target, which is named after the set.
+        return str(self.source).replace(f"_{self.isa}.dir", f"_{isa}.dir")
+
 
 def distinct_units(build: Path) -> list[Unit]:
     """Give each file once for each instruction set, with the files that take longest first."""
@@ -46,12 +51,10 @@ def distinct_units(build: Path) -> list[Unit]:
 
 def tidy_commands(units: list[Unit], narrower: bool = False) -> list[list[str]]:
     """Give the commands that run clang-tidy, on the narrower instruction sets or on the rest."""
-    has_choice = any(unit.isa == "avx512" for unit in units)
+    widest = {str(unit.source) for unit in units if unit.isa == "avx512"}
 
     def is_narrower(unit: Unit) -> bool:
-        # The evaluator's tests are compiled only once, together with the baseline's loops.
-        is_test = unit.source.parent.parent.name == "potential_tests.dir"
-        return has_choice and unit.isa in ("baseline", "avx2") and not is_test
+        return unit.isa in ("baseline", "avx2") and unit.name_for("avx512") in widest
 
     units = [unit for unit in units if is_narrower(unit) == narrower]
     tidy = "clang-tidy", f"--config-file={ROOT / '.clang-tidy'}", "--quiet"
