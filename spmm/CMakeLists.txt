@@ -8,6 +8,7 @@ add_library(keyreduce_spmm STATIC
   tensor_product/cpu/convolution.cpp
   tensor_product/cpu/node_range.cpp
   tensor_product/cpu/prepared_product.cpp
+  tensor_product/cpu/spline_basis.cpp
   views/selection.cpp
   views/sorting.cpp)
 target_link_libraries(keyreduce_spmm PUBLIC keyreduce_engine)

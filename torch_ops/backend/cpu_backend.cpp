@@ -195,19 +195,8 @@ public:
                           [&] { cpu::run(job, cpu::kernels(), threads()); });
     }
 
-    void run(const tensor_product::SplineBasisJob& given, at::Device /*device*/) const override {
-        // The compiler can tell that no store changes this copy.
-        const tensor_product::SplineBasisJob job = given;
-        // Each step of the bisection goes through all distances, so that their loads overlap.
-        std::fill_n(job.found, job.edges, 0);
-        for (std::int64_t left = job.intervals; left > 1; left -= left / 2) {
-            for (std::int64_t e = 0; e < job.edges; ++e) {
-                job.found[e] = job.bisect(job.found[e], left, job.distances[e]);
-            }
-        }
-        for (std::int64_t e = 0; e < job.edges; ++e) {
-            job.evaluate(e, job.found[e]);
-        }
+    void run(const tensor_product::SplineBasisJob& job, at::Device /*device*/) const override {
+        cpu::run(job, threads());
     }
 
     bool runs_on_host() const override { return true; }

@@ -4,6 +4,7 @@ Packages change a model's tensors in many ways: `load_state_dict`, `copy_`, `fun
 edit through `.data`, which leaves no trace but the values. So each call compares the values.
 """
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn import Module, ModuleList
 
 from .._buffers import Buffers
-from .._tracing import has_values, is_transformed, untraced
+from .._tracing import can_dispatch_directly, has_values, is_traced, is_transformed, untraced
 from ._replacement import Reference
 from ._waits import is_captured, keep_for_replays
 
@@ -100,12 +101,15 @@ class Coefficients(Module):
         known = known if known is not None and known.key == key else None
         are_real = all(has_values(source) for source in sources)
         if are_real and not is_captured(like):
-            with untraced():
-                if (
-                    known is None
-                    or known.snapshot.device != like.device
-                    or not have_values(sources, known.snapshot.to(like))
-                ):
+            is_eager = can_dispatch_directly(like) and not is_traced(like)
+            with nullcontext() if is_eager else untraced():
+                is_current = (
+                    known is not None
+                    and known.snapshot.device == like.device
+                    and bool(have_values(sources, known.snapshot.to(like)))
+                )
+            if not is_current:
+                with untraced():
                     tensors = [tensor.to(like.device) for tensor in derive()]
                     known = self.derived.target = Derived(key, values_of(sources, like), tensors)
         elif known is not None:

@@ -30,7 +30,7 @@ _PRODUCT = "e3nn.TensorProduct"
 # instead of keeping them. Below, one tile for all edges is faster in evaluation.
 _MANY_EDGES = 1 << 15
 # The most bytes of a tile's weights, and the fewest for which even one tile is worth its overhead.
-_TILE_BYTES, _LEAST_BYTES = 31 << 20, 4 << 20
+_TILE_BYTES, _LEAST_BYTES = 31 << 20, 2 << 20
 # With a table there are no weights, and this many edges keep a tile's sums small enough.
 _TABLE_TILE = 1 << 16
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._reductions import by_index
 from .._tracing import is_forward_mode_on, is_gradient_wanted, is_traced
@@ -24,6 +25,10 @@ class _Species(NamedTuple):
     row_of_node: Tensor
 
 
+# What an earlier layer has found for the same tensor, which may have been edited since.
+_EARLIER: Any = WeakIdKeyDictionary()
+
+
 def _species_of(attributes: Tensor) -> _Species | None:
     """Group the nodes by the values of their attributes, or return `None` if that is no use."""
     if is_traced(attributes) or is_captured(attributes) or is_forward_mode_on():
@@ -31,6 +36,19 @@ def _species_of(attributes: Tensor) -> _Species | None:
     if attributes.dim() != 2 or attributes.numel() == 0:
         return None
     values = attributes.detach()
+    guess: _Species | None = _EARLIER.get(attributes)
+    if (
+        guess is not None
+        and guess.attributes.is_inference() == torch.is_inference_mode_enabled()
+        and (guess.attributes.dtype, guess.attributes.device) == (values.dtype, values.device)
+        and torch.equal(guess.attributes.index_select(0, guess.row_of_node), values)
+    ):
+        return guess
+    species = _EARLIER[attributes] = _grouped(values)
+    return species
+
+
+def _grouped(values: Tensor) -> _Species | None:
     nodes, columns = (torch.arange(size, device=values.device) for size in values.shape)
     # Sorting one number per row is much faster than sorting the rows. The result is checked.
     keys, order = (values * (columns + 2).sqrt()).sum(1).sort()
@@ -61,7 +79,8 @@ class _Product(torch.autograd.Function):
     """The product where the attributes need gradients, with derivatives of every order.
 
     Each node has its own gradient by the attributes, which costs as much as e3nn's product. A pass
-    that asks only for forces skips it.
+    that asks only for forces skips it. If it `is_transposed`, the product sums over o instead of u,
+    which is the derivative by x.
     """
 
     @staticmethod
@@ -72,42 +91,45 @@ class _Product(torch.autograd.Function):
         weights: Tensor,
         species: _Species,
         matrices: Tensor,
+        is_transposed: bool,
     ) -> Tensor:
         ctx.save_for_backward(x, attributes, weights)
-        ctx.species, ctx.matrices = species, matrices
+        ctx.species, ctx.matrices, ctx.is_transposed = species, matrices, is_transposed
         return _by_species(x, species, matrices)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, attributes, weights = ctx.saved_tensors
-        species, transposed = ctx.species, ctx.matrices.permute(2, 1, 0)
+        species, matrices = ctx.species, ctx.matrices.permute(2, 1, 0)
+        over_u, over_o = (grad, x) if ctx.is_transposed else (x, grad)
         by_x = by_attributes = by_weights = None
         if is_gradient_wanted(ctx, 0):
             if not torch.is_grad_enabled():
-                by_x = _by_species(grad, species, transposed)
+                by_x = _by_species(grad, species, matrices)
             elif is_traced(grad):
-                by_x = torch.einsum("nmo,nv,uvo->nmu", grad, attributes, weights)
+                formula = "nmu,nv,uvo->nmo" if ctx.is_transposed else "nmo,nv,uvo->nmu"
+                by_x = torch.einsum(formula, grad, attributes, weights)
             else:
                 by_x = _Product.apply(
-                    grad, attributes, weights.permute(2, 1, 0), species, transposed
+                    grad, attributes, weights, species, matrices, not ctx.is_transposed
                 )
         if is_gradient_wanted(ctx, 1):
-            products = times(x, weights.flatten(1)).unflatten(2, weights.shape[1:])
-            by_attributes = (products * grad.unsqueeze(2)).sum((1, 3))
+            products = times(over_u, weights.flatten(1)).unflatten(2, weights.shape[1:])
+            by_attributes = (products * over_o.unsqueeze(2)).sum((1, 3))
         if is_gradient_wanted(ctx, 2):
             if torch.is_grad_enabled():
-                by_weights = _by_weights(x, attributes, grad)
+                by_weights = _by_weights(over_u, attributes, over_o)
             else:
                 # Nothing will differentiate this by the attributes, so it can go by species.
                 one_hot = torch.nn.functional.one_hot(species.row_of_node).to(x.dtype)
-                by_weights = species.attributes.T @ _by_weights(x, one_hot, grad)
-        return by_x, by_attributes, by_weights, None, None
+                by_weights = species.attributes.T @ _by_weights(over_u, one_hot, over_o)
+        return by_x, by_attributes, by_weights, None, None, None
 
 
 def _product(x: Tensor, attributes: Tensor, species: _Species, weights: Tensor) -> Tensor:
     matrices = torch.bmm(species.attributes.expand(len(weights), -1, -1), weights)
     if attributes.requires_grad and torch.is_grad_enabled():
-        return _Product.apply(x, attributes, weights, species, matrices.detach())
+        return _Product.apply(x, attributes, weights, species, matrices.detach(), False)
     return _by_species(x, species, matrices)
 
 

@@ -7,10 +7,12 @@
 #include "reduce/cpu/kernels.hpp"
 #include "spmm/tensor_product/contraction.hpp"
 #include "spmm/tensor_product/jobs.hpp"
+#include "spmm/tensor_product/spline_basis.hpp"
 
 namespace keyreduce::detail::cpu {
 
 void run(const tensor_product::ConvolutionJob& job, const Kernels& kernels, int threads);
 void run(const tensor_product::ContractionJob& job, const Kernels& kernels, int threads);
+void run(const tensor_product::SplineBasisJob& job, int threads);
 
 } // namespace keyreduce::detail::cpu
