@@ -94,6 +94,54 @@ def test_bonds_that_hide_neighbours(tmp_path):
 
 
 @slow
+def test_a_template_whose_bonds_hide_neighbours(tmp_path):
+    sections = "Coords\n\n1 0 0 0\n2 1 0 0", "Types\n\n1 1\n2 2", "Bonds\n\n1 1 1 2"
+    sections += "Special Bond Counts\n\n1 1 0 0\n2 1 0 0", "Special Bonds\n\n1 2\n2 1"
+    (tmp_path / "oh.mol").write_text("\n\n".join(["# OH", "2 atoms\n1 bonds", *sections]) + "\n")
+    edits = {
+        "atom_style atomic": "molecule oh oh.mol\natom_style template oh",
+        "read_data structure.data": "region box block 0 9 0 9 0 9\ncreate_box 2 box bond/types 1\n"
+        "create_atoms 0 single 4 4 4 mol oh 1\nmass * 1\nbond_style zero\nbond_coeff *",
+    }
+    assert "special_bonds hides" in error_of(tmp_path, water(1), STORED, edits=edits)
+    commands = "special_bonds lj/coul 1 1 1\nrun 0"
+    frame = simulate(tmp_path, water(1), STORED, commands, edits=edits).frame()
+    assert_matches_evaluator(frame, stored())
+
+
+@slow
+@pytest.mark.parametrize(
+    "rule",
+    ["exclude type 1 2", "exclude group some some", "exclude molecule/intra some", "include some"],
+)
+def test_a_rule_that_hides_neighbours(rule, tmp_path):
+    commands = f"special_bonds lj/coul 1 1 1\ngroup some id 1 2 3\nneigh_modify {rule}\nrun 0"
+    edits = {"sort 1 2.0": "first some"}
+    error = error_of(tmp_path, water(4), STORED, commands, ranks=2, bond=(1, 2), edits=edits)
+    assert "`neigh_modify exclude` or `include` hides neighbours" in error
+
+
+@slow
+def test_a_rule_for_the_atoms_of_another_style_is_allowed(tmp_path):
+    pair = "pair_style hybrid keyreduce zero 3\npair_coeff * * keyreduce {file} O NULL\n"
+    pair += "pair_coeff * 2 zero"
+    rules = "group h type 2\nneigh_modify exclude type 1 2 exclude group h all\n"
+    first, second = (
+        simulate(tmp_path, water(4), STORED, f"{own}run 0", pair=pair).frame().energy
+        for own in ("", rules)
+    )
+    assert first == second != 0
+
+
+@slow
+def test_a_list_of_atoms_that_are_gone(tmp_path):
+    commands = (
+        "neigh_modify delay 9\nrun 1\ngroup most id > 3\ndelete_atoms group most\nrun 1 pre no"
+    )
+    assert "the atoms have changed" in error_of(tmp_path, water(8), STORED, commands)
+
+
+@slow
 def test_names_as_users_write_them(tmp_path):
     path = tmp_path / "my $model #1.safetensors"
     shutil.copy(STORED, path)

@@ -3,6 +3,7 @@
 // Turns one rank's atoms and neighbour list into the input of a model.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <sstream>
@@ -15,6 +16,7 @@
 #include <keyreduce/potential.hpp>
 #include <library.h>
 #include <neigh_list.h>
+#include <neighbor.h>
 
 namespace keyreduce::lammps {
 
@@ -29,11 +31,12 @@ public:
     /// The model's number for each atom type, from type 0 on. It is `none` for NULL.
     std::vector<std::int32_t> number_of_type;
 
-    /// Starts a step. The ghosts within the cutoff of a local atom are needed, which with the
-    /// default skin are about half of them. Nothing is kept from the last step, since Monte Carlo
+    /// Starts a step. The ghosts within the cutoff of a local atom are needed, and those in the
+    /// skin are not. Nothing is kept from the last step, since Monte Carlo
     /// moves may change types and groups between any two calls.
     void find_neighbours(const LAMMPS_NS::NeighList& list, double cutoff) {
         const LAMMPS_NS::Atom& atom = *lammps_->atom;
+        is_list_stale_ = false;
         const std::vector<std::span<const int>> candidates = lists_by_index(list);
         is_needed_.assign(atom.nlocal + atom.nghost, 0);
         offsets_.assign(1, 0);
@@ -44,6 +47,10 @@ public:
             }
             for (const int entry : candidates[index]) {
                 const int other = entry & NEIGHMASK;
+                if (other >= atom.nlocal + atom.nghost) {
+                    is_list_stale_ = true;
+                    break;
+                }
                 double squared = 0;
                 for (int axis = 0; axis < 3; ++axis) {
                     const double difference = atom.x[other][axis] - atom.x[index][axis];
@@ -79,9 +86,7 @@ public:
         for (std::int32_t& neighbour : neighbours_) {
             neighbour = row_of(neighbour);
         }
-        for (const int index : indices_between(0, atom.nlocal)) {
-            require_bonded_neighbours(index);
-        }
+        require_all_neighbours();
         return {numbers_, positions_, offsets_, neighbours_};
     }
 
@@ -126,7 +131,7 @@ private:
     }
 
     /// LAMMPS's list may hold its atoms in any order, and may leave some out.
-    std::vector<std::span<const int>> lists_by_index(const LAMMPS_NS::NeighList& list) const {
+    std::vector<std::span<const int>> lists_by_index(const LAMMPS_NS::NeighList& list) {
         std::vector<std::span<const int>> lists(lammps_->atom->nlocal);
         const int listed = lammps_neighlist_num_elements(lammps_, list.index);
         for (int entry = 0; entry < listed; ++entry) {
@@ -134,21 +139,28 @@ private:
             int count = 0;
             int* first = nullptr;
             lammps_neighlist_element_neighbors(lammps_, list.index, entry, &index, &count, &first);
-            lists[index] = {first, static_cast<std::size_t>(count)};
+            if (index < std::ssize(lists)) {
+                lists[index] = {first, static_cast<std::size_t>(count)};
+            } else {
+                is_list_stale_ = true;
+            }
         }
         return lists;
     }
 
-    /// By default, LAMMPS leaves out of the list the atoms that are up to three bonds away.
-    void require_bonded_neighbours(int index) const {
-        const LAMMPS_NS::Force& force = *lammps_->force;
-        if (lammps_->atom->nspecial == nullptr || force.kspace != nullptr) {
-            return;
+    /// A model that misses a neighbour gives other forces on all the atoms around it.
+    void require_all_neighbours() const {
+        if (is_list_stale_) {
+            throw std::invalid_argument("the atoms have changed, so this run cannot have `pre no`");
         }
-        const int* const within = lammps_->atom->nspecial[index];
-        for (int bonds = 1; bonds <= 3; ++bonds) {
-            if (force.special_lj[bonds] == 0 && force.special_coul[bonds] == 0 &&
-                within[bonds - 1] > (bonds > 1 ? within[bonds - 2] : 0)) {
+        if (has_exclusions()) {
+            throw std::invalid_argument(
+                "`neigh_modify exclude` or `include` hides neighbours from the model. Remove it, "
+                "even for atoms that are rigid or fixed. Under `pair_style hybrid`, the element "
+                "NULL leaves a type out of the model");
+        }
+        for (const int index : indices_between(0, lammps_->atom->nlocal)) {
+            if (has_hidden_bonds(index)) {
                 throw std::invalid_argument(
                     "special_bonds hides the bonded neighbours of atom " +
                     std::to_string(row_of(index)) +
@@ -158,7 +170,59 @@ private:
         }
     }
 
+    /// Returns whether `neigh_modify` takes pairs of the model's atoms out of the list.
+    bool has_exclusions() const {
+        const LAMMPS_NS::Neighbor& rules = *lammps_->neighbor;
+        if (rules.exclude == 0 && rules.includegroup == 0) {
+            return false;
+        }
+        // These masks have a bit for each group that holds any, or all, of the model's atoms.
+        const LAMMPS_NS::Atom& atom = *lammps_->atom;
+        unsigned any = 0;
+        unsigned all = ~0U;
+        for (int index = 0; index < atom.nlocal + atom.nghost; ++index) {
+            if (is_in_model(index)) {
+                any |= static_cast<unsigned>(atom.mask[index]);
+                all &= static_cast<unsigned>(atom.mask[index]);
+            }
+        }
+        const auto has = [](unsigned mask, int group) { return (mask & (1U << group)) != 0; };
+        bool found = !has(all, rules.includegroup);
+        for (int rule = 0; rule < rules.nex_type; ++rule) {
+            found |= number_of_type[rules.ex1_type[rule]] != none &&
+                     number_of_type[rules.ex2_type[rule]] != none;
+        }
+        for (int rule = 0; rule < rules.nex_group; ++rule) {
+            found |= has(any, rules.ex1_group[rule]) && has(any, rules.ex2_group[rule]);
+        }
+        for (int rule = 0; rule < rules.nex_mol; ++rule) {
+            found |= has(any, rules.ex_mol_group[rule]);
+        }
+        return found;
+    }
+
+    /// By default, LAMMPS leaves out of the list the atoms that are up to three bonds away.
+    bool has_hidden_bonds(int index) const {
+        const LAMMPS_NS::Force& force = *lammps_->force;
+        const LAMMPS_NS::Atom& atom = *lammps_->atom;
+        const auto has_atoms_at = [&](int bonds) {
+            // Under `atom_style template`, only the molecule knows its bonds.
+            if (atom.nspecial == nullptr) {
+                return atom.molindex != nullptr && atom.molindex[index] >= 0;
+            }
+            const int* const within = atom.nspecial[index];
+            return within[bonds - 1] > (bonds > 1 ? within[bonds - 2] : 0);
+        };
+        return force.kspace == nullptr && std::ranges::any_of(std::array{1, 2, 3}, [&](int bonds) {
+                   return force.special_lj[bonds] == 0 && force.special_coul[bonds] == 0 &&
+                          has_atoms_at(bonds);
+               });
+    }
+
     LAMMPS_NS::LAMMPS* lammps_;
+    /// Whether the list names atoms that are gone. That is reported only after the ranks have
+    /// exchanged their requests for ghosts, in which all must take part.
+    bool is_list_stale_ = false;
     std::vector<char> is_needed_;
     std::vector<std::int32_t> row_of_index_;
     std::vector<int> index_of_row_;

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <new>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <dlfcn.h>
@@ -20,6 +21,7 @@
 #include <error.h>
 #include <force.h>
 #include <library.h>
+#include <neighbor.h>
 #include <pair.h>
 
 // `Error::all` gained an argument in 2025. Unless both forms are optional, the system's loader
@@ -109,6 +111,17 @@ inline bool pair_matches(LAMMPS* lammps) {
     return matches;
 }
 
+/// The C interface reads a member that comes after all those that we read. Older versions do not
+/// know its name, and give -1.
+inline bool neighbor_matches(LAMMPS* lammps) {
+    constexpr int marker = 0x25A5A5A5;
+    int& member = lammps->neighbor->nbondlist;
+    const int before = std::exchange(member, marker);
+    const int seen = lammps_extract_setting(lammps, "nbondlist");
+    member = before;
+    return seen == marker || seen == -1;
+}
+
 } // namespace detail
 
 /// Returns the name of a header that does not describe the running LAMMPS, or else null.
@@ -132,7 +145,7 @@ inline const char* mismatched_header(LAMMPS_NS::LAMMPS* lammps) {
     if (lammps->force->special_lj != address_of("special_lj")) {
         return "force.h";
     }
-    return nullptr;
+    return detail::neighbor_matches(lammps) ? nullptr : "neighbor.h";
 }
 
 } // namespace keyreduce::lammps
