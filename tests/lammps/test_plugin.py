@@ -31,6 +31,7 @@ def test_it_prints_a_line_that_loads_the_plugin_from_any_folder(tmp_path, capsys
         ("absent", "plugin.so", "", "there is no folder absent"),
         (BUILT / "env", "plugin.so", "", "lacks pair.h. Some installations"),
         (HEADERS, ".", "", "is a folder"),
+        (HEADERS, STORED, "false", "exists, and is no plugin"),
         (HEADERS, "plugin.so", "absent++ -O1", "there is no compiler absent++"),
         (HEADERS, "plugin.so", "false", "false could not build the plugin"),
     ],
@@ -40,10 +41,10 @@ def test_a_failure_names_its_cause_and_keeps_the_old_plugin(
 ):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CXX", compiler)
-    (tmp_path / "plugin.so").write_text("old")
+    (tmp_path / "plugin.so").write_text("\x7fELF")
     assert build(headers, output) == 1
     assert message in capsys.readouterr().err
-    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"plugin.so": "old"}
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"plugin.so": "\x7fELF"}
 
 
 @slow
@@ -54,6 +55,7 @@ def test_a_failure_names_its_cause_and_keeps_the_old_plugin(
         ("pair.h", "  int nparams; ", "  // "),
         ("pair.h", "  virtual void reset_grid() {}", ""),
         ("pair.h", "  virtual void finish() {}", "virtual void finish() {} virtual void more() {}"),
+        ("neighbor.h", "  int exclude; ", "  long added; int exclude; "),
         ("comm.h", "  virtual void borders() = 0;", ""),
         ("comm.h", "(class Pair *, int size = 0)", "(class Pair *)"),
         ("atom.h", "  double **x, ", "  double **added, **x, "),

@@ -37,6 +37,8 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "freeze",
         help="turn a model into a file for fast simulation on CPUs",
+        usage="keyreduce freeze [-h] MODEL OUTPUT [--elements ELEMENT ...] [--dtype TYPE] "
+        "[--head NAME]",
         description=_DESCRIPTION,
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -68,7 +70,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _check_output(output: Path, model: str) -> None:
-    """Refuse before the long work what would fail after it, or would destroy a model."""
+    """Refuse before the long work what would fail after it, or would destroy another file."""
     folder = output.resolve().parent
     if not folder.is_dir():
         raise ValueError(f"the folder of {output} does not exist. Make it first")
@@ -81,8 +83,10 @@ def _check_output(output: Path, model: str) -> None:
     if Path(model).exists() and output.samefile(model):
         raise ValueError(f"{output} is the model itself. Give OUTPUT another name")
     with output.open("rb") as file:
-        if file.read(4) == b"PK\x03\x04":
-            raise ValueError(f"{output} looks like a checkpoint. Give OUTPUT another name")
+        start = file.read(64)
+    # The first entry of a frozen potential's header has this name.
+    if start and b'"keyreduce.potential"' not in start:
+        raise ValueError(f"{output} exists, and is no frozen potential. Give OUTPUT another name")
 
 
 def _elements_of(words: list[str] | None) -> list[str | int] | None:

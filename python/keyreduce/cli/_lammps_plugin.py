@@ -52,6 +52,17 @@ def _find_headers(folder: Path) -> Path:
     )
 
 
+def _check_output(output: Path) -> None:
+    """Refuse to replace anything but an earlier plugin."""
+    if not output.exists():
+        return
+    if not output.is_file():
+        raise ValueError(f"--output must name a file, and {output} is a folder or a device")
+    with output.open("rb") as file:
+        if file.read(4) not in (b"", b"\x7fELF"):
+            raise ValueError(f"{output} exists, and is no plugin. Give --output another name")
+
+
 def _compile(headers: Path, output: Path) -> None:
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if shutil.which(compiler[0]) is None:
@@ -87,11 +98,10 @@ def _run(arguments: argparse.Namespace) -> None:
     headers, output = _find_headers(arguments.headers), arguments.output.absolute()
     if not _RUNTIME.exists():
         raise ImportError(f"keyreduce was built without its evaluator, {_RUNTIME}")
-    if output.is_dir():
-        raise ValueError(f"--output must name a file, and {output} is a folder")
+    _check_output(output)
     output.parent.mkdir(parents=True, exist_ok=True)
     _compile(headers, output)
-    print("# The plugin is built. Use these lines, with your file and an element per atom type.")
+    print("# The plugin is built. Use these lines, with your file and the element of each type.")
     print(f"plugin load {_quoted(str(output))}")
     print("pair_style  keyreduce")
-    print("pair_coeff  * * potential.safetensors O H")
+    print("pair_coeff  * * potential.safetensors ELEMENT_OF_TYPE_1 ELEMENT_OF_TYPE_2")

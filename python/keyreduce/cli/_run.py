@@ -66,13 +66,17 @@ def _located(command: list[str]) -> list[str]:
 
 def _check_interpreter_options(command: list[str]) -> None:
     if re.fullmatch(r"python[\d.]*", Path(command[0]).name):
-        for option in command[1:]:
+        options = iter(command[1:])
+        for option in options:
             if not option.startswith("-") or option[:2] in ("-c", "-m"):
                 break
             if re.match("-[bBdiOPqsuvx]*[IES]", option):
                 raise ValueError(
                     f"`python {option}` would keep keyreduce out. Leave that option out"
                 )
+            # The next word is the value of such an option.
+            if re.fullmatch("-[bBdiOPqsuvx]*[WX]", option):
+                next(options, None)
 
 
 def _run(arguments: argparse.Namespace) -> None:

@@ -81,9 +81,9 @@ def test_freeze_says_what_to_give_and_keeps_the_output(
 ):
     monkeypatch.chdir(tmp_path)
     write(Path("model"))
-    Path("out").write_text("earlier")
+    Path("out").write_bytes(STORED.read_bytes())
     assert message in error_of(capsys, "freeze", "model", "out")
-    assert Path("out").read_text() == "earlier"
+    assert Path("out").read_bytes() == STORED.read_bytes()
     assert set(os.listdir()) <= {"model", "out"}
 
 
@@ -95,11 +95,13 @@ def test_freeze_names_the_package_to_install(capsys, tmp_path, monkeypatch):
 def test_freeze_checks_its_output_first(capsys, tmp_path):
     for name in "a.pth", "b.pth":
         torch.save({}, tmp_path / name)
+    (tmp_path / "train.xyz").write_text("1\n\nH 0 0 0\n")
     for output, message in [
         ("absent/out", "does not exist"),
         (".", "no ordinary file"),
         ("a.pth", "is the model itself"),
-        ("b.pth", "looks like a checkpoint"),
+        ("b.pth", "is no frozen potential"),
+        ("train.xyz", "is no frozen potential"),
     ]:
         assert message in error_of(capsys, "freeze", tmp_path / "a.pth", tmp_path / output)
 
@@ -107,7 +109,8 @@ def test_freeze_checks_its_output_first(capsys, tmp_path):
 def test_run_refuses_what_it_cannot_start(capsys):
     assert "name a command" in error_of(capsys, "run")
     assert "no program on PATH" in error_of(capsys, "run", "no-such-program")
-    assert "Leave that option out" in error_of(capsys, "run", sys.executable, "-uI", "a.py")
+    for options in ["-uI"], ["-W", "ignore", "-E"]:
+        assert "Leave that option out" in error_of(capsys, "run", sys.executable, *options, "a.py")
 
 
 def test_run_passes_arguments_input_and_the_status_through(tmp_path):

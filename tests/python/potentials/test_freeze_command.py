@@ -9,7 +9,7 @@ import ase.io
 import pytest
 from keyreduce import Potential
 from keyreduce.cli import main
-from support.frozen import compute
+from support.frozen import STORED, compute
 from support.processes import run
 from support.training import (
     MACE,
@@ -57,19 +57,19 @@ def test_a_sevennet_by_name(tmp_path, capsys):
     ],
 )
 def test_a_failure_is_one_line_and_keeps_the_output(arguments, message, tmp_path, capsys):
-    (path := tmp_path / "out").write_text("earlier")
+    (path := tmp_path / "out").write_bytes(STORED.read_bytes())
     assert main(["freeze", arguments[0], str(path), *arguments[1:]]) == 1
     *steps, last = capsys.readouterr().err.splitlines()
     assert all(line.startswith("[") for line in steps)
     assert re.match(f"keyreduce freeze: error: .*{message}", last)
-    assert path.read_text() == "earlier"
+    assert path.read_bytes() == STORED.read_bytes()
 
 
 @needs("sevenn")
 @pytest.mark.slow
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interruption_keeps_the_output(number, status, tmp_path):
-    (path := tmp_path / "out").write_text("earlier")
+    (path := tmp_path / "out").write_bytes(STORED.read_bytes())
     with subprocess.Popen(
         [*FREEZE, "7net-l3i5", path],
         stderr=subprocess.PIPE,
@@ -81,7 +81,7 @@ def test_an_interruption_keeps_the_output(number, status, tmp_path):
         process.send_signal(number)
         assert "Traceback" not in process.stderr.read()
         assert process.wait() == status
-    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "earlier")
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], STORED.read_bytes())
 
 
 def assert_freezes(folder, name, expected):
