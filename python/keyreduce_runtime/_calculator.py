@@ -57,11 +57,15 @@ class PotentialCalculator(Calculator):
             "energies": result.energies,
             "forces": result.forces,
             "stress": result.stress,
-            "stresses": twice * (-0.5 / volume if volume > 0 else 0),
+            "stresses": twice * (-0.5 / volume if result.stress.any() else 0),
         }
 
     def _get_name(self) -> str:
         return "keyreduce"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Potential.calculator, (self.potential,)
+        return (
+            Potential.calculator,
+            (self.potential,),
+            {"atoms": self.atoms, "results": self.results},
+        )

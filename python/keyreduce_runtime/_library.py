@@ -46,6 +46,7 @@ class Call(ctypes.Structure):
         ("positions", c_void_p),
         ("cell", c_double * 9),
         ("pbc", c_bool * 3),
+        ("handles_signals", c_bool),
         ("energy", c_double),
         ("stress", c_double * 6),
         ("energies", c_void_p),

@@ -3,6 +3,8 @@
 import ctypes
 import operator
 import os
+import shutil
+import threading
 import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -126,7 +128,12 @@ class Potential:
             raise ValueError(f"{_NAME}.save: path must name an ordinary file, got {path}")
         partial = target.with_name(f".{os.urandom(8).hex()}.partial")
         try:
-            partial.write_bytes(self._data())
+            with partial.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, partial)
+                file.write(self._data())
+                file.flush()
+                os.fsync(file.fileno())
             partial.replace(target)
         except OSError as error:
             raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
@@ -168,6 +175,7 @@ class Potential:
             positions=places.ctypes.data,
             cell=tuple(_cell_of(cell)),
             pbc=tuple(_pbc_of(pbc)),
+            handles_signals=threading.current_thread() is threading.main_thread(),
             energies=energies.ctypes.data,
             forces=forces.ctypes.data,
             virials=virials.ctypes.data,
@@ -190,6 +198,10 @@ class Potential:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._data(), self._threads)
+
+    def __deepcopy__(self, memo: Any) -> "Potential":
+        # It never changes, so the frames of a trajectory can share it.
+        return self
 
     def __repr__(self) -> str:
         count = len(self.elements)

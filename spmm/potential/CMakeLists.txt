@@ -26,6 +26,7 @@ add_library(keyreduce_potential STATIC
   ../tensor_product/cpu/radial_product.cpp
   evaluator.cpp
   file.cpp
+  forks.cpp
   geometry.cpp
   graph_potential.cpp
   harmonics.cpp

@@ -8,6 +8,7 @@
 
 #include "spmm/potential/errors.hpp"
 #include "spmm/potential/evaluator.hpp"
+#include "spmm/potential/forks.hpp"
 #include "spmm/potential/neighbour_list.hpp"
 
 namespace keyreduce::detail::potential {
@@ -26,14 +27,11 @@ public:
 
     /// Returns `body(caller)`. The memory of a call that fails is released.
     template <class Body> Potential::Result with_caller(Body body) {
-        std::unique_ptr<Caller> caller;
-        if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-            caller = std::move(idle_.back());
-            idle_.pop_back();
-        }
+        std::unique_ptr<Caller> caller = take_idle();
         try {
             caller = caller ? std::move(caller) : std::make_unique<Caller>(model);
             Potential::Result result = body(*caller);
+            const auto no_fork = delay_forks();
             const std::scoped_lock lock(mutex_);
             idle_.push_back(std::move(caller));
             return result;
@@ -46,6 +44,17 @@ public:
     Model<T> model;
 
 private:
+    std::unique_ptr<Caller> take_idle() {
+        const auto no_fork = delay_forks();
+        const std::scoped_lock lock(mutex_);
+        std::unique_ptr<Caller> caller;
+        if (!idle_.empty()) {
+            caller = std::move(idle_.back());
+            idle_.pop_back();
+        }
+        return caller;
+    }
+
     std::mutex mutex_;
     std::vector<std::unique_ptr<Caller>> idle_;
 };

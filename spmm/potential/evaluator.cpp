@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "spmm/potential/errors.hpp"
+#include "spmm/potential/forks.hpp"
 #include "spmm/potential/matrix.hpp"
 
 namespace keyreduce::detail::potential {
@@ -26,7 +27,9 @@ void add_totals(const Matrix& cell, Potential::Result& result) {
             }
         }
     }
-    if (const double volume = std::abs(determinant(cell)); volume > 0) {
+    // Vectors that lie in one plane have a determinant of about the rounding error.
+    const double flat = 1e-12 * norm(cell[0]) * norm(cell[1]) * norm(cell[2]);
+    if (const double volume = std::abs(determinant(cell)); volume > flat) {
         const auto stress = [&](int a, int b) {
             return -(result.virial[a][b] + result.virial[b][a]) / (2 * volume);
         };
@@ -93,6 +96,7 @@ Potential::Result Evaluator<T>::compute(const Potential::Domain& domain,
 }
 
 template <class T> void Evaluator<T>::allocate(std::int64_t edges, int threads) {
+    const auto no_fork = delay_forks();
     const auto size_of = [&](const Array& array) {
         return array.stride * (array.has_ghosts ? tiling_.all_atoms() : tiling_.local_atoms());
     };

@@ -11,6 +11,7 @@
 #include <vesin.h>
 
 #include "spmm/potential/errors.hpp"
+#include "spmm/potential/forks.hpp"
 #include "spmm/potential/geometry.hpp"
 #include "spmm/tensor_product/cpu/buffer.hpp"
 
@@ -158,6 +159,7 @@ bool NeighbourList::still_serves(const Potential::Structure& structure, const Ma
 }
 
 void NeighbourList::build(const Potential::Structure& structure, const Matrix& box, double cutoff) {
+    const auto no_fork = delay_forks();
     *this = NeighbourList();
     const std::size_t atoms = structure.positions.size();
     const Matrix normals = reciprocal(box);

@@ -3,10 +3,9 @@
 #include <fstream>
 #include <variant>
 
-#include <pthread.h>
-
 #include "spmm/potential/engine.hpp"
 #include "spmm/potential/errors.hpp"
+#include "spmm/potential/forks.hpp"
 
 // Not every compiler that checks this file has omp.h.
 extern "C" int omp_get_max_threads();
@@ -17,12 +16,6 @@ namespace {
 using namespace detail::potential;
 
 constexpr int most_threads = 4096;
-
-/// GCC's OpenMP waits forever in the child of a `fork` for its parent's threads. Such a child, as
-/// Python's `multiprocessing` makes, therefore computes on one thread.
-bool is_forked = false;
-[[maybe_unused]] const int watches_forks =
-    pthread_atfork(nullptr, nullptr, [] { is_forked = true; });
 
 } // namespace
 
@@ -36,7 +29,7 @@ struct __attribute__((visibility("hidden"))) Potential::State {
     }
 
     int threads_now() const {
-        return is_forked ? 1 : (threads > 0 ? threads : omp_get_max_threads());
+        return is_forked() ? 1 : (threads > 0 ? threads : omp_get_max_threads());
     }
 
     const Elements& elements() const {

@@ -74,7 +74,7 @@ void keyreduce_potential_compute(const KeyreduceInterpreter* python, const Poten
     without_gil(*python, [&](const Potential::Poll& poll) {
         const Potential::Result result = potential->compute(
             {{call->numbers, call->atoms}, {call->positions, call->atoms}, call->cell, call->pbc},
-            poll);
+            call->handles_signals ? poll : Potential::Poll());
         call->energy = result.energy;
         call->stress = result.stress;
         std::ranges::copy(result.energies, call->energies);

@@ -29,6 +29,9 @@ struct KeyreduceCall {
     const keyreduce::Potential::Vector* positions;
     keyreduce::Potential::Matrix cell;
     std::array<bool, 3> pbc;
+    /// Only Python's main thread handles signals. Another must not take the GIL during a call: at
+    /// exit that ends the thread, which within a team of OpenMP aborts the process.
+    bool handles_signals;
     double energy;
     std::array<double, 6> stress;
     double* energies;

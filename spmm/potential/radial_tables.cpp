@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spmm/potential/errors.hpp"
+#include "spmm/potential/forks.hpp"
 
 namespace keyreduce::detail::potential {
 namespace {
@@ -38,6 +39,7 @@ std::shared_ptr<const RadialTable<T>> RadialTables<T>::of(std::int64_t centre,
                                                           std::int64_t neighbour) const {
     const PairKind pair{embedding_.radius_of(centre, neighbour), reads_elements_ ? centre : 0,
                         reads_elements_ ? neighbour : 0};
+    const auto no_fork = delay_forks();
     std::shared_ptr<Entry> entry;
     {
         const std::scoped_lock lock(mutex_);

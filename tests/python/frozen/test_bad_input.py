@@ -107,15 +107,16 @@ def test_a_bad_number_of_threads(threads):
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    def fill_the_disk(path, data):
-        path.write_text("half")
+    def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
 
     (tmp_path / "model").write_text("old")
     with monkeypatch.context() as patched:
-        patched.setattr("pathlib.Path.write_bytes", fill_the_disk)
+        patched.setattr("os.fsync", fill_the_disk)
         with pytest.raises(OSError, match=r"No space.*model"):
             Potential(DATA).save(tmp_path / "model")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"model": "old"}
+    (tmp_path / "model").chmod(0o600)
     Potential(DATA).save(str(tmp_path / "model"))
     assert (tmp_path / "model").read_bytes() == DATA
+    assert (tmp_path / "model").stat().st_mode & 0o777 == 0o600

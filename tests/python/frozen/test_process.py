@@ -13,7 +13,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="reads /proc"),
 ]
 START = f"""
-import os, resource, signal, sys, threading, time
+import os, resource, sys
 import numpy as np
 from keyreduce_runtime import Potential
 potential = Potential.load({str(STORED)!r}, threads=2)
@@ -42,26 +42,12 @@ def test_it_loads_neither_torch_nor_ase():
 
 def test_ctrl_c_stops_a_call_during_which_other_threads_run():
     source = """
-        structure, calls = grid(36, 1.2), []
-        def handler(*_):
-            # Python runs a handler once, however many signals came during a call that never polls.
-            calls.append(None)
-            if len(calls) == 3:
-                raise KeyboardInterrupt
-        def press():
-            while len(calls) < 3:
-                time.sleep(0.02)
-                os.kill(os.getpid(), signal.SIGINT)
-        signal.signal(signal.SIGINT, handler)
-        threading.Timer(0.05, press).start()
-        try:
-            potential.compute(*structure)
-            print("finished")
-            calls += [None] * 3
-        except KeyboardInterrupt:
-            print("stopped", np.isfinite(potential.compute(*grid(2)).energy))
+        from support.interrupts import is_stopped_by_ctrl_c
+        structure = grid(36, 1.2)
+        print(is_stopped_by_ctrl_c(lambda: potential.compute(*structure)))
+        print(np.isfinite(potential.compute(*grid(2)).energy))
     """
-    assert run(source) == "stopped True"
+    assert run(source).split() == ["True", "True"]
 
 
 def test_a_system_beyond_the_memory_is_refused():
@@ -106,3 +92,50 @@ def test_the_child_of_a_fork_can_compute():
             print(pool.apply_async(potential.compute, grid(5)).get(60).energy == expected)
     """
     assert run(source) == "True"
+
+
+def test_a_child_can_load_the_runtime_after_its_parent_has_used_openmp():
+    source = f"""
+        import multiprocessing, numpy, torch
+        torch.set_num_threads(2)
+        torch.ones(10**6).exp()
+        def energy():
+            from keyreduce_runtime import Potential
+            positions = numpy.indices([4] * 3).reshape(3, -1).T * 2.4
+            return Potential.load({str(STORED)!r}, threads=2).compute([8] * 64, positions).energy
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.apply_async(energy).get(30) == energy())
+    """
+    assert run_python(source).strip() == "True"
+
+
+def test_a_fork_while_another_thread_fits_a_table():
+    source = f"""
+        import signal, threading, time
+        for delay in 0.0003, 0.001, 0.003:
+            potential = Potential.load({str(STORED.with_stem("mace"))!r})
+            structure = [1, 6, 8, 14], np.eye(4, 3) * 1.3
+            threading.Thread(target=potential.compute, args=structure).start()
+            time.sleep(delay)
+            if (child := os.fork()) == 0:
+                signal.alarm(10)
+                potential.compute(*structure)
+                os._exit(0)
+            print(os.waitpid(child, 0)[1])
+    """
+    assert run(source).split() == ["0"] * 3
+
+
+def test_python_can_end_while_a_daemon_thread_computes():
+    source = """
+        import threading, time
+        class Slow:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+        # This keeps the interpreter busy with ending while the call would poll.
+        sys.slow = Slow()
+        threading.Thread(target=potential.compute, args=grid(36, 1.2), daemon=True).start()
+        time.sleep(1)
+        print("ended")
+    """
+    assert run(source) == "ended"

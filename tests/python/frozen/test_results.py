@@ -1,5 +1,6 @@
 """What the evaluator computes, with the stored potentials. No model package is needed."""
 
+import copy
 import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -166,6 +167,27 @@ def test_the_calculator():
         assert_close((*got, atoms.get_forces(), atoms.get_stress()), result[:4])
         assert_close([atoms.get_stresses().sum(0)], [result.stress])
         assert not atoms.calc.calculation_required(atoms, ["energy", "stresses"])
+
+
+def test_a_copy_of_the_atoms_is_written_with_its_results(tmp_path):
+    import ase.io
+
+    atoms = crystal()
+    atoms.calc = stored().calculator()
+    energy, frame = atoms.get_potential_energy(), copy.deepcopy(atoms)
+    assert frame.calc.potential is atoms.calc.potential
+    ase.io.write(tmp_path / "frames.traj", [frame, pickle.loads(pickle.dumps(atoms))])
+    frames = ase.io.read(tmp_path / "frames.traj", ":")
+    assert [one.get_potential_energy() for one in frames] == [energy] * 2
+
+
+def test_cell_vectors_that_lie_in_one_plane_give_no_stress():
+    atoms = crystal()
+    atoms.pbc, atoms.calc = [True, True, False], stored().calculator()
+    atoms.rotate(37, [1, 2, 3], rotate_cell=True)
+    atoms.cell[2] = 0.3 * atoms.cell[0] + 0.7 * atoms.cell[1]
+    assert not atoms.get_stress().any()
+    assert not atoms.get_stresses().any()
 
 
 def test_a_pickle_names_only_public_things():
