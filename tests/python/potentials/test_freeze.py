@@ -238,6 +238,70 @@ def test_what_it_cannot_express_is_refused(edit):
         keyreduce.freeze(model, dtype="float32")
 
 
+def _with_hook(holder):
+    holder.register_forward_hook(lambda *_: None)
+    return holder
+
+
+HOLDERS = {
+    "scaled": lambda model: _Wrapped(model, lambda out: {key: 2 * out[key] for key in out}),
+    "only the energy": lambda model: _Wrapped(model, lambda out: out["total_energy"]),
+    "hook": lambda model: _with_hook(torch.nn.ModuleDict({"inner": model})),
+    "within torch's own": lambda model: torch.nn.ModuleList([_Wrapped(model, torch.tanh)]),
+    "sequence": lambda model: torch.nn.Sequential(model, torch.nn.Tanh()),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_a_module_that_changes_its_models_results_is_refused(holder):
+    with raises(ValueError, "freeze", "around the model", "freeze its part '"):
+        keyreduce.freeze(HOLDERS[holder](stock("small")))
+
+
+def test_a_module_that_passes_its_models_results_on_is_frozen():
+    model = stock("small")
+    holder = _Wrapped(torch.nn.Sequential(model), lambda out: out)
+    result = compute(keyreduce.freeze(holder), crystal())
+    assert_within_contract(result, results_of(model, crystal()), "float64")
+    assert holder.inner[0] is model
+
+
+def test_a_calculator_that_differs_from_its_model_is_refused():
+    from nequip.data.transforms import NeighborListTransform
+
+    class Shifted(type(NequIP().calculator(stock("small")))):
+        def calculate(self, *arguments):
+            super().calculate(*arguments)
+            self.results["energy"] += 0.1
+
+    shifted, pruned = (NequIP().calculator(stock("small")) for _ in range(2))
+    shifted.__class__ = Shifted
+    pruned.transforms[1] = NeighborListTransform(2.5)
+    for calculator in shifted, pruned:
+        with raises(ValueError, "freeze", "the calculator differs from its model"):
+            keyreduce.freeze(calculator)
+        assert (calculator.atoms, calculator.results) == (None, {})
+
+
+def test_a_sevennet_takes_an_elements_type_from_its_lookup_table():
+    model, atoms = stock("older", "float32"), crystal()
+    model.z_to_onehot_tensor[14] = model.type_map[8]
+    result = compute(keyreduce.freeze(model), atoms)
+    atoms.calc = SevenNet().calculator(model)
+    expected = {"forces": atoms.get_forces(), "energy": atoms.get_potential_energy()}
+    assert_within_contract(result, expected, "float32")
+
+
+def test_a_patched_class_is_refused(monkeypatch):
+    model = stock("small")
+    kind = type(model.get_submodule(BLOCK))
+    forward = kind.forward
+    patched = functools.wraps(forward)(lambda layer, data: forward(layer, dict(data)))
+    monkeypatch.setattr(kind, "forward", patched)
+    with raises(ValueError, "freeze", "layer0_convnet", "a forward of its own"):
+        keyreduce.freeze(model)
+
+
 def test_a_wrapper_that_stays_linear_is_frozen():
     model = stock("small")
     _wrap(model, f"{BLOCK}.conv.linear_2", lambda rows: 3 * rows)
@@ -251,6 +315,7 @@ def test_a_wrapper_that_stays_linear_is_frozen():
     [
         ({"elements": ["H", "Fe"]}, ["'Fe'", "H C O Si"]),
         ({"elements": ["Xx"]}, ["'Xx'"]),
+        ({"elements": "CO"}, ["ambiguous", "'Co'", "'C O'"]),
         ({"elements": []}, ["at least one"]),
         ({"dtype": torch.float16}, ["dtype", "float16"]),
     ],

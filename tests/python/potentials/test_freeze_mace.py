@@ -236,7 +236,7 @@ EDITS = {
     "charge and spin": (_with_charges, ["joint_embedding", "total_charge, total_spin"]),
     "attention": (_with_attention, ["interactions.1", "AttResidual"]),
     "another cutoff": (lambda model: model.r_max.fill_(4), ["cutoff_fn", "4.5", "has 4"]),
-    "a kink": (_with_a_kink, ["radial networks", "must be smooth"]),
+    "a kink": (_with_a_kink, ["interactions.0.conv_tp_weights", "must be smooth", "relu"]),
 }
 
 

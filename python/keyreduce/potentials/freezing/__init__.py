@@ -13,6 +13,7 @@ from ..._guard import class_of, is_unmodified
 from .._accelerate import restore
 from ._check import Expected, expected_results, largest_difference
 from ._folding import fold
+from ._holders import require_plain_modules, require_same_calculator
 from ._mace import OTHER_MODELS, MaceReader
 from ._nequip import NequIPReader
 from ._program import Program, refuse
@@ -57,6 +58,9 @@ def _model_in(holder: Any) -> tuple[Module, Any]:
         refuse(
             "a compiled model hides its layers. Freeze the checkpoint or package that it came from"
         )
+    for root in roots:
+        if models[0] in root.modules():
+            require_plain_modules(root, models[0])
     return models[0], calculator
 
 
@@ -93,13 +97,14 @@ def _atomic_numbers(elements: Iterable[str | int] | None, known: Iterable[int]) 
     known = sorted(known)
     if elements is None:
         return known
-    numbers = set()
+    numbers, symbols = set(), [chemical_symbols[number] for number in known]
     for one in elements.replace(",", " ").split() if isinstance(elements, str) else elements:
         is_symbol = isinstance(one, str)
+        if isinstance(one, str) and len(one) == 2 and set(one) <= set(symbols):
+            refuse(f"{one!r} is ambiguous. Write '{one.capitalize()}', or '{one[0]} {one[1]}'")
         number = atomic_numbers.get(str(one).capitalize()) if is_symbol else operator.index(one)  # type: ignore[arg-type]
         if number is None or number not in known:
-            symbols = " ".join(chemical_symbols[other] for other in known)
-            refuse(f"the model does not know the element {one!r}. It knows {symbols}")
+            refuse(f"the model does not know the element {one!r}. It knows {' '.join(symbols)}")
         numbers.add(number)
     if not numbers:
         refuse("elements must name at least one element")
@@ -166,6 +171,9 @@ def freeze_and_report(
         cutoff = program.entries["cutoffs"].tensor.max().item()
         announce("Running the model on small clusters")
         clusters = expected_results(reader, program.elements, cutoff)
+        if hasattr(calculator, "get_forces"):
+            with torch.enable_grad():
+                require_same_calculator(calculator, head, clusters)
         for tolerance in _SPLINE_TOLERANCES[chosen]:
             announce(f"Comparing with the model, with splines to within {tolerance:g}")
             program.entries["radial"]["tolerance"] = tolerance

@@ -56,6 +56,8 @@ def _dense_layers(
             layer["norm"] = {"gains": Exact(gains), "shifts": Exact(shifts), "epsilon": step.eps}
         elif is_open and not has_weights:
             layer["activation"], layer["factor"] = activation_of(name, step, inputs)
+            if layer["activation"] in ("relu", "abs", "elu"):
+                refuse(f"the layer '{name}' must be smooth, and {layer['activation']} is not")
         else:
             layer = _affine(program, name, step, inputs)
             inputs = len(layer["bias"])

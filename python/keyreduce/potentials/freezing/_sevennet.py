@@ -45,7 +45,9 @@ class SevenNetReader:
     def __init__(self, model: Any, head: str | None, calculator: Any) -> None:
         if not model.type_map or not model.cutoff > 0:
             refuse("a SevenNet must have a type_map and a cutoff")
-        self.types = {int(number): int(index) for number, index in model.type_map.items()}
+        # A model that looks the types up itself does so in a copy of its `type_map`.
+        types = model.z_to_onehot_tensor if model.eval_type_map else model.type_map
+        self.types = {int(number): int(types[number]) for number in model.type_map}
         modalities = model.modal_map or {}
         given = head or getattr(calculator, "modal", None)
         # A model that was prepared for deployment starts with a layer that fixes the modality.
