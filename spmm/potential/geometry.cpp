@@ -96,6 +96,11 @@ void Geometry<T>::find_edges(const Potential::Domain& domain,
         scratch.table_of_pair.resize(model_.elements.count() * model_.elements.count());
         find_pairs(domain, tiling, tiling.rows(tile), tiles_[tile].edges.offsets, scratch.pairs);
         sort_pairs(tiles_[tile].edges.offsets, scratch);
+        // Each worker starts with another pair of elements, so that they fit new tables at once.
+        const auto count = static_cast<std::int64_t>(scratch.order.size());
+        for (std::int64_t e = count * worker / threads; worker > 0 && e < count; ++e) {
+            table_of(scratch.pairs[static_cast<std::uint32_t>(scratch.order[e])], scratch);
+        }
         fill_tile(tiling.rows(tile), scratch, tiles_[tile]);
     });
     number_turns(tiling.all_atoms());

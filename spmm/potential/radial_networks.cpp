@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "spmm/potential/activation.hpp"
@@ -101,7 +102,10 @@ RadialNetwork::Matrix::Matrix(std::int64_t rows, std::int64_t columns,
 std::vector<double> RadialNetwork::Matrix::times(Strided<const double> rows,
                                                  std::int64_t count) const {
     std::vector<double> result(count * padded());
-    loops_->multiply(product_, packed_.data(), count, rows, {result.data(), padded()});
+    for (std::int64_t row = 0; row < count; row += max_tile_atoms) {
+        loops_->multiply(product_, packed_.data(), std::min(max_tile_atoms, count - row),
+                         {rows[row], rows.stride}, {&result[row * padded()], padded()});
+    }
     return result;
 }
 
@@ -171,23 +175,28 @@ RadialNetwork::RadialNetwork(const Field& description, std::int64_t inputs, std:
     gram_ = Matrix(hidden, hidden, product, loops);
 }
 
-void RadialNetwork::evaluate(std::vector<double> values, const PairKind& pair, double factor,
-                             double* hidden) const {
+void RadialNetwork::evaluate(Strided<const double> inputs, const PairKind& pair,
+                             std::span<const double> factors, Strided<double> hidden) const {
+    const std::int64_t rows = std::ssize(factors);
+    std::vector<double> values;
     for (const Dense& layer : layers_) {
-        std::vector<double> sums = layer.weights.times({values.data()});
         const std::int64_t width = std::ssize(layer.bias);
-        for (std::int64_t at = 0; at < width; ++at) {
-            sums[at] += layer.bias[at];
-            if (reads_elements() && &layer == layers_.data()) {
-                sums[at] += (*centre_rows_)[(pair.centre * width) + at] +
-                            (*neighbour_rows_)[(pair.neighbour * width) + at];
+        std::vector<double> bias = layer.bias;
+        for (std::int64_t at = 0; reads_elements() && &layer == layers_.data() && at < width;
+             ++at) {
+            bias[at] += (*centre_rows_)[(pair.centre * width) + at] +
+                        (*neighbour_rows_)[(pair.neighbour * width) + at];
+        }
+        std::vector<double> sums = layer.weights.times(inputs, rows);
+        for (std::int64_t row = 0; row < rows; ++row) {
+            const auto own = std::span(sums).subspan(row * layer.weights.padded(), width);
+            std::ranges::transform(own, bias, own.begin(), std::plus());
+            if (!layer.gains.empty()) {
+                layer.normalise(own);
             }
-        }
-        if (!layer.gains.empty()) {
-            layer.normalise(std::span(sums).first(width));
-        }
-        for (std::int64_t at = 0; layer.is_squared && at < width; ++at) {
-            sums[at] *= sums[at];
+            if (layer.is_squared) {
+                std::ranges::transform(own, own, own.begin(), std::multiplies());
+            }
         }
         values.assign(sums.size(), 0);
         if (layer.activation == Activation::tanh) {
@@ -195,19 +204,26 @@ void RadialNetwork::evaluate(std::vector<double> values, const PairKind& pair, d
             std::ranges::transform(sums, values.begin(),
                                    [&](double sum) { return layer.factor * std::tanh(sum); });
         } else {
-            loops_.gate({layer.activation, layer.factor, layer.weights.padded(), 1, 0, -1, 0},
+            loops_.gate({layer.activation, layer.factor, std::ssize(sums), 1, 0, -1, 0},
                         sums.data(), values.data());
         }
+        inputs = {values.data(), layer.weights.padded()};
     }
-    for (std::int64_t at = 0; at < hidden_width(); ++at) {
-        hidden[at] = at + 1 < hidden_width() ? factor * values[at] : factor;
+    for (std::int64_t row = 0; row < rows; ++row) {
+        for (std::int64_t at = 0; at < hidden_width(); ++at) {
+            hidden[row][at] = factors[row] * (at + 1 < hidden_width() ? inputs[row][at] : 1);
+        }
     }
 }
 
-double RadialNetwork::norm_of(const double* hidden) const {
-    const std::vector<double> product = gram_.times({hidden});
-    return std::sqrt(
-        std::abs(std::transform_reduce(hidden, hidden + hidden_width(), product.begin(), 0.0)));
+std::vector<double> RadialNetwork::norms_of(Strided<const double> hidden, std::int64_t rows) const {
+    const std::vector<double> products = gram_.times(hidden, rows);
+    std::vector<double> norms(rows);
+    for (std::int64_t row = 0; row < rows; ++row) {
+        norms[row] = std::sqrt(std::abs(std::transform_reduce(
+            hidden[row], hidden[row] + hidden_width(), &products[row * gram_.padded()], 0.0)));
+    }
+    return norms;
 }
 
 } // namespace keyreduce::detail::potential

@@ -75,15 +75,15 @@ public:
     std::int64_t columns() const { return last_.padded(); }
     bool reads_elements() const { return centre_rows_ != nullptr; }
 
-    /// Writes the hidden values, times `factor`.
-    void evaluate(std::vector<double> values, const PairKind& pair, double factor,
-                  double* hidden) const;
+    /// Writes the hidden values for each row of `inputs`, times that row's factor.
+    void evaluate(Strided<const double> inputs, const PairKind& pair,
+                  std::span<const double> factors, Strided<double> hidden) const;
     /// Returns the columns that follow from some `rows` of hidden values.
     std::vector<double> results_of(Strided<const double> hidden, std::int64_t rows) const {
         return last_.times(hidden, rows);
     }
-    /// Returns the Euclidean norm of those columns for one row.
-    double norm_of(const double* hidden) const;
+    /// Returns the Euclidean norm of those columns for each row.
+    std::vector<double> norms_of(Strided<const double> hidden, std::int64_t rows) const;
 
 private:
     /// The rows of a matrix are filled up with zeros to whole cache lines.
@@ -95,8 +95,8 @@ private:
 
         std::int64_t inputs() const { return product_.depth; }
         std::int64_t padded() const { return product_.out_channels; }
-        /// Returns the product of at most `max_tile_atoms` rows with this matrix.
-        std::vector<double> times(Strided<const double> rows, std::int64_t count = 1) const;
+        /// Returns the product of `count` rows with this matrix.
+        std::vector<double> times(Strided<const double> rows, std::int64_t count) const;
 
     private:
         const Loops<double>* loops_ = nullptr;

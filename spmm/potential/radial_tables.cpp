@@ -63,18 +63,26 @@ std::shared_ptr<const RadialTable<T>> RadialTables<T>::of(std::int64_t centre,
 }
 
 template <class T> RadialTable<T> RadialTables<T>::fit(const PairKind& pair) const {
-    std::vector<double> inputs(embedding_.width());
-    const auto evaluate = [&](double x, double* hidden) {
-        const double factor = embedding_.evaluate(x, pair.radius, inputs.data());
-        for (std::size_t at = 0; at < networks_.size(); ++at) {
-            networks_[at].evaluate(inputs, pair, factor, hidden + starts_[at]);
+    const std::int64_t width = starts_.back();
+    const auto evaluate = [&](std::span<const double> places) {
+        std::vector<double> inputs(places.size() * embedding_.width());
+        std::vector<double> factors;
+        for (const double x : places) {
+            double* const own = &inputs[factors.size() * embedding_.width()];
+            factors.push_back(embedding_.evaluate(x, pair.radius, own));
         }
+        std::vector<double> hidden(places.size() * width);
+        for (std::size_t at = 0; at < networks_.size(); ++at) {
+            networks_[at].evaluate({inputs.data(), embedding_.width()}, pair, factors,
+                                   {&hidden[starts_[at]], width});
+        }
+        return hidden;
     };
-    const auto norm = [&](std::int64_t at, const double* hidden) {
-        return networks_[at].norm_of(hidden + starts_[at]);
+    const auto norms = [&](std::int64_t at, std::span<const double> hidden) {
+        return networks_[at].norms_of({&hidden[starts_[at]], width}, std::ssize(hidden) / width);
     };
     auto [basis, hidden] = fit_spline(
-        {starts_.back(), evaluate, std::ssize(networks_), norm, embedding_.breaks()}, tolerance_);
+        {width, evaluate, std::ssize(networks_), norms, embedding_.breaks()}, tolerance_);
 
     constexpr std::int64_t line = line_size<T>;
     const std::int64_t rows = basis.rows();
@@ -89,8 +97,8 @@ template <class T> RadialTable<T> RadialTables<T>::fit(const PairKind& pair) con
         const std::int64_t lines = networks_[at].columns() / line;
         for (std::int64_t row = 0; row < rows; row += max_tile_atoms) {
             const std::int64_t count = std::min(max_tile_atoms, rows - row);
-            const std::vector<double> results = networks_[at].results_of(
-                {&hidden[(row * starts_.back()) + starts_[at]], starts_.back()}, count);
+            const std::vector<double> results =
+                networks_[at].results_of({&hidden[(row * width) + starts_[at]], width}, count);
             for (std::int64_t piece = 0; piece < count * lines; ++piece) {
                 std::copy_n(&results[piece * line], line,
                             first + (piece % lines * stride) + ((row + (piece / lines)) * line));

@@ -77,41 +77,36 @@ std::vector<double> errors_of(const RadialFunction& function, const Spline& spli
                               std::span<const double> places, const std::vector<double>& values) {
     const std::int64_t width = function.width;
     const std::int64_t gaps = std::ssize(places) - 1;
-    std::vector<double> difference(width);
-    std::vector<double> largest(function.parts);
-    const auto note_slopes = [&](std::int64_t gap) {
-        std::copy_n(&values[gap * width], width, difference.begin());
-        subtract(width, 1, &values[(gap + 1) * width], difference.data());
-        for (std::int64_t part = 0; part < function.parts; ++part) {
-            const double slope =
-                function.norm(part, difference.data()) / (places[gap + 1] - places[gap]);
-            largest[part] = std::max(largest[part], slope);
-        }
-    };
-    const std::int64_t half = std::ranges::lower_bound(places, 0.5) - places.begin();
-    for (std::int64_t part = 0; part < function.parts; ++part) {
-        // This keeps the rounding of a constant function from counting as a large error.
-        largest[part] = function.norm(part, &values[half * width]) + 1e-200;
-    }
-    for (std::int64_t gap = half; gap < gaps; ++gap) {
-        note_slopes(gap);
-    }
-    std::vector<double> errors(gaps);
-    for (std::int64_t gap = gaps - 1; gap >= 0; --gap) {
-        if (gap < half) {
-            note_slopes(gap);
-        }
-        const double x = std::midpoint(places[gap], places[gap + 1]);
-        function.evaluate(x, difference.data());
-        const auto [basis, first] = basis_at(spline.basis, x);
+    std::vector<double> middles(gaps);
+    std::ranges::transform(places, places.subspan(1), middles.begin(),
+                           [](double low, double high) { return std::midpoint(low, high); });
+    std::vector<double> misses = function.evaluate(middles);
+    std::vector<double> rises(values.begin(), values.begin() + (gaps * width));
+    subtract(gaps * width, 1, &values[width], rises.data());
+    for (std::int64_t gap = 0; gap < gaps; ++gap) {
+        const auto [basis, first] = basis_at(spline.basis, middles[gap]);
         for (int m = 0; m < order; ++m) {
-            subtract(width, basis[m], &spline.coefficients[(first + m) * width], difference.data());
+            subtract(width, basis[m], &spline.coefficients[(first + m) * width],
+                     &misses[gap * width]);
         }
-        for (std::int64_t part = 0; part < function.parts; ++part) {
-            const double error = 4 * function.norm(part, difference.data()) /
-                                 (places[gap + 1] - places[gap]) / largest[part];
+    }
+    const std::int64_t half = std::ranges::lower_bound(places, 0.5) - places.begin();
+    const auto length_of = [&](std::int64_t gap) { return places[gap + 1] - places[gap]; };
+    std::vector<double> errors(gaps);
+    for (std::int64_t part = 0; part < function.parts; ++part) {
+        const std::vector<double> rise = function.norms(part, rises);
+        const std::vector<double> miss = function.norms(part, misses);
+        // This keeps the rounding of a constant function from counting as a large error.
+        double largest =
+            function.norms(part, std::span(values).subspan(half * width, width))[0] + 1e-200;
+        for (std::int64_t gap = half; gap < gaps; ++gap) {
+            largest = std::max(largest, rise[gap] / length_of(gap));
+        }
+        for (std::int64_t gap = gaps - 1; gap >= 0; --gap) {
+            largest = std::max(largest, rise[gap] / length_of(gap));
+            const double error = 4 * miss[gap] / length_of(gap) / largest;
             if (!std::isfinite(error)) {
-                refuse("they are not finite at ", x, " of the cutoff");
+                refuse("they are not finite at ", middles[gap], " of the cutoff");
             }
             errors[gap] = std::max(errors[gap], error);
         }
@@ -222,11 +217,10 @@ Spline fit_spline(const RadialFunction& function, double tolerance) {
         Spline spline{SplineBasis(std::move(knots)), {}};
         const std::int64_t rows = spline.basis.rows();
         std::vector<double> places(rows, 1);
-        std::vector<double> values(rows * width);
-        for (std::int64_t row = 0; row < rows; ++row) {
-            places[row] = row < rows - 2 ? spline.basis.centre_of(row) : 1;
-            function.evaluate(places[row], &values[row * width]);
+        for (std::int64_t row = 0; row < rows - 2; ++row) {
+            places[row] = spline.basis.centre_of(row);
         }
+        const std::vector<double> values = function.evaluate(places);
         spline.coefficients = interpolate(spline.basis, places, values, width);
         places.pop_back();
         const std::vector<double> errors = errors_of(function, spline, places, values);

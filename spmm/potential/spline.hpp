@@ -78,10 +78,12 @@ private:
 /// A function of x with many values, whose slopes are zero at x = 1.
 struct RadialFunction {
     std::int64_t width;
-    FunctionRef<void(double x, double* values)> evaluate;
-    /// The values fall into `parts`, each of which measures its errors in its own `norm`.
+    /// This gives a row of `width` values for each of the places.
+    FunctionRef<std::vector<double>(std::span<const double> places)> evaluate;
+    /// The values fall into `parts`, each of which measures its errors in its own norm. `norms`
+    /// gives that for each of some rows.
     std::int64_t parts;
-    FunctionRef<double(std::int64_t part, const double* values)> norm;
+    FunctionRef<std::vector<double>(std::int64_t part, std::span<const double> rows)> norms;
     /// The second derivative may jump at these ascending places.
     std::span<const double> breaks;
 };
