@@ -13,6 +13,9 @@ add_library(keyreduce_engine STATIC
   cpu/validation.cpp
   cpu/scatter/winners.cpp)
 target_link_libraries(keyreduce_engine PUBLIC keyreduce_options PRIVATE keyreduce::openmp)
+set_target_properties(keyreduce_engine PROPERTIES UNITY_BUILD ${KEYREDUCE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+# GCC warns of a lambda that captures a private type, unless it stands in the main file.
+set_source_files_properties(cpu/grouping/grouping.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 keyreduce_add_per_isa(keyreduce_engine cpu/folds/fold_kernels.cpp cpu/grouping/order_loop.cpp
   cpu/segment/kernels.cpp cpu/segment/long_groups_loop.cpp cpu/scatter/scatter_loops.cpp)
 # In one batch, those files parse the intrinsics and instantiate the vector types only once.
