@@ -157,6 +157,9 @@ def test_a_model_with_several_heads_needs_one():
         keyreduce.freeze(stock("MH-1"))
     calculator = Mace().calculator(stock("MH-1"), head="spice")
     potential = keyreduce.freeze(calculator, "C Si")
+    other = next(head for head in calculator.available_heads if head != "spice")
+    assert repr(other) in keyreduce.freeze(calculator, "C", head=other).origin
+    assert calculator.head == "spice"
     assert "a MACE of 2 layers for 'spice'" in repr(potential)
     expected = results_of(stock("MH-1"), crystal(), "spice")
     assert_within_contract(compute(potential, crystal()), expected, "float64")

@@ -235,6 +235,14 @@ def a_site_that_is_a_mixture(trial):
     return trial.predict()
 
 
+@case("MACE")
+def node_attributes_that_are_edited_in_place_between_two_calls(trial):
+    model, batch = trial.start(), trial.batch()
+    model(batch)
+    batch["node_attrs"].data[0] = batch["node_attrs"][1]
+    return [model(batch)["forces"]]
+
+
 @case("NequIP", "MACE")
 def a_checkpoint_with_a_longer_cutoff(trial):
     longer = trial.package.model(**trial.options | {"r_max": 5.5})
