@@ -143,14 +143,14 @@ void convert(Stack& stack, at::ScalarType type, bool trained) {
     }
 }
 
-/// AddressSanitizer fills new memory with the byte 0xbe, so four of them in a row were not written.
+/// AddressSanitizer fills new memory with the letter z, so four of them in a row were not written.
 void require_written(const Tensors& results) {
     for (const at::Tensor& result : results) {
         if (result.defined() && result.numel() > 0) {
             const at::Tensor dense = result.detach().contiguous();
             const std::string_view bytes(static_cast<const char*>(dense.const_data_ptr()),
                                          dense.nbytes());
-            require(bytes.find("\xbe\xbe\xbe\xbe") == std::string_view::npos,
+            require(bytes.find("zzzz") == std::string_view::npos,
                     "every element of a result is written");
         }
     }
@@ -245,3 +245,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 }
 
 } // namespace keyreduce::fuzz
+
+/// In every floating-point type, repeats of this byte are a large number that results hardly have.
+/// The sanitizer's own choice would be −0.371 in bfloat16.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming,
+// misc-use-internal-linkage)
+extern "C" const char* __asan_default_options() { return "malloc_fill_byte=122"; }
