@@ -248,6 +248,5 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 
 /// In every floating-point type, repeats of this byte are a large number that results hardly have.
 /// The sanitizer's own choice would be −0.371 in bfloat16.
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming,
-// misc-use-internal-linkage)
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" const char* __asan_default_options() { return "malloc_fill_byte=122"; }
