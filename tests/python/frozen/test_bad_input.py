@@ -106,6 +106,16 @@ def test_a_bad_number_of_threads(threads):
         Potential(DATA, threads)
 
 
+def test_a_radial_network_with_a_kink_cannot_be_tabulated():
+    def use_relu(description, _):
+        convolution = next(layer for layer in description["layers"] if "network" in layer)
+        convolution["network"]["layers"][0]["activation"] = "relu"
+
+    potential = Potential(edited(DATA, use_relu))
+    with pytest.raises(ValueError, match=r"radial networks .* must be smooth"):
+        potential.compute([8, 1], [[0, 0, 0], [1, 0, 0]])
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     def fill_the_disk(descriptor):
         raise OSError(28, "No space left on device")
