@@ -103,11 +103,12 @@ def beside_stock(scale: float, seconds: float, name: str, memory: bool = False) 
     calls: dict[str, Reducer] = {
         who: partial(potential.step, who, batch) for who in potential.models
     }
-    targets: dict[str, float] = {OURS: (_MEMORY if memory else _SPEED)[name]} if scale == 1 else {}
+    has_targets = scale == 1
+    targets: dict[str, float] = {OURS: (_MEMORY if memory else _SPEED)[name]} if has_targets else {}
     times = _compare(potential.title(batch), calls, targets, seconds, memory)
     calls = {who: partial(potential.train, who, batch) for who in ("stock", OURS)}
     title = f"{potential.title(batch)}, a training step"
-    targets = {OURS: _TRAINING_SPEED[name]} if targets and not memory else {}
+    targets = {OURS: _TRAINING_SPEED[name]} if has_targets and not memory else {}
     _compare(title, calls, targets, seconds, memory)
     return times
 

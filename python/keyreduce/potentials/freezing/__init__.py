@@ -99,10 +99,12 @@ def _atomic_numbers(elements: Iterable[str | int] | None, known: Iterable[int]) 
         return known
     numbers, symbols = set(), [chemical_symbols[number] for number in known]
     for one in elements.replace(",", " ").split() if isinstance(elements, str) else elements:
-        is_symbol = isinstance(one, str)
-        if isinstance(one, str) and len(one) == 2 and set(one) <= set(symbols):
+        if not isinstance(one, str):
+            number: int | None = operator.index(one)
+        elif len(one) == 2 and set(one) <= set(symbols):
             refuse(f"{one!r} is ambiguous. Write '{one.capitalize()}', or '{one[0]} {one[1]}'")
-        number = atomic_numbers.get(str(one).capitalize()) if is_symbol else operator.index(one)  # type: ignore[arg-type]
+        else:
+            number = atomic_numbers.get(one.capitalize())
         if number is None or number not in known:
             refuse(f"the model does not know the element {one!r}. It knows {' '.join(symbols)}")
         numbers.add(number)
